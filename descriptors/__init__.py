@@ -1,0 +1,40 @@
+"""Every bit layout that NVIDIA's tensor cores and TMA read, as frozen values in bytes and elements.
+
+Pure Python and NumPy. Anything illegal raises `DescriptorError`; nothing is masked or rounded.
+"""
+
+from descriptors.architectures import ARCHITECTURES, Architecture, Feature, architecture
+from descriptors.bits import BitLayout, Decoding, Field
+from descriptors.elements import ElementType, element_type
+from descriptors.errors import DescriptorError
+from descriptors.instruction import InstructionDescriptor
+from descriptors.kinds import KINDS, Kind
+from descriptors.shared_plan import Region, SharedMemoryPlan
+from descriptors.smem import SmemDescriptor, WgmmaDescriptor
+from descriptors.swizzle import Swizzle
+from descriptors.tensor_map import TensorMap
+from descriptors.tile_layout import Box, TileLayout
+
+__all__ = [
+    "ARCHITECTURES",
+    "KINDS",
+    "Architecture",
+    "BitLayout",
+    "Box",
+    "Decoding",
+    "DescriptorError",
+    "ElementType",
+    "Feature",
+    "Field",
+    "InstructionDescriptor",
+    "Kind",
+    "Region",
+    "SharedMemoryPlan",
+    "SmemDescriptor",
+    "Swizzle",
+    "TensorMap",
+    "TileLayout",
+    "WgmmaDescriptor",
+    "architecture",
+    "element_type",
+]

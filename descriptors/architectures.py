@@ -1,0 +1,111 @@
+"""What each compilation target has: one row per architecture."""
+
+import enum
+from dataclasses import dataclass
+
+from descriptors.errors import DescriptorError, one_of
+
+
+class Feature(enum.Enum):
+    """Something that only some targets have. The value is how an error message names it."""
+
+    TMA = "TMA"
+    CLUSTERS = "thread-block clusters"
+    WGMMA = "wgmma"
+    TCGEN05 = "tcgen05"
+    TMA_SUB_BYTE = "4-bit and 6-bit tensor maps"
+    TMA_ATOM32 = "the 128-byte swizzle with 32-byte atoms"
+    MMA_I8 = "tcgen05.mma of kind i8"
+    MMA_SPARSE_FP4 = "sparse tcgen05.mma of kind mxf4 or mxf4nvf4"
+    MMA_K96 = "tcgen05.mma with K = 96"
+    MMA_SCALE_INPUT = "tcgen05.mma with scale-input-d"
+    ABSOLUTE_LEADING = "descriptors with an absolute leading address"
+    TMEM_SHIFT = "tcgen05.shift"
+    TMEM_LOAD_REDUCE = "tcgen05.ld.red"
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """A compilation target, such as sm_100a."""
+
+    name: str
+    capability: tuple[int, int]
+    shared_bytes: int
+    """The most shared memory that one CTA can have."""
+    features: frozenset[Feature]
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def has_tma(self) -> bool:
+        return Feature.TMA in self.features
+
+    @property
+    def has_clusters(self) -> bool:
+        return Feature.CLUSTERS in self.features
+
+    @property
+    def has_wgmma(self) -> bool:
+        return Feature.WGMMA in self.features
+
+    @property
+    def has_tcgen05(self) -> bool:
+        return Feature.TCGEN05 in self.features
+
+    def require(self, *features: Feature) -> None:
+        """Raise unless this target has all of `features`, naming the targets that do."""
+        for feature in features:
+            if feature not in self.features:
+                able = one_of(row for row in ARCHITECTURES if feature in row.features)
+                raise DescriptorError(f"{self.name} does not have {feature.value}; compile for {able}")
+
+    @staticmethod
+    def for_capability(major: int, minor: int) -> "Architecture":
+        """The target that makes the most of a GPU with this compute capability."""
+        for row in ARCHITECTURES:
+            if row.capability == (major, minor):
+                return row
+        known = one_of(dict.fromkeys("{}.{}".format(*row.capability) for row in ARCHITECTURES))
+        raise DescriptorError(f"no target is known for compute capability {major}.{minor}; it must be {known}")
+
+
+_HOPPER = frozenset({Feature.TMA, Feature.CLUSTERS})
+_BLACKWELL = _HOPPER | {Feature.TMA_SUB_BYTE, Feature.TMA_ATOM32}
+_SM100_FAMILY = _BLACKWELL | {Feature.TCGEN05, Feature.MMA_SCALE_INPUT}
+_SM103_FAMILY = _SM100_FAMILY | {Feature.TMEM_LOAD_REDUCE}
+_SM110_FAMILY = _BLACKWELL | {Feature.TCGEN05, Feature.TMEM_LOAD_REDUCE}
+_CHIP_ONLY = {Feature.MMA_SPARSE_FP4, Feature.TMEM_SHIFT}  # on every "a" target with tcgen05, and no "f" target
+
+# Within a compute capability, the richest target comes first.
+ARCHITECTURES = (
+    Architecture("sm_80", (8, 0), 166_912, frozenset()),
+    Architecture("sm_86", (8, 6), 101_376, frozenset()),
+    Architecture("sm_87", (8, 7), 166_912, frozenset()),
+    Architecture("sm_89", (8, 9), 101_376, frozenset()),
+    Architecture("sm_90a", (9, 0), 232_448, _HOPPER | {Feature.WGMMA}),
+    Architecture("sm_90", (9, 0), 232_448, _HOPPER),
+    Architecture("sm_100a", (10, 0), 232_448, _SM100_FAMILY | _CHIP_ONLY | {Feature.MMA_I8}),
+    Architecture("sm_100f", (10, 0), 232_448, _SM100_FAMILY),
+    Architecture("sm_100", (10, 0), 232_448, _BLACKWELL),
+    Architecture("sm_103a", (10, 3), 232_448, _SM103_FAMILY | _CHIP_ONLY | {Feature.MMA_K96, Feature.ABSOLUTE_LEADING}),
+    Architecture("sm_103f", (10, 3), 232_448, _SM103_FAMILY),
+    Architecture("sm_110a", (11, 0), 232_448, _SM110_FAMILY | _CHIP_ONLY | {Feature.MMA_I8}),
+    Architecture("sm_110f", (11, 0), 232_448, _SM110_FAMILY),
+    Architecture("sm_120a", (12, 0), 101_376, _BLACKWELL),
+    Architecture("sm_120f", (12, 0), 101_376, _BLACKWELL),
+    Architecture("sm_120", (12, 0), 101_376, _BLACKWELL),
+    Architecture("sm_121a", (12, 1), 101_376, _BLACKWELL),
+)
+
+_BY_NAME = {row.name: row for row in ARCHITECTURES}
+_BY_NAME |= {"sm_101a": _BY_NAME["sm_110a"], "sm_101f": _BY_NAME["sm_110f"]}  # their names before PTX ISA 9.0
+
+
+def architecture(name: str | Architecture) -> Architecture:
+    """The row for a target name such as "sm_90a". An `Architecture` is returned as it is."""
+    if isinstance(name, Architecture):
+        return name
+    if name not in _BY_NAME:
+        raise DescriptorError(f"unknown architecture {name!r}; it must be {one_of(ARCHITECTURES)}")
+    return _BY_NAME[name]
