@@ -1,9 +1,9 @@
 """Element types, by their PTX names."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from descriptors.errors import DescriptorError, one_of
@@ -15,48 +15,54 @@ class ElementType:
 
     name: str
     bits: int
-    numpy: np.dtype
+    numpy_name: str
+
+    @cached_property
+    def numpy(self) -> np.dtype:
+        import ml_dtypes  # slow to load, and only needed once there are arrays
+
+        return np.dtype(getattr(ml_dtypes, self.numpy_name, self.numpy_name))
 
 
 ELEMENT_TYPES = {
-    name: ElementType(name, bits, np.dtype(numpy))
-    for name, bits, numpy in (
-        ("f64", 64, np.float64),
-        ("f32", 32, np.float32),
-        ("tf32", 32, np.float32),
-        ("f16", 16, np.float16),
-        ("bf16", 16, ml_dtypes.bfloat16),
-        ("e4m3", 8, ml_dtypes.float8_e4m3fn),
-        ("e5m2", 8, ml_dtypes.float8_e5m2),
-        ("e2m3", 6, ml_dtypes.float6_e2m3fn),
-        ("e3m2", 6, ml_dtypes.float6_e3m2fn),
-        ("e2m1", 4, ml_dtypes.float4_e2m1fn),
-        ("ue8m0", 8, ml_dtypes.float8_e8m0fnu),
-        ("ue4m3", 8, ml_dtypes.float8_e4m3fn),
-        ("s64", 64, np.int64),
-        ("u64", 64, np.uint64),
-        ("s32", 32, np.int32),
-        ("u32", 32, np.uint32),
-        ("s16", 16, np.int16),
-        ("u16", 16, np.uint16),
-        ("s8", 8, np.int8),
-        ("u8", 8, np.uint8),
+    element.name: element
+    for element in (
+        ElementType("f64", 64, "float64"),
+        ElementType("f32", 32, "float32"),
+        ElementType("tf32", 32, "float32"),
+        ElementType("f16", 16, "float16"),
+        ElementType("bf16", 16, "bfloat16"),
+        ElementType("e4m3", 8, "float8_e4m3fn"),
+        ElementType("e5m2", 8, "float8_e5m2"),
+        ElementType("e2m3", 6, "float6_e2m3fn"),
+        ElementType("e3m2", 6, "float6_e3m2fn"),
+        ElementType("e2m1", 4, "float4_e2m1fn"),
+        ElementType("ue8m0", 8, "float8_e8m0fnu"),
+        ElementType("ue4m3", 8, "float8_e4m3fn"),
+        ElementType("s64", 64, "int64"),
+        ElementType("u64", 64, "uint64"),
+        ElementType("s32", 32, "int32"),
+        ElementType("u32", 32, "uint32"),
+        ElementType("s16", 16, "int16"),
+        ElementType("u16", 16, "uint16"),
+        ElementType("s8", 8, "int8"),
+        ElementType("u8", 8, "uint8"),
     )
 }
 
 # Reversed, so that float32 means f32 rather than tf32.
-_BY_NUMPY = {element.numpy: element for element in reversed(ELEMENT_TYPES.values())}
+_BY_NUMPY_NAME = {element.numpy_name: element for element in reversed(ELEMENT_TYPES.values())}
 
 
 def element_type(dtype: Any) -> ElementType:
     """The row for a PTX name such as "bf16", or for a NumPy or ml_dtypes type."""
+    found = None
     # Strings never go to NumPy, which reads "f16" as a 16-byte float and "u8" as an 8-byte integer.
     if isinstance(dtype, str):
         found = ELEMENT_TYPES.get(dtype)
     elif isinstance(dtype, np.dtype) or (isinstance(dtype, type) and issubclass(dtype, np.generic)):
-        found = _BY_NUMPY.get(np.dtype(dtype))
-    else:
-        found = None
+        dtype = np.dtype(dtype)
+        found = _BY_NUMPY_NAME.get(dtype.name) if dtype.isnative else None
     if found is None:
         raise DescriptorError(f"unknown element type {dtype!r}; it must be {one_of(ELEMENT_TYPES)}")
     return found
