@@ -1,0 +1,31 @@
+"""The PTX that tensor-core kernels need besides `tcgen05.*`, one module per instruction family.
+
+Addresses are plain integers: 32 bits for shared memory, 64 for global. Importing this package loads the DSL.
+"""
+
+from tcgen05.ptx import cluster, dependent_launch, memory, mma_sync, threads, tma, wgmma
+from tcgen05.ptx.control import Variable, loop
+from tcgen05.ptx.mbarrier import Mbarrier
+from tcgen05.ptx.parameters import Global, TensorMapParameter
+from tmem.inline import At, Handle, InOut, Out, assembly, emit
+
+__all__ = [
+    "At",
+    "Global",
+    "Handle",
+    "InOut",
+    "Mbarrier",
+    "Out",
+    "TensorMapParameter",
+    "Variable",
+    "assembly",
+    "cluster",
+    "dependent_launch",
+    "emit",
+    "loop",
+    "memory",
+    "mma_sync",
+    "threads",
+    "tma",
+    "wgmma",
+]

@@ -1,0 +1,76 @@
+"""Ordinary loads and stores by address. Each thread calls with its own, and they are synchronous."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from cutlass import Uint8, Uint32, Uint64, cute
+
+from tmem.inline import At, InOut, Out, emit, shared_address
+
+__all__ = [
+    "dynamic_shared",
+    "global_address",
+    "load_global",
+    "load_shared",
+    "store_global",
+    "store_matrices",
+    "store_shared",
+]
+
+
+def dynamic_shared() -> Uint32:
+    """The address of the launch's `shared_bytes`, aligned to 1024 so that any swizzle can start there."""
+    return shared_address(cute.arch.get_dyn_smem(Uint8, alignment=1024))
+
+
+def global_address(place: Any) -> Uint64:
+    """The 64-bit address of a pointer or an integer."""
+    return Uint64(place.toint() if hasattr(place, "toint") else place)
+
+
+def load_shared(place: Any, kind: Any = Uint32, count: int = 1) -> list[Any]:
+    """Load `count` neighbouring values of DSL type `kind`, aligned to their total size."""
+    return _listed(emit(f"ld.shared{_shape(kind, count)}", _vector([Out(kind)] * count), At(shared_address(place))))
+
+
+def store_shared(place: Any, values: Sequence[Any], *, when: Any = True) -> None:
+    """Store neighbouring values, aligned to their total size."""
+    emit(f"st.shared{_shape(type(values[0]), len(values))}", At(shared_address(place)), _vector(values), when=when)
+
+
+def load_global(place: Any, kind: Any = Uint32, count: int = 1, *, when: Any = True, hints: str = "") -> list[Any]:
+    """As `load_shared`, with zeros where `when` is false. `hints` are PTX qualifiers, such as ".L1::no_allocate"."""
+    results = [Out(kind) if when is True else InOut(kind(0)) for _ in range(count)]
+    opcode = f"ld.global{hints}{_shape(kind, count)}"
+    return _listed(emit(opcode, _vector(results), At(global_address(place)), when=when))
+
+
+def store_global(place: Any, values: Sequence[Any], *, when: Any = True) -> None:
+    """Store neighbouring values, aligned to their total size."""
+    emit(f"st.global{_shape(type(values[0]), len(values))}", At(global_address(place)), _vector(values), when=when)
+
+
+def store_matrices(row: Any, words: Sequence[Any], *, transpose: bool = False) -> None:
+    """A whole warp calls: store 1, 2 or 4 matrices of 8 x 8 16-bit elements, held as an MMA leaves them.
+
+    Word i of lane l is row l // 4, columns 2 * (l % 4) and the next, of matrix i. Lane 8i + r gives the shared
+    address of that matrix's row r.
+    """
+    if len(words) not in (1, 2, 4):
+        raise ValueError(f"got {len(words)} words, but stmatrix stores 1, 2 or 4 matrices: split them")
+    opcode = f"stmatrix.sync.aligned.m8n8.x{len(words)}{'.trans' * transpose}.shared.b16"
+    emit(opcode, At(shared_address(row)), list(words))
+
+
+def _shape(kind: Any, count: int) -> str:
+    if count not in (1, 2, 4) or count * kind.width > 128:
+        raise ValueError(f"got {count} {kind.__name__} values, but one access moves 1, 2 or 4, in 16 bytes: split it")
+    return (f".v{count}" if count > 1 else "") + f".b{kind.width}"
+
+
+def _vector(operands: Sequence[Any]) -> Any:
+    return list(operands) if len(operands) > 1 else operands[0]
+
+
+def _listed(result: Any) -> list[Any]:
+    return result if isinstance(result, list) else [result]

@@ -1,0 +1,96 @@
+"""The tensor memory accelerator: asynchronous copies of boxes between global and shared memory.
+
+A whole warp calls each function, and one elected lane issues the instruction. Coordinates count elements, in the
+array's own axis order like `TensorMap.box`, for an array whose last axis is contiguous.
+"""
+
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import Any
+
+from cutlass import Int32, Uint16, Uint64
+
+from descriptors import Feature
+from tmem.inline import At, emit, shared_address, target
+
+__all__ = ["Eviction", "commit_stores", "fence_shared_writes", "load", "prefetch_map", "store", "wait_stores"]
+
+
+class Eviction(IntEnum):
+    """How soon L2 should drop a copy's lines. The values are what `createpolicy.fractional` gives at fraction 1."""
+
+    NORMAL = 0x1000_0000_0000_0000
+    FIRST = 0x12F0_0000_0000_0000
+    LAST = 0x14F0_0000_0000_0000
+
+
+def prefetch_map(tensor_map: Any) -> None:
+    """Start fetching the map itself, which the first copy would otherwise wait for."""
+    target().require(Feature.TMA)
+    emit("prefetch.tensormap", At(_map_address(tensor_map)), elect=True)
+
+
+def load(
+    destination: Any,
+    tensor_map: Any,
+    coordinates: Sequence[Any],
+    barrier: Any,
+    *,
+    multicast: Any = None,
+    eviction: Any = None,
+) -> None:
+    """Copy the box at `coordinates` into shared memory; what lies outside the array arrives as zeros.
+
+    It completes by counting the whole box's bytes on `barrier`. `multicast` is a mask of cluster ranks, each of
+    which receives the box and the count at these same addresses. `eviction` is an `Eviction`.
+    """
+    box = _box(tensor_map, coordinates)
+    opcode = f"cp.async.bulk.tensor.{len(coordinates)}d.shared::cluster.global.mbarrier::complete_tx::bytes"
+    operands = [At(shared_address(destination)), box, At(shared_address(barrier))]
+    if multicast is not None:
+        opcode += ".multicast::cluster"
+        operands.append(Uint16(multicast))
+    _copy(opcode, operands, eviction)
+
+
+def store(tensor_map: Any, coordinates: Sequence[Any], source: Any, *, eviction: Any = None) -> None:
+    """Copy a box from shared memory to `coordinates`, leaving out what lies outside the array.
+
+    Its writers must first call `fence_shared_writes` and synchronise with this warp. It completes with its group:
+    see `commit_stores` and `wait_stores`.
+    """
+    opcode = f"cp.async.bulk.tensor.{len(coordinates)}d.global.shared::cta.bulk_group"
+    _copy(opcode, [_box(tensor_map, coordinates), At(shared_address(source))], eviction)
+
+
+def commit_stores() -> None:
+    """Close a group that holds this warp's stores since the last one."""
+    emit("cp.async.bulk.commit_group")
+
+
+def wait_stores(pending: int = 0, *, read_only: bool = False) -> None:
+    """Wait for all but the newest `pending` groups; `read_only` waits just until their sources may be overwritten."""
+    emit("cp.async.bulk.wait_group" + ".read" * read_only, pending)
+
+
+def fence_shared_writes() -> None:
+    """Each writing thread calls: order its shared-memory stores before later reads by TMA or a tensor core."""
+    emit("fence.proxy.async.shared::cta")
+
+
+def _copy(opcode: str, operands: list[Any], eviction: Any) -> None:
+    target().require(Feature.TMA)
+    if eviction is not None:
+        opcode += ".L2::cache_hint"
+        operands.append(Uint64(int(eviction) if isinstance(eviction, Eviction) else eviction))
+    emit(opcode, *operands, elect=True)
+
+
+def _box(tensor_map: Any, coordinates: Sequence[Any]) -> At:
+    if not 1 <= len(coordinates) <= 5:
+        raise ValueError(f"got {len(coordinates)} coordinates, but a tensor map has 1 to 5 axes: give one for each")
+    return At(_map_address(tensor_map), coordinates=[Int32(value) for value in reversed(coordinates)])
+
+
+def _map_address(tensor_map: Any) -> Uint64:
+    return Uint64(tensor_map.get_ptr().toint() if hasattr(tensor_map, "get_ptr") else tensor_map)
