@@ -1,0 +1,81 @@
+"""Kernels on disk. A bundle is a folder of `.kernel` files, and the cache is a folder of bundles.
+
+A `.kernel` file is a ZIP archive of `kernel.json`, `kernel.ptx` and `kernel.cubin`, so each part is checksummed
+and reading one runs no code from it.
+"""
+
+import hashlib
+import json
+import os
+import re
+import uuid
+import zipfile
+import zlib
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from tcgen05.runtime.errors import BundleError
+from tcgen05.runtime.kernel import Kernel, Parameter, as_dims
+
+FORMAT_VERSION = 1
+
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, KeyError, TypeError, ValueError, RuntimeError)
+
+
+class Bundle:
+    """A folder of compiled kernels that loads and launches with no DSL installed."""
+
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self.folder = Path(folder)
+
+    def add(self, kernel: Kernel) -> Path:
+        """Store a kernel, replacing any with the same key. Readers see the old file or the new, never a part."""
+        if not kernel.key:
+            kernel = replace(kernel, key=f"{kernel.name} {hashlib.sha256(kernel.ptx.encode()).hexdigest()}")
+        path = self.path(kernel.key)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        partial = path.with_suffix(f".{uuid.uuid4().hex}.partial")
+        try:
+            _write(partial, kernel)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+        return path
+
+    def find(self, key: str) -> Kernel | None:
+        """The kernel whose `Kernel.key` this is, or None."""
+        path = self.path(key)
+        return _read(path) if path.exists() else None
+
+    def path(self, key: str) -> Path:
+        readable = re.sub(r"[^\w.]", "-", key.partition(" ")[0])[-80:]
+        return self.folder / f"{readable}-{hashlib.sha256(key.encode()).hexdigest()[:16]}.kernel"
+
+    def __iter__(self) -> Iterator[Kernel]:
+        if not self.folder.is_dir():
+            raise BundleError(f"{self.folder} is not a folder: name one that `tcgen05-gemm build` or Bundle.add wrote")
+        return map(_read, sorted(self.folder.glob("*.kernel")))
+
+
+def _write(path: Path, kernel: Kernel) -> None:
+    fields = asdict(kernel)
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("kernel.ptx", fields.pop("ptx"))
+        archive.writestr("kernel.cubin", fields.pop("cubin"))
+        archive.writestr("kernel.json", json.dumps({"version": FORMAT_VERSION, **fields}, indent=1))
+
+
+def _read(path: Path) -> Kernel:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            fields = json.loads(archive.read("kernel.json"))
+            version = fields["version"]
+            if version == FORMAT_VERSION:
+                del fields["version"]
+                fields["parameters"] = tuple(Parameter(**parameter) for parameter in fields["parameters"])
+                fields["block"] = as_dims("block", fields["block"])
+                return Kernel(ptx=archive.read("kernel.ptx").decode(), cubin=archive.read("kernel.cubin"), **fields)
+    except _DAMAGE as error:
+        raise BundleError(f"{path} is damaged or unreadable ({error}): copy or build it again") from error
+    raise BundleError(f"{path} has format {version}, and this release reads format {FORMAT_VERSION}: upgrade tcgen05")

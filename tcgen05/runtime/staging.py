@@ -1,0 +1,79 @@
+"""Copies NumPy arguments to the GPU and back, so that one launch description serves both executors."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from descriptors import TensorMap
+from tcgen05.runtime import driver
+from tcgen05.runtime.arrays import DeviceArray, address_of, byte_bounds
+from tcgen05.runtime.launch import Launch
+
+_ALIGNMENT = 256  # of cuMemAlloc
+
+
+@dataclass
+class _Span:
+    """Host bytes that one or more overlapping views cover. They move together, so that aliases stay aliases."""
+
+    start: int
+    stop: int
+    writeable: bool
+    on_device: int = 0
+
+
+def host_arrays(launches: Sequence[Launch]) -> list[np.ndarray]:
+    values = (value.array if isinstance(value, TensorMap) else value for launch in launches for value in launch.args)
+    return [value for value in values if isinstance(value, np.ndarray)]
+
+
+@contextlib.contextmanager
+def staged(launches: Sequence[Launch], stream: int) -> Iterator[Sequence[Launch]]:
+    """The same launches on device copies of their NumPy arrays. On leaving, the writeable ones are copied back."""
+    spans = _spans(host_arrays(launches))
+    if not spans:
+        yield launches
+        return
+    device = int(driver.call("cuCtxGetDevice"))
+
+    def moved(value: Any) -> Any:
+        if isinstance(value, TensorMap) and isinstance(value.array, np.ndarray):
+            array = moved(value.array)
+            return replace(value, address=array.address + value.address - address_of(value.array), array=array)
+        if not isinstance(value, np.ndarray):
+            return value
+        host = address_of(value)
+        address = next((span.on_device + host - span.start for span in spans if span.start <= host < span.stop), 0)
+        return DeviceArray(address, value.shape, value.strides, value.dtype, device)
+
+    with contextlib.ExitStack() as allocations:
+        for span in spans:
+            size = span.stop - span.start
+            memory = driver.call("cuMemAlloc", size + _ALIGNMENT, doing=f"allocating {size} bytes")
+            allocations.callback(driver.api().cuMemFree, memory)
+            span.on_device = int(memory) + span.start % _ALIGNMENT
+            driver.call("cuMemcpyHtoDAsync", span.on_device, span.start, size, stream)
+        yield [
+            Launch(old.kernel, list(map(moved, old.args)), grid=old.grid, cluster=old.cluster, pdl=old.pdl)
+            for old in launches
+        ]
+        names = ", ".join(launch.kernel.name for launch in launches)
+        driver.call("cuStreamSynchronize", stream, doing=f"running {names}")
+        for span in spans:
+            if span.writeable:
+                driver.call("cuMemcpyDtoH", span.start, span.on_device, span.stop - span.start)
+
+
+def _spans(arrays: list[np.ndarray]) -> list[_Span]:
+    spans: list[_Span] = []
+    for array in sorted(arrays, key=byte_bounds):
+        start, stop = byte_bounds(array)
+        if spans and start < spans[-1].stop:
+            spans[-1].stop = max(spans[-1].stop, stop)
+            spans[-1].writeable |= array.flags.writeable
+        else:
+            spans.append(_Span(start, max(stop, start + 1), array.flags.writeable and stop > start))
+    return spans

@@ -1,0 +1,59 @@
+"""Executors for kernel tests: the simulator always, and the GPU when one fits."""
+
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tcgen05.runtime import Gpu, Simulator
+
+# Tests already run one process to a core, and their matrices are too small for threads to pay.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+EXECUTORS = ["sim", pytest.param("gpu", marks=pytest.mark.gpu)]
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and Gpu.find() is None:
+        pytest.skip("needs a CUDA GPU")
+
+
+class StrictSimulator(Simulator):
+    """Our own kernels keep to the ISA's letter, so for them a warning is a failure."""
+
+    def run(self, *launches):
+        reports = super().run(*launches)
+        assert [warning for report in reports for warning in report.warnings] == []
+        return reports
+
+
+def executor_for(kind, arch, also=()):
+    if kind == "sim":
+        return StrictSimulator(arch)
+    gpu = Gpu.get()
+    if gpu.arch not in (arch, *also):
+        pytest.skip(f"needs {arch}, and {gpu.name} is {gpu.arch}")
+    return gpu
+
+
+@pytest.fixture(params=EXECUTORS)
+def hopper(request):
+    """Runs sm_90a kernels."""
+    return executor_for(request.param, "sm_90a")
+
+
+@pytest.fixture(params=EXECUTORS)
+def blackwell(request):
+    """Runs tcgen05 kernels, which are to be compiled for its `.arch`."""
+    return executor_for(request.param, "sm_100a", also=("sm_103a", "sm_110a"))
+
+
+@pytest.fixture(params=EXECUTORS)
+def executor(request):
+    """Runs kernels that need TMA at most, which are to be compiled for its `.arch`."""
+    return executor_for(request.param, "sm_90a", also=("sm_100a", "sm_103a", "sm_110a", "sm_120a", "sm_121a"))
