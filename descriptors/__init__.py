@@ -9,11 +9,13 @@ from descriptors.elements import ElementType, element_type
 from descriptors.errors import DescriptorError
 from descriptors.instruction import InstructionDescriptor
 from descriptors.kinds import KINDS, Kind
+from descriptors.scales import ScaleLayout
 from descriptors.shared_plan import Region, SharedMemoryPlan
 from descriptors.smem import SmemDescriptor, WgmmaDescriptor
 from descriptors.swizzle import Swizzle
 from descriptors.tensor_map import TensorMap
 from descriptors.tile_layout import Box, TileLayout
+from descriptors.zero_columns import ZeroColumnMask
 
 __all__ = [
     "ARCHITECTURES",
@@ -29,12 +31,14 @@ __all__ = [
     "InstructionDescriptor",
     "Kind",
     "Region",
+    "ScaleLayout",
     "SharedMemoryPlan",
     "SmemDescriptor",
     "Swizzle",
     "TensorMap",
     "TileLayout",
     "WgmmaDescriptor",
+    "ZeroColumnMask",
     "architecture",
     "element_type",
 ]

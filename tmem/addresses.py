@@ -1,0 +1,35 @@
+"""Tensor-memory addresses: a lane in the upper 16 bits and a column in the lower.
+
+These functions take Python ints, NumPy arrays or a kernel's run-time integers.
+"""
+
+from typing import Any
+
+from descriptors import DescriptorError
+
+LANES = 128
+COLUMNS = 512
+WARP_LANES = 32
+
+_LANE_STRIDE = 1 << 16
+
+
+def address(lane: Any = 0, column: Any = 0) -> Any:
+    """The address of a cell. Added to an allocation's address, it is an offset within that allocation."""
+    for name, value, size in (("lane", lane, LANES), ("column", column, COLUMNS)):
+        if isinstance(value, int) and not 0 <= value < size:
+            raise DescriptorError(f"{name} = {value} is outside tensor memory: it must be from 0 to {size - 1}")
+    return lane * _LANE_STRIDE + column
+
+
+def lane_of(place: Any) -> Any:
+    return place // _LANE_STRIDE
+
+
+def column_of(place: Any) -> Any:
+    return place % _LANE_STRIDE
+
+
+def for_warp(place: Any, warp: Any) -> Any:
+    """`place`, moved from lane 0 to the 32 lanes that warp number `warp` of the CTA may load and store."""
+    return place + address(lane=warp % (LANES // WARP_LANES) * WARP_LANES)
