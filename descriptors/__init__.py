@@ -12,6 +12,7 @@ from descriptors.kinds import KINDS, Kind
 from descriptors.scales import ScaleLayout
 from descriptors.shared_plan import Region, SharedMemoryPlan
 from descriptors.smem import SmemDescriptor, WgmmaDescriptor
+from descriptors.sparsity import compress_sparse
 from descriptors.swizzle import Swizzle
 from descriptors.tensor_map import TensorMap
 from descriptors.tile_layout import Box, TileLayout
@@ -40,5 +41,6 @@ __all__ = [
     "WgmmaDescriptor",
     "ZeroColumnMask",
     "architecture",
+    "compress_sparse",
     "element_type",
 ]

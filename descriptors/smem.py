@@ -148,3 +148,8 @@ class WgmmaDescriptor(MatrixDescriptor):
         super().__post_init__()
         if self.base_offset and self.swizzle is Swizzle.NONE:
             raise DescriptorError(f"base_offset must be 0 without a swizzle, not {self.base_offset}")
+
+    @property
+    def features(self) -> tuple[Feature, ...]:
+        """What an architecture needs in order to use this descriptor."""
+        return (Feature.WGMMA,)

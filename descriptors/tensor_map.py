@@ -126,14 +126,19 @@ class TensorMap:
         row_bytes = inner * TMA_TYPES[self.dtype].container_bits // 8
         return prod(outer) * max(row_bytes, self.swizzle.bytes)
 
+    @property
+    def features(self) -> tuple[Feature, ...]:
+        """What an architecture needs in order to use this map."""
+        needs = {
+            Feature.TMA: True,
+            Feature.TMA_SUB_BYTE: self.element_bits < 8,
+            Feature.TMA_ATOM32: self.swizzle is Swizzle.B128_ATOM32,
+        }
+        return tuple(feature for feature, needed in needs.items() if needed)
+
     def check(self, arch: str | Architecture) -> None:
         """Raise unless `arch` can use this map."""
-        target = architecture(arch)
-        target.require(Feature.TMA)
-        if self.element_bits < 8:
-            target.require(Feature.TMA_SUB_BYTE)
-        if self.swizzle is Swizzle.B128_ATOM32:
-            target.require(Feature.TMA_ATOM32)
+        architecture(arch).require(*self.features)
 
     def driver_arguments(self) -> DriverArguments:
         """What to pass to `cuTensorMapEncodeTiled` for this map."""

@@ -16,7 +16,7 @@ from cutlass import Uint16, Uint32, Uint64
 
 from descriptors import DescriptorError, Feature, InstructionDescriptor, ZeroColumnMask
 from descriptors.errors import integer, one_of
-from tcgen05.mma_emitter import Mma
+from tcgen05.mma_emitter import Mma, issue
 from tcgen05.mma_operands import scale_operands, shared_operand, sparse_operands, tensor_operand
 from tmem import LANES, AccumulatorLayout
 from tmem.inline import At, emit, shared_address
@@ -106,31 +106,36 @@ def _multiply(
             f"the instruction has ws = {instruction.ws}: ws and ws_ts take ws = True, and ss and ts take ws = False"
         )
     _check_options(instruction, options, a_in_tmem)
-    steps = _step_count(instruction, options)
-    accumulator = tensor_address("d", d, AccumulatorLayout(instruction).columns)
+    mmas = [_step(instruction, d, a, b, options, a_in_tmem, step) for step in range(_step_count(instruction, options))]
+    issue(mmas, elect=options.get("elect", True))
+
+
+def _step(
+    instruction: InstructionDescriptor, d: Any, a: Any, b: Any, options: Options, a_in_tmem: bool, step: int
+) -> Mma:
+    """Instruction number `step` along K. Only the first may overwrite or scale D."""
     zero_columns, column_shift = _zero_columns(instruction, options.get("zero_columns"))
-    for step in range(steps):
-        sparse_fields, metadata = sparse_operands(instruction, options.get("metadata"), step)
-        scale_fields, scales = scale_operands(instruction, options.get("scale_a"), options.get("scale_b"), step)
-        changes: dict[str, Any] = sparse_fields | scale_fields
-        Mma(
-            instruction.kind,
-            instruction.cta_group,
-            Uint32(replace(instruction, **changes).pack()),
-            accumulator,
-            tensor_operand(instruction, a, step) if a_in_tmem else shared_operand(instruction, "a", a, step),
-            shared_operand(instruction, "b", b, step, column_shift),
-            accumulate=options.get("accumulate", True) if step == 0 else True,
-            ws=instruction.ws,
-            metadata=metadata,
-            scale_block=instruction.scale_block,
-            scales=scales,
-            disabled_lanes=_lane_words(instruction, options.get("disabled_lanes")),
-            scale_input=_scale_input(options.get("scale_input", 0)) if step == 0 else 0,
-            zero_columns=zero_columns,
-            shift_a=options.get("shift_a", False),
-            collector=_collector(instruction, options),
-        ).issue(options.get("elect", True))
+    sparse_fields, metadata = sparse_operands(instruction, options.get("metadata"), step)
+    scale_fields, scales = scale_operands(instruction, options.get("scale_a"), options.get("scale_b"), step)
+    changes: dict[str, Any] = sparse_fields | scale_fields
+    return Mma(
+        instruction.kind,
+        instruction.cta_group,
+        Uint32(replace(instruction, **changes).pack()),
+        tensor_address("d", d, AccumulatorLayout(instruction).columns),
+        tensor_operand(instruction, a, step) if a_in_tmem else shared_operand(instruction, "a", a, step),
+        shared_operand(instruction, "b", b, step, column_shift),
+        accumulate=options.get("accumulate", True) if step == 0 else True,
+        ws=instruction.ws,
+        metadata=metadata,
+        scale_block=instruction.scale_block,
+        scales=scales,
+        disabled_lanes=_lane_words(instruction, options.get("disabled_lanes")),
+        scale_input=_scale_input(options.get("scale_input", 0)) if step == 0 else 0,
+        zero_columns=zero_columns,
+        shift_a=options.get("shift_a", False),
+        collector=_collector(instruction, options),
+    )
 
 
 def _check_options(instruction: InstructionDescriptor, options: Options, a_in_tmem: bool) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from cutlass import Boolean, Uint32, Uint64
+from cutlass import Boolean, Uint32, Uint64, cute
 
 from tmem.inline import At, emit
 from tmem.tracing import group_qualifier
@@ -33,7 +33,7 @@ class Mma:
     collector: str | None = None
     """The buffer and its use, such as "a::fill" or "b2::lastuse"."""
 
-    def issue(self, elect: bool = True) -> None:
+    def emit(self, elect: bool) -> None:
         qualifiers = (
             (".ws", self.ws),
             (".sp", self.metadata is not None),
@@ -56,3 +56,14 @@ class Mma:
         )
         opcode = "tcgen05.mma" + "".join(text for text, present in qualifiers if present)
         emit(opcode, *(operand for operand in operands if operand is not None), elect=elect)
+
+
+def issue(mmas: Sequence[Mma], *, elect: bool = True) -> None:
+    """Issue `mmas` in order from one lane."""
+    if elect and len(mmas) > 1:
+        # Under one election the assembler sets up their shared operands once, rather than for each.
+        with cute.arch.elect_one():
+            issue(mmas, elect=False)
+        return
+    for mma in mmas:
+        mma.emit(elect)

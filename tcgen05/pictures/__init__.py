@@ -1,0 +1,1 @@
+"""What the `tcgen05 decode` and `tcgen05 layout` commands draw. Internal to those commands."""
