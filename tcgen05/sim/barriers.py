@@ -1,0 +1,108 @@
+"""The barriers that block: a CTA's sixteen named ones, and the cluster's."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from .clocks import Clock
+from .lanes import WARP_SIZE
+
+if TYPE_CHECKING:
+    from .cluster import Cluster, Cta
+    from .warp import Warp
+
+_NAMED_BARRIERS = 16
+
+
+@dataclass(eq=False)
+class Generation:
+    """One use of a barrier, from its first arrival to its last."""
+
+    clock: Clock
+    threads: int | None = None  # None: every warp that has not ended
+    arrived: list[Warp] = field(default_factory=list)
+    votes: list[bool] = field(default_factory=list)
+    complete: bool = False
+
+
+class NamedBarriers:
+    """Hardware counts whole warps, however few of a warp's lanes are left."""
+
+    def __init__(self, cta: Cta) -> None:
+        self.cta = cta
+        self._open: dict[int, Generation] = {}
+
+    def arrive(self, warp: Warp, name: int, threads: int | None) -> Generation:
+        if name >= _NAMED_BARRIERS:
+            raise warp.error("barrier", f"there is no barrier {name}: a CTA has barriers 0 to {_NAMED_BARRIERS - 1}")
+        if threads is not None and (threads % WARP_SIZE or not threads):
+            raise warp.error("barrier", f"barrier {name} counts {threads} threads, which is not a multiple of 32")
+        generation = self._open.get(name)
+        if generation is None:
+            generation = self._open[name] = Generation(Clock(warp.actor.cluster), threads)
+        elif self._warps_needed(generation.threads) != self._warps_needed(threads):
+            counts = [WARP_SIZE * self._warps_needed(count) for count in (threads, generation.threads)]
+            first = generation.arrived[0].site("is the first to arrive")
+            raise warp.error("barrier", "barrier {} is used for {} threads and {} at once".format(name, *counts), first)
+        if warp in generation.arrived:
+            raise warp.error("barrier", f"the warp arrives at barrier {name} again before the barrier has completed")
+        generation.arrived.append(warp)
+        generation.clock.join(warp.clock)
+        warp.advance()
+        self._settle(name)
+        return generation
+
+    def without(self, warp: Warp) -> None:
+        for name in list(self._open):
+            self._settle(name)
+
+    def describe(self, name: int, generation: Generation) -> str:
+        needed, arrived = self._warps_needed(generation.threads) * WARP_SIZE, len(generation.arrived) * WARP_SIZE
+        return f"waits at barrier {name}: {needed - arrived} of {needed} arrivals missing"
+
+    def _warps_needed(self, threads: int | None) -> int:
+        return self.cta.live_warps if threads is None else threads // WARP_SIZE
+
+    def _settle(self, name: int) -> None:
+        generation = self._open[name]
+        if len(generation.arrived) >= self._warps_needed(generation.threads):
+            generation.complete = True
+            del self._open[name]
+
+
+class ClusterBarrier:
+    def __init__(self, cluster: Cluster) -> None:
+        self.cluster = cluster
+        self._open = Generation(Clock(cluster.number))
+        self._unwaited: dict[Warp, Generation] = {}
+
+    def arrive(self, warp: Warp, relaxed: bool) -> None:
+        if warp in self._unwaited:
+            raise warp.error("barrier", "the warp arrives at the cluster barrier twice with no wait in between")
+        self._unwaited[warp] = self._open
+        self._open.arrived.append(warp)
+        self._open.clock.join(warp.release(relaxed))
+        self._settle()
+
+    def awaited_by(self, warp: Warp) -> Generation:
+        if warp not in self._unwaited:
+            raise warp.error("deadlock", "the warp waits at the cluster barrier without having arrived at it")
+        return self._unwaited.pop(warp)
+
+    def without(self, warp: Warp) -> None:
+        """A warp that ends counts as having arrived."""
+        if self.cluster.ctas[1:]:
+            self._open.clock.join(warp.clock.without_visibility())
+        self._settle()
+
+    def describe(self, generation: Generation) -> str:
+        absent = [warp for warp in self.cluster.warps if warp not in generation.arrived]
+        example = f"CTA {absent[0].cta.index} warp {absent[0].index}"
+        return f"waits at the cluster barrier: {len(absent)} warps missing, such as {example}"
+
+    def _settle(self) -> None:
+        arrived = self._open.arrived
+        if len(arrived) >= len(self.cluster.warps) > 0 and set(arrived).issuperset(self.cluster.warps):
+            self._open.complete = True
+            self._open = Generation(Clock(self.cluster.number))

@@ -1,0 +1,166 @@
+"""The inner loop: run one path of one warp for a while."""
+
+from __future__ import annotations
+
+from descriptors import DescriptorError
+
+from . import paths
+from .findings import Postponed, SimulationError
+from .hazards import Unit
+from .lanes import differs, flags_of, mask_of_bytes
+from .op import EXIT, Flow, Op, Wait
+from .paths import Path
+from .warp import Warp
+
+_HALTED = Wait(lambda: False, lambda: "stopped by an error")
+
+
+def run_path(path: Path, budget: int) -> int:
+    """Execute at most `budget` instructions, and return how many were."""
+    warp = path.warp
+    try:
+        if path.wait:
+            _resume(path, path.wait)
+        return _run(path, warp, budget)
+    except Postponed as postponed:
+        warp.machine.postpone(postponed.error)
+        path.wait = _HALTED
+        return 1
+    except DescriptorError as error:
+        raise warp.error("descriptor", str(error)) from None
+    except SimulationError as error:
+        error.sites = error.sites or (warp.site(),)
+        raise
+
+
+def _resume(path: Path, wait: Wait) -> None:
+    warp = path.warp
+    warp.instruction = warp.launch.program.code[path.pc].instruction
+    path.wait = None
+    path.pc += 1
+    warp.machine.timeline.waited(warp, warp.instruction, path.waiting_since)
+    if wait.finish:
+        wait.finish()
+
+
+def _run(path: Path, warp: Warp, budget: int) -> int:
+    code, registers, twins, in_flight = warp.launch.program.code, warp.registers, warp.twins, warp.in_flight
+    poisoned, pending = twins.keys(), in_flight.keys()
+    pc, active, join = path.pc, path.mask, path.join
+    stop = join.pc if join else None
+    for executed in range(1, budget + 1):
+        if pc == stop and join:
+            paths.arrive_at_join(path, join)
+            return executed
+        op = code[pc]
+        warp.instruction = op.instruction
+        mask = active
+        if op.guard is not None:
+            if op.guard in twins:
+                _require_defined(warp, op.guard, active, "the guard of this instruction")
+            mask &= mask_of_bytes(registers[op.guard].tobytes()) ^ op.guard_flip
+            if not mask:
+                pc += 1
+                continue
+        if op.meeting and mask != warp.alive:
+            path.pc = pc
+            partners = paths.gather(path, op, mask)
+            if partners is None:
+                return executed
+            if partners:
+                _pass_barrier_together([path, *partners], op)
+                return executed
+
+        if (twins and not poisoned.isdisjoint(op.reads)) or (in_flight and not pending.isdisjoint(op.reads)):
+            flow = _execute_with_care(op, warp, mask)
+        else:
+            flow = op.execute(warp, mask)
+
+        if flow is None:
+            pc += 1
+        elif type(flow) is int and mask == active and flow != EXIT:
+            pc = flow
+        else:
+            path.pc = pc
+            _redirect(path, mask, flow)
+            return executed
+    path.pc = pc
+    return budget
+
+
+def _redirect(path: Path, mask: int, flow: int | dict[int, int] | Wait) -> None:
+    warp = path.warp
+    if isinstance(flow, Wait):
+        path.wait = flow
+        return
+    destinations = flow if isinstance(flow, dict) else {flow: mask}
+    if mask != path.mask:
+        destinations[path.pc + 1] = destinations.get(path.pc + 1, 0) | path.mask & ~mask
+    paths.split(path, destinations)
+    if not warp.alive:
+        warp.cta.retire(warp)
+
+
+def _pass_barrier_together(group: list[Path], op: Op) -> None:
+    flow = op.execute(group[0].warp, sum(path.mask for path in group))
+    for path in group:
+        path.missing = 0
+        if isinstance(flow, Wait):
+            _redirect(path, path.mask, flow)
+        else:
+            path.pc += 1
+
+
+def _execute_with_care(op: Op, warp: Warp, mask: int) -> Flow:
+    """The slow way, for an instruction that reads a register that is poisoned or still being loaded."""
+    source = next((warp.in_flight[slot] for slot in op.reads if slot in warp.in_flight), None)
+    name = op.instruction.opcode.partition(".")[0]
+    if source and name not in ("mov", "wgmma"):
+        _use_early(op, warp)
+
+    tainted = [slot for slot in op.reads if slot in warp.twins]
+    if tainted and op.pure:
+        flow = _execute_twice(op, warp, mask, tainted)
+    else:
+        for slot in tainted:
+            if slot not in op.carried:
+                _require_defined(warp, slot, mask, "an address or a control operand of this instruction")
+        flow = op.execute(warp, mask)
+
+    # The assembler renames registers rather than copy them, so a move only passes the wait on.
+    if source and name == "mov":
+        warp.in_flight.update(dict.fromkeys(op.writes, source))
+    return flow
+
+
+def _use_early(op: Op, warp: Warp) -> None:
+    source = max((warp.in_flight[slot] for slot in op.reads if slot in warp.in_flight), key=lambda access: access.tick)
+    if source.unit is Unit.WGMMA:
+        message = "an accumulator is read while a wgmma may still be writing it: commit its group and wait for it first"
+        raise warp.error("race", message, source.site("writes the register"))
+    # Hardware holds the instruction back until the load has finished.
+    message = "a register is used before tcgen05.wait::ld has waited for its load"
+    warp.warn("tmem", message, source.site("loads the register"))
+    warp.complete(source.agent, source.tick)
+
+
+def _execute_twice(op: Op, warp: Warp, mask: int, tainted: list[int]) -> None:
+    registers, twins = warp.registers, warp.twins
+    saved = {slot: registers[slot] for slot in (*tainted, *op.writes)}
+    saved_twins = {slot: twins[slot] for slot in saved if slot in twins}
+    for slot in tainted:
+        registers[slot] = twins[slot].value
+    op.execute(warp, mask)
+    other_results = [registers[slot] for slot in op.writes]
+    for slot, value in saved.items():
+        registers[slot] = value
+    twins.update(saved_twins)
+    op.execute(warp, mask)
+    for slot, other in zip(op.writes, other_results, strict=True):
+        warp.poison(slot, other, mask, saved_twins[tainted[0]].origin)
+
+
+def _require_defined(warp: Warp, slot: int, mask: int, what: str) -> None:
+    twin, lanes = warp.twins[slot], flags_of(mask)
+    if differs(twin.value[lanes], warp.registers[slot][lanes]):
+        raise warp.poison_reaches(what, twin.origin)

@@ -1,0 +1,106 @@
+"""What a run hands back: warnings in a `Report`, or one `SimulationError`."""
+
+from __future__ import annotations
+
+import linecache
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+Kind = Literal[
+    "deadlock",
+    "race",
+    "proxy-fence",
+    "uninitialized",
+    "out-of-bounds",
+    "barrier",
+    "tmem",
+    "descriptor",
+    "divergence",
+    "cluster",
+    "unsupported",
+    "syntax",
+    "launch",
+    "limit",
+]
+
+
+class SourceLine(NamedTuple):
+    """A line of the program that the PTX was compiled from."""
+
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}  {linecache.getline(self.file, self.line).strip()}".rstrip()
+
+
+@dataclass(frozen=True)
+class Site:
+    """One side of a finding: an instruction, and the warp that executed it."""
+
+    ptx_line: int
+    instruction: str
+    source: tuple[SourceLine, ...] = ()  # innermost first, then the calls that it was inlined into
+    cta: tuple[int, int, int] | None = None
+    warp: int | None = None
+    role: str = ""
+
+    def __str__(self) -> str:
+        who = "" if self.cta is None else f"CTA {self.cta} warp {self.warp}"
+        heading = ": ".join(part for part in (who, self.role) if part)
+        instruction = self.instruction if len(self.instruction) <= 150 else self.instruction[:146] + " ..."
+        lines = [*map(str, self.source), f"PTX line {self.ptx_line}  {instruction}"]
+        return "\n".join(([f"  {heading}"] if heading else []) + [f"    {line}" for line in lines])
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Something wrong with a kernel, and the instructions involved."""
+
+    kind: Kind
+    message: str
+    sites: tuple[Site, ...] = ()
+
+    def __str__(self) -> str:
+        return "\n".join([f"{self.kind}: {self.message}", *map(str, self.sites)])
+
+
+class SimulationError(Exception):
+    """The kernel would fail on a GPU, or cannot be simulated. `warnings` holds what was found before it stopped."""
+
+    def __init__(self, kind: Kind, message: str, *sites: Site) -> None:
+        super().__init__(kind, message, *sites)
+        self.kind = kind
+        self.message = message
+        self.sites = sites
+        self.warnings: list[Finding] = []
+
+    def __str__(self) -> str:
+        return str(Finding(self.kind, self.message, self.sites))
+
+
+class Postponed(Exception):
+    """Stops one warp and lets the others go on.
+
+    Reading memory that nothing wrote is often a race whose write comes later in this schedule. If that write turns
+    up, the race is reported, as it would be in the other order; if it does not, `error` is.
+    """
+
+    def __init__(self, error: SimulationError) -> None:
+        self.error = error
+
+
+@dataclass
+class Report:
+    """The outcome of a run that met no error."""
+
+    entry: str
+    warnings: list[Finding] = field(default_factory=list)
+    instructions: int = 0  # counted once per warp
+    ctas: int = 0
+
+    def __str__(self) -> str:
+        summary = (
+            f"{self.entry}: {self.ctas} CTAs, {self.instructions} warp instructions, {len(self.warnings)} warnings"
+        )
+        return "\n".join([summary, *(f"warning: {warning}" for warning in self.warnings)])

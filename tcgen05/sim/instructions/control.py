@@ -1,0 +1,147 @@
+"""Branches, calls, the end of a thread, and the hints that change nothing here."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from descriptors import Feature
+
+from ..decoder import Decoder, instruction
+from ..lanes import splat
+from ..op import EXIT, Execute, Flow, Wait
+from ..operands import Group, Name, Operand
+
+if TYPE_CHECKING:
+    from ..warp import Warp
+
+
+def _label(decoder: Decoder, name: str) -> int:
+    position = decoder.frame.label(decoder.instruction.scope, name)
+    if position is None:
+        raise decoder.malformed(f"the label {name} is not defined")
+    return position
+
+
+def _name(decoder: Decoder, operand: Operand) -> str:
+    if not isinstance(operand, Name):
+        raise decoder.malformed("expected a label")
+    return operand.name
+
+
+def _jump(decoder: Decoder, target: int) -> Execute:
+    decoder.take("uni")
+    decoder.op.targets, decoder.op.falls_through = (target,), False
+    return lambda warp, mask: target
+
+
+@instruction("bra")
+def branch(decoder: Decoder) -> Execute:
+    return _jump(decoder, _label(decoder, _name(decoder, decoder.operands(1)[0])))
+
+
+@instruction("ret", "exit")
+def leave(decoder: Decoder) -> Execute:
+    decoder.operands(0)
+    frame = decoder.frame
+    return _jump(decoder, EXIT if decoder.name == "exit" or frame.function.is_entry else frame.positions[-1])
+
+
+@instruction("brx.idx")
+def indexed_branch(decoder: Decoder) -> Execute:
+    decoder.take("uni")
+    index_operand, table = decoder.operands(2)
+    index, name = decoder.source(index_operand, "u32"), _name(decoder, table)
+    labels = next((s.branch_tables[name] for s in decoder.instruction.scope.chain() if name in s.branch_tables), None)
+    if not labels:
+        raise decoder.malformed(f"{name} is not a list of .branchtargets")
+    targets = tuple(_label(decoder, label) for label in labels)
+    decoder.op.targets, decoder.op.falls_through = targets, False
+
+    def execute(warp: Warp, mask: int) -> Flow:
+        destinations: dict[int, int] = {}
+        for lane, lanes in warp.lane_groups(mask, index):
+            choice = warp.registers[index].item(lane)
+            if choice >= len(targets):
+                raise warp.error("out-of-bounds", f"the branch index {choice} is beyond its {len(targets)} targets")
+            destinations[targets[choice]] = destinations.get(targets[choice], 0) | lanes
+        return destinations
+
+    return execute
+
+
+def _fault(decoder: Decoder, message: str) -> Execute:
+    decoder.op.falls_through = False
+
+    def execute(warp: Warp, mask: int) -> None:
+        raise warp.error("launch", f"{message} in lanes {mask:#010x}, which makes the launch fail")
+
+    return execute
+
+
+@instruction("trap", "brkpt")
+def trap(decoder: Decoder) -> Execute:
+    return _fault(decoder, "the kernel traps")
+
+
+@instruction("call")
+def call_library(decoder: Decoder) -> Execute:
+    """Calls of the module's own functions are expanded before they get here."""
+    decoder.take("uni")
+    name = next(
+        (
+            operand.name
+            for operand in decoder.operands(1, 4)
+            if not isinstance(operand, Group) and isinstance(operand, Name)
+        ),
+        "",
+    )
+    if name == "__assertfail":
+        return _fault(decoder, "a device-side assertion fails")
+    if name != "vprintf":
+        raise decoder.unsupported(f"{name} is not a function that this module defines")
+    return lambda warp, mask: warp.warn("unsupported", "printf prints nothing in the simulator")
+
+
+@instruction("nop", "nanosleep", "pmevent", "prefetch", "prefetchu", "applypriority", "cp.async.bulk.prefetch")
+def hint(decoder: Decoder) -> Execute:
+    decoder.modifiers.clear()
+    return lambda warp, mask: None
+
+
+@instruction("griddepcontrol")
+def dependent_launch(decoder: Decoder) -> Execute:
+    """Launches run one after another, so the grid before this one has always ended."""
+    decoder.require_target(decoder.symbols.target.generation >= 9)
+    decoder.need("wait", "launch_dependents")
+    return lambda warp, mask: None
+
+
+@instruction("createpolicy")
+def create_policy(decoder: Decoder) -> Execute:
+    decoder.modifiers.clear()
+    d = decoder.destination(decoder.operands(1, 4)[0], "b64")
+    return lambda warp, mask: warp.write(d, splat(0, 64), mask)
+
+
+@instruction("setmaxnreg")
+def set_register_budget(decoder: Decoder) -> Execute:
+    decoder.require_target(decoder.symbols.target.has(Feature.TMA))
+    decoder.aligned()
+    decoder.need("u32")
+    growing, count = decoder.need("inc", "dec") == "inc", decoder.integer(decoder.operands(1)[0])
+    if count % 8 or not 24 <= count <= 256:
+        raise decoder.malformed(f"{count} must be a multiple of 8 from 24 to 256")
+
+    def execute(warp: Warp, mask: int) -> Flow:
+        cta, extra = warp.cta, count - warp.register_budget
+
+        def trade() -> None:
+            cta.free_registers -= extra
+            warp.register_budget = count
+
+        if not growing or extra <= 0:
+            return trade()
+        wanted = f"waits for {extra} more registers for each thread, which no other warp has given back"
+        return Wait(lambda: cta.free_registers >= extra, lambda: wanted, trade)
+
+    return execute

@@ -1,0 +1,231 @@
+"""The `mbarrier` instructions, and the small asynchronous writes that complete on one."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from descriptors import Feature
+
+from ..addressing import locate, own_offset, shared_address, store, take_space
+from ..decoder import Address, Decoder, instruction
+from ..hazards import Unit
+from ..lanes import STORAGE, WARP_SIZE, splat
+from ..matrices import Fetched
+from ..mbarrier import Copy, Mbarrier
+from ..op import Execute, Flow, Wait
+from ..operands import Name
+from ..syntax import TYPE_BITS
+from ..warp import Warp
+from .atomics import REDUCTIONS, reduction, update
+from .bulk_copies import cell_range, deliver
+from .load_store import SCOPES, gather_data, take_vector
+
+_PENDING_SHIFT = 32  # an arrival's opaque state holds its phase, and above this the count that was pending
+
+
+def barrier_at(warp: Warp, space: str, address: Address, lane: int) -> Mbarrier:
+    place = shared_address(warp, space, address, lane)
+    if space == "cta":
+        return warp.cta.mbarriers.find(warp, own_offset(warp, place))
+    cta, offset = warp.cluster.cta_at(warp, place)
+    return cta.mbarriers.find(warp, offset)
+
+
+def _take_qualifiers(decoder: Decoder) -> tuple[str, bool]:
+    """The state space, and whether the operation is relaxed."""
+    decoder.need("b64")
+    decoder.take("cta", "cluster")
+    return take_space(decoder), decoder.take("release", "acquire", "relaxed") == "relaxed"
+
+
+@instruction("mbarrier.init")
+def initialise(decoder: Decoder) -> Execute:
+    (space, _), (place, count_operand) = _take_qualifiers(decoder), decoder.operands(2)
+    address, count = decoder.address(place), decoder.source(count_operand, "u32")
+
+    def execute(warp: Warp, mask: int) -> None:
+        for lane, _ in warp.lane_groups(mask, address.base, count):
+            offset = own_offset(warp, shared_address(warp, space, address, lane))
+            warp.cta.mbarriers.init(warp, offset, warp.registers[count].item(lane))
+
+    return execute
+
+
+@instruction("mbarrier.inval")
+def invalidate(decoder: Decoder) -> Execute:
+    (space, _), address = _take_qualifiers(decoder), decoder.address(decoder.operands(1)[0])
+
+    def execute(warp: Warp, mask: int) -> None:
+        for lane, _ in warp.lane_groups(mask, address.base):
+            warp.cta.mbarriers.invalidate(warp, own_offset(warp, shared_address(warp, space, address, lane)))
+
+    return execute
+
+
+@instruction("mbarrier.expect_tx", "mbarrier.complete_tx")
+def count_bytes(decoder: Decoder) -> Execute:
+    (space, _), (place, count_operand) = _take_qualifiers(decoder), decoder.operands(2)
+    address, count, expects = decoder.address(place), decoder.source(count_operand, "u32"), "expect" in decoder.name
+
+    def execute(warp: Warp, mask: int) -> None:
+        for lane, lanes in warp.lane_groups(mask, address.base, count):
+            barrier, nbytes = (
+                barrier_at(warp, space, address, lane),
+                warp.registers[count].item(lane) * lanes.bit_count(),
+            )
+            if expects:
+                barrier.expect(warp, nbytes)
+            else:
+                barrier.receive(nbytes, warp.release(relaxed=True), warp.access(True))
+
+    return execute
+
+
+@instruction("mbarrier.arrive", "mbarrier.arrive_drop")
+def arrive(decoder: Decoder) -> Execute:
+    (space, relaxed), expects, drops = _take_qualifiers(decoder), decoder.take("expect_tx"), "drop" in decoder.name
+    decoder.take("noComplete")
+    target, place, *rest = decoder.operands(2 + bool(expects), 3)
+    address, state = decoder.address(place), None if target == Name("_") else decoder.destination(target, "b64")
+    amount = decoder.source(rest[0], "u32") if rest else decoder.symbols.constant(1, 32)
+
+    def execute(warp: Warp, mask: int) -> None:
+        groups = warp.lane_groups(mask, address.base, amount)
+        barriers = [barrier_at(warp, space, address, lane) for lane, _ in groups]
+        _note_unfinished_load(warp)
+        access, clock = warp.access(True), warp.release(relaxed)
+        for barrier, (lane, lanes) in zip(barriers, groups, strict=True):
+            total = warp.registers[amount].item(lane) * lanes.bit_count()
+            count = lanes.bit_count() if expects else total
+            barrier.make_room(warp)
+            if expects:
+                barrier.expect(warp, total)
+            if state is not None:
+                warp.write(state, splat(barrier.pending << _PENDING_SHIFT | barrier.phase, 64), lanes)
+            barrier.expected -= count * drops
+            barrier.arrive(count, clock, access)
+
+    return execute
+
+
+def _note_unfinished_load(warp: Warp) -> None:
+    queue = warp.queues.get((Unit.TMEM_LOAD, None))
+    if queue and queue.last and not queue.last.known_to(warp.clock):
+        queue.last.detail = warp.site("arrives while that tcgen05.ld is outstanding")
+        message = "the warp arrives while a tcgen05.ld is outstanding: execute tcgen05.wait::ld before releasing"
+        warp.warn("race", message, queue.last.site("is outstanding"))
+
+
+@instruction("mbarrier.try_wait", "mbarrier.test_wait")
+def wait(decoder: Decoder) -> Execute:
+    (space, relaxed), by_parity = _take_qualifiers(decoder), decoder.take("parity")
+    target, place, awaited, *_ = decoder.operands(3, 4)
+    address, phase = decoder.address(place), decoder.source(awaited, "u32" if by_parity else "b64")
+    done = decoder.destination(target, "pred")
+
+    def execute(warp: Warp, mask: int) -> Flow:
+        flow = None
+        for lane, lanes in warp.lane_groups(mask, address.base, phase):
+            barrier, parity = barrier_at(warp, space, address, lane), warp.registers[phase].item(lane) & 1
+            if barrier.cta is not warp.cta:
+                raise warp.error("cluster", f"a warp can wait only on its own CTA's mbarriers, not {barrier}")
+            passed = barrier.has_passed(parity)
+            warp.write(done, splat(passed, 1), lanes)
+            if passed and barrier.completed:
+                warp.acquire(barrier.completed, relaxed)
+            elif not passed and warp.is_spinning(barrier.offset, barrier.tick):
+                flow = _until_next_phase(barrier, parity)
+        return flow
+
+    return execute
+
+
+def _until_next_phase(barrier: Mbarrier, parity: int) -> Wait:
+    phase = barrier.phase
+    return Wait(
+        lambda: barrier.phase != phase, lambda: f"waits with parity {parity} on {barrier.describe()}", is_poll=True
+    )
+
+
+@instruction("mbarrier.pending_count")
+def pending_count(decoder: Decoder) -> Execute:
+    return decoder.elementwise(lambda state: (state >> _PENDING_SHIFT).astype(np.uint32), "u32", decoder.need("b64"))
+
+
+@instruction("st.async", "red.async")
+def store_async(decoder: Decoder) -> Execute:
+    decoder.require_target(decoder.symbols.target.has(Feature.CLUSTERS))
+    decoder.need("mbarrier::complete_tx::bytes")
+    decoder.take("weak", "relaxed")
+    decoder.take(*SCOPES)
+    space, (type_, count, size) = take_space(decoder), take_vector(decoder)
+    function = reduction(decoder.need(*REDUCTIONS), type_) if decoder.name == "red.async" else None
+    place, source, barrier_place = decoder.operands(3)
+    address, slots, signal = decoder.address(place), decoder.data(source, type_, count), decoder.address(barrier_place)
+
+    def execute(warp: Warp, mask: int) -> None:
+        values, twin = gather_data(warp, slots, TYPE_BITS[type_])
+        for lane, lanes in warp.lane_groups(mask, signal.base):
+            barrier = barrier_at(warp, space, signal, lane)
+            access = barrier.access(warp, True, Unit.ASYNC_STORE)
+            access.strong = function is not None
+            for span in locate(warp, space, address, lanes, size, writes=True):
+                if span.memory is not barrier.cta.shared:
+                    raise warp.error(
+                        "cluster", f"the data and its mbarrier must be in one CTA, but it signals {barrier}"
+                    )
+                if function:
+                    update(
+                        warp, span, access, function, [values.view(STORAGE[TYPE_BITS[type_]]).reshape(WARP_SIZE, -1)]
+                    )
+                else:
+                    store(warp, span, access, values, twin)
+            barrier.cta.must_outlive[barrier.agent] = access
+            barrier.start_copy(warp, Copy(size * lanes.bit_count(), [access], warp.release()))
+
+    return execute
+
+
+@instruction("clusterlaunchcontrol.try_cancel")
+def try_cancel(decoder: Decoder) -> Execute:
+    """The response is laid out as a GB300 gives it: x, y | z << 16, and 1 for success."""
+    decoder.require_target(decoder.symbols.target.generation >= 10)
+    for word in ("async", "mbarrier::complete_tx::bytes", "b128"):
+        decoder.need(word)
+    space, to_all = take_space(decoder), decoder.take("multicast::cluster::all")
+    response, signal = (decoder.address(operand) for operand in decoder.operands(2))
+
+    def execute(warp: Warp, mask: int) -> None:
+        if mask & (mask - 1):
+            raise warp.error("divergence", f"{mask.bit_count()} lanes each try to cancel a cluster: elect one")
+        lane = mask.bit_length() - 1
+        number = None if warp.cta.cancel_has_failed else warp.machine.cancel_a_cluster()
+        warp.cta.cancel_has_failed = number is None
+        x, y, z = (2, 0, 0) if number is None else warp.launch.first_cta(number)
+        data = np.array([x, y | z << 16, number is not None, 0], np.uint32).view("V16")
+        offset, barrier = (own_offset(warp, shared_address(warp, space, place, lane)) for place in (response, signal))
+        warp.cta.shared.check_range(warp, offset, offset + data.nbytes)
+        for cta in warp.cluster.ctas if to_all else [warp.cta]:
+            deliver(
+                warp, (cta, cta.mbarriers.find(warp, barrier)), cell_range(warp, offset, data.nbytes), Fetched(data)
+            )
+
+    return execute
+
+
+@instruction("clusterlaunchcontrol.query_cancel")
+def query_cancel(decoder: Decoder) -> Execute:
+    decoder.need("b128")
+    if decoder.take("is_canceled"):
+        return decoder.elementwise(lambda answer: answer.view(np.uint32)[2::4] == 1, decoder.need("pred"), "b128")
+    axis = decoder.need("get_first_ctaid", *(f"get_first_ctaid::{axis}" for axis in "xyz")).partition("::")[2]
+    count, (target, operand) = decoder.take_count("v", 4), decoder.operands(2)
+    answer, slots = decoder.source(operand, "b128"), decoder.destinations(target, decoder.need("b32"), count)
+    first = "xyz".index(axis or "x")
+    decoder.op.pure = True
+
+    def execute(warp: Warp, mask: int) -> None:
+        x, yz, _, zero = warp.registers[answer].view(np.uint32).reshape(WARP_SIZE, 4).T
+        warp.write_block(slots, np.array([x, yz & 0xFFFF, yz >> 16, zero])[first : first + count], mask)
+
+    return execute

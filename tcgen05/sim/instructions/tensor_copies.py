@@ -1,0 +1,197 @@
+"""Tiled TMA: `cp.async.bulk.tensor` and its reductions."""
+
+from __future__ import annotations
+
+from functools import lru_cache, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from descriptors import Feature, Swizzle, TensorMap
+
+from ..addressing import buffer_at
+from ..decoder import Address, Decoder, instruction
+from ..formats import F32, FORMATS
+from ..hazards import Unit
+from ..lanes import Array, differs, signed
+from ..matrices import Fetched
+from ..memory import Buffer
+from ..op import Execute
+from ..operands import Group
+from ..shadow import CELL_BYTES, WHOLE_CELL, Cells
+from ..warp import Warp
+from .atomics import REDUCTIONS
+from .bulk_copies import CELL, SHARED_SPACES, cell_reduction, deliver, receivers, shared_operand, start_store
+from .load_store import take_hints
+from .tensor_maps import read_tensor_map
+
+_TILE_ALIGNMENT = 128
+_NAN_FILL = np.frombuffer(b"\xf7\x7f" * 8, np.uint8)  # a NaN in every float type
+
+
+class Box(NamedTuple):
+    """One copy's box, as rows along the contiguous axis, and the part of it that lies inside the tensor."""
+
+    rows: int
+    row_bytes: int
+    inside: Array  # the rows that are in bounds
+    columns: slice  # and the bytes of each that are
+    buffer: Buffer | None
+    starts: Array  # for each of those rows, the buffer's cell that holds its first such byte
+
+    def cells(self) -> Array:
+        return self.starts[:, None] + np.arange(-(-(self.columns.stop - self.columns.start) // CELL_BYTES))
+
+    def touched(self) -> Cells:
+        cells, tail = self.cells(), self.columns.stop % CELL_BYTES
+        return (
+            [(WHOLE_CELL, cells[:, :-1].ravel()), ((1 << tail) - 1, cells[:, -1])]
+            if tail
+            else [(WHOLE_CELL, cells.ravel())]
+        )
+
+
+def _find_box(warp: Warp, tensor: TensorMap, coordinates: list[int], four_rows: bool, writes: bool) -> Box:
+    """`coordinates` are in PTX's order, the contiguous axis first."""
+    if tensor.interleave:
+        raise warp.error("unsupported", "the simulator does not implement interleaved tensor maps")
+    if tensor.rank != (2 if four_rows else len(coordinates)) or (four_rows and tensor.box[0] != 1):
+        message = f"the instruction has {len(coordinates)} coordinates, but the tensor map's box is {tensor.box}"
+        raise warp.error("descriptor", message)
+    bits = tensor.element_bits
+    if coordinates[0] * bits % (8 * CELL_BYTES):
+        message = f"the box starts at element {coordinates[0]} of its row, which is not a multiple of 16 bytes"
+        raise warp.error("descriptor", message)
+    if writes and min(coordinates) < 0:
+        raise warp.error("out-of-bounds", f"a TMA store's coordinates must not be negative, but are {coordinates}")
+
+    offsets, valid = np.zeros(1, np.int64), np.ones(1, bool)
+    for axis in range(tensor.rank - 1):
+        steps = np.arange(0, tensor.box[axis], tensor.element_strides[axis])
+        indices = np.array(coordinates[1:]) if four_rows else coordinates[-1 - axis] + steps
+        offsets = (offsets[:, None] + indices * tensor.strides[axis]).ravel()
+        valid = (valid[:, None] & (indices >= 0) & (indices < tensor.shape[axis])).ravel()
+    start, row_bytes = coordinates[0] * bits // 8, tensor.box[-1] * bits // 8
+    columns = slice(max(-start, 0), min(row_bytes, tensor.shape[-1] * bits // 8 - start))
+    inside = np.flatnonzero(valid & (columns.start < columns.stop))
+    if not len(inside):
+        return Box(len(offsets), row_bytes, inside, slice(0, 0), None, inside)
+    offsets, first = offsets[inside], tensor.address + start
+    buffer = buffer_at(
+        warp, first + int(offsets.min()) + columns.start, first + int(offsets.max()) + columns.stop, writes
+    )
+    return Box(
+        len(valid), row_bytes, inside, columns, buffer, (offsets + (first + columns.start - buffer.base)) // CELL_BYTES
+    )
+
+
+@lru_cache(maxsize=1024)
+def _swizzled_cells(offset: int, rows: int, row_bytes: int, swizzle: Swizzle) -> tuple[Array, int]:
+    """A row that is narrower than its swizzle still takes the whole span."""
+    addresses = offset + np.arange(rows)[:, None] * max(row_bytes, swizzle.bytes) + np.arange(0, row_bytes, CELL_BYTES)
+    addresses = swizzle.apply(addresses.ravel())
+    return addresses // CELL_BYTES, int(addresses.max()) + CELL_BYTES
+
+
+def _tile_cells(warp: Warp, address: int, tensor: TensorMap, box: Box) -> Array:
+    cta, offset = warp.cluster.cta_at(warp, address)
+    if offset % _TILE_ALIGNMENT:
+        raise warp.error("descriptor", f"a TMA tile's shared address must be a multiple of 128, not {offset:#x}")
+    row_bytes = tensor.box[-1] if _is_padded(tensor) else box.row_bytes
+    cells, end = _swizzled_cells(offset, box.rows, row_bytes, tensor.swizzle)
+    cta.shared.check_range(warp, offset, end)
+    return cells
+
+
+def _is_padded(tensor: TensorMap) -> bool:
+    """Whether each 16 elements take 16 bytes of shared memory, although they are narrower than bytes."""
+    return "_p" in tensor.dtype
+
+
+def _load_box(tensor: TensorMap, box: Box) -> Array:
+    tile = np.zeros((box.rows, box.row_bytes), np.uint8)
+    if tensor.oob_fill == "nan":
+        tile.reshape(-1, CELL_BYTES)[:] = _NAN_FILL
+    if box.buffer:
+        found = box.buffer.data.view(CELL).take(box.cells()).view(np.uint8)
+        if tensor.dtype.startswith("tf32"):
+            found = FORMATS["tf32"].encode(F32.decode(found.view(np.uint32))).view(np.uint8)
+        tile[box.inside, box.columns] = found[:, : box.columns.stop - box.columns.start]
+    if _is_padded(tensor):
+        groups = tile.reshape(-1, 2 * tensor.element_bits)
+        tile = np.pad(groups, ((0, 0), (0, CELL_BYTES - groups.shape[1])))
+    return tile.view(CELL).ravel()
+
+
+def _store_box(warp: Warp, tensor: TensorMap, box: Box, lanes: int, cells: Array, operation: str) -> None:
+    if _is_padded(tensor):
+        raise warp.error("unsupported", f"the simulator does not implement TMA stores of {tensor.dtype}")
+    reduce = (
+        cell_reduction(operation, tensor.dtype.removeprefix("t").removesuffix(".ftz"))
+        if operation and tensor.element_bits > 8
+        else None
+    )
+    if operation and not reduce:
+        raise warp.error("descriptor", f"TMA has no .{operation} reduction for a tensor of {tensor.dtype}")
+    staged, write = start_store(warp, lanes, cells, bool(operation))
+    if box.buffer is None:
+        return
+    values, twin = staged.map(lambda data: data.view(np.uint8).reshape(box.rows, -1)[box.inside, box.columns])
+    if twin and differs(twin.value, values):
+        raise warp.poison_reaches("the tile stored to global memory", twin.origin)
+    box.buffer.record(write, warp, box.touched())
+    memory, places, tail = box.buffer.data.reshape(-1, CELL_BYTES), box.cells(), box.columns.stop % CELL_BYTES
+    new = np.ascontiguousarray(np.pad(values, ((0, 0), (0, CELL_BYTES - tail))) if tail else values).view(CELL).ravel()
+    if reduce:
+        operand, new = new, box.buffer.data.view(CELL)[places.ravel()]
+        for _ in range(lanes.bit_count()):
+            new = reduce(new, operand)
+    rows, whole = new.view(np.uint8).reshape(*places.shape, CELL_BYTES), places.shape[1] - bool(tail)
+    memory[places[:, :whole]] = rows[:, :whole]
+    memory[places[:, whole:], :tail] = rows[:, whole:, :tail]
+
+
+@instruction("cp.async.bulk.tensor", "cp.reduce.async.bulk.tensor")
+def copy_tile(decoder: Decoder) -> Execute:
+    decoder.require_target(decoder.symbols.target.has(Feature.TMA))
+    if decoder.take_prefixed("im2col"):
+        raise decoder.unsupported("only the tiled modes are implemented")
+    rank = int(decoder.need("1d", "2d", "3d", "4d", "5d")[0])
+    to = decoder.need(*SHARED_SPACES, "global")
+    stores = to == "global"
+    decoder.need(*SHARED_SPACES if stores else ("global",))
+    decoder.need("bulk_group" if stores else "mbarrier::complete_tx::bytes")
+    four_rows = decoder.take("tile", "tile::scatter4" if stores else "tile::gather4").endswith("4")
+    operation = decoder.need(*REDUCTIONS) if stores and "reduce" in decoder.name else ""
+    multicasts = not stores and bool(decoder.take("multicast::cluster"))
+    paired = not stores and decoder.take("cta_group::1", "cta_group::2").endswith("2")
+    operands = decoder.operands(3 - stores + multicasts + take_hints(decoder))
+    tile, tensor_operand = decoder.address(operands[stores]), operands[not stores]
+    tensor_map = decoder.address(tensor_operand, items=2)
+    assert isinstance(tensor_operand, Group)
+    slots = [decoder.source(item, "s32") for item in decoder.vector(tensor_operand.items[1], 5 if four_rows else rank)]
+    signal = Address(tile.base, 0) if stores else decoder.address(operands[2])
+    ctas = decoder.source(operands[3], "b16") if multicasts else None
+
+    def execute(warp: Warp, mask: int) -> None:
+        for lane, lanes in warp.lane_groups(mask, tile.base, tensor_map.base, signal.base, *slots):
+            tensor = read_tensor_map(warp, tensor_map.at(warp, lane))
+            box = _find_box(
+                warp, tensor, [signed(warp.registers[slot].item(lane)) for slot in slots], four_rows, stores
+            )
+            place = shared_operand(warp, tile, lane, own=to != "shared::cluster")
+            cells = _tile_cells(warp, place, tensor, box)
+            if stores:
+                _store_box(warp, tensor, box, lanes, cells, operation)
+                continue
+            multicast = None if ctas is None else warp.registers[ctas].item(lane)
+            targets = receivers(warp, place, shared_operand(warp, signal, lane), multicast, paired)
+            reads = [targets[0][1].access(warp, False, Unit.BULK_LOAD)]
+            if box.buffer:
+                box.buffer.record_read(reads[0], warp, box.touched)
+            send = partial(deliver, nbytes=box.rows * box.row_bytes, issuers=lanes.bit_count(), swizzle=tensor.swizzle)
+            data = Fetched(_load_box(tensor, box))
+            for receiver in targets:
+                send(warp, receiver, cells, data, reads=reads if receiver is targets[0] else ())
+
+    return execute

@@ -1,0 +1,136 @@
+"""Hopper's `wgmma`. Each warp of a warpgroup computes its own 16 rows, and they complete together."""
+
+from __future__ import annotations
+
+from descriptors import Feature, WgmmaDescriptor
+
+from ..decoder import Decoder, instruction
+from ..lanes import Array
+from ..matrices import (
+    accumulator_matrix,
+    accumulator_registers,
+    matrix_descriptor,
+    on_both,
+    operand_rows,
+    read_matrix,
+    read_registers,
+)
+from ..op import Execute, Flow, Wait
+from ..operands import Group
+from ..queues import Queue, Warpgroup
+from ..tensor_core import HOPPER, HOPPER_FP8, Mma, decode_elements
+from ..warp import Warp
+from .matrix_moves import require_whole_warp
+from .mma_sync import take_shape
+
+_ROWS = 16  # of D, in each warp
+_INPUT_BITS = {"f16": 16, "bf16": 16, "tf32": 32, "e4m3": 8, "e5m2": 8, "s8": 8, "u8": 8}
+
+
+def _start(decoder: Decoder) -> None:
+    decoder.require_target(decoder.symbols.target.has(Feature.WGMMA))
+    decoder.aligned()
+
+
+def _place(warp: Warp) -> tuple[Warpgroup, Queue]:
+    number, member = divmod(warp.index, Warpgroup.SIZE)
+    if number not in warp.cta.warpgroups:
+        if (number + 1) * Warpgroup.SIZE > len(warp.cta.warps):
+            raise warp.error(
+                "divergence", f"wgmma needs four whole warps, but the CTA has {warp.launch.threads} threads"
+            )
+        warp.cta.warpgroups[number] = Warpgroup(warp.cluster.new_agent())
+    group = warp.cta.warpgroups[number]
+    return group, group.queues[member]
+
+
+@instruction("wgmma.mma_async")
+def multiply(decoder: Decoder) -> Execute:
+    _start(decoder)
+    if decoder.take("sp"):
+        raise decoder.unsupported("sparsity is implemented only for tcgen05.mma")
+    m, n, k = take_shape(decoder)
+    d_type, a_type, b_type = decoder.need("f32", "f16", "s32"), decoder.need(*_INPUT_BITS), decoder.need(*_INPUT_BITS)
+    bits, integer = _INPUT_BITS[a_type], d_type == "s32"
+    if (
+        m != 64
+        or n % 8
+        or not 8 <= n <= 256
+        or k * bits != 256
+        or bits != _INPUT_BITS[b_type]
+        or {a_type[0] in "su", b_type[0] in "su"} != {integer}
+    ):
+        raise decoder.malformed("wgmma has no such shape for these types")
+    mma = Mma(a_type, b_type, d_type, HOPPER_FP8 if bits == 8 else HOPPER, saturate=bool(decoder.take("satfinite")))
+
+    a_in_registers = isinstance(decoder.operands(4, 8)[1], Group)
+    options = 0 if integer else 2 if bits != 16 else 4 - a_in_registers
+    accumulator, a_operand, b_operand, enable, *rest = decoder.operands(4 + options)
+    count = n // (4 if d_type == "f16" else 2)
+    c, d = decoder.data(accumulator, "b32", count), decoder.destinations(accumulator, "b32", count)
+    a = decoder.data(a_operand, "b32", 4) if a_in_registers else (decoder.source(a_operand, "b64"),)
+    b, accumulates = decoder.source(b_operand, "b64"), decoder.source(enable, "pred")
+    flags = [decoder.integer(operand) for operand in rest]
+    negates, transposes = (
+        (flags[:2].count(-1) == 1),
+        [False] * (2 - len(flags[2:])) + [bool(flag) for flag in flags[2:]],
+    )
+
+    def execute(warp: Warp, mask: int) -> None:
+        require_whole_warp(warp, mask)
+        (group, queue), member = _place(warp), warp.index % Warpgroup.SIZE
+        if not group.fenced[member]:
+            warp.warn("race", "the ISA asks for wgmma.fence before a warpgroup's first wgmma")
+        access = queue.issue(warp, False)
+        if a_in_registers:
+            left = read_registers(warp, a).map(lambda block: operand_rows(block, _ROWS))
+        else:
+            descriptor = matrix_descriptor(warp, WgmmaDescriptor, warp.uniform(a[0], mask), "A")
+            rows = range(member * _ROWS, (member + 1) * _ROWS)
+            left = read_matrix(warp, warp.cta, access, descriptor, rows, k, bits, transposes[0])
+        descriptor = matrix_descriptor(warp, WgmmaDescriptor, warp.uniform(b, mask), "B")
+        right = read_matrix(warp, warp.cta, access, descriptor, range(n), k, bits, transposes[1])
+
+        def compute(x: Array, y: Array, z: Array | None) -> Array:
+            x, y = decode_elements(x, a_type), decode_elements(y, b_type)
+            addend = None if z is None else accumulator_matrix(z, _ROWS, d_type == "f16")
+            return accumulator_registers(mma(warp.machine.numerics, -x if negates else x, y, addend))
+
+        result = on_both(compute, left, right, read_registers(warp, c) if warp.uniform(accumulates, mask) else None)
+        warp.write_block(d, result.value, mask, result.twin)
+        warp.in_flight.update(dict.fromkeys(d, access))
+
+    return execute
+
+
+@instruction("wgmma.fence")
+def fence(decoder: Decoder) -> Execute:
+    _start(decoder)
+
+    def execute(warp: Warp, mask: int) -> None:
+        _place(warp)[0].fenced[warp.index % Warpgroup.SIZE] = True
+
+    return execute
+
+
+@instruction("wgmma.commit_group")
+def commit(decoder: Decoder) -> Execute:
+    _start(decoder)
+    return lambda warp, mask: _place(warp)[1].commit(mask)
+
+
+@instruction("wgmma.wait_group")
+def wait(decoder: Decoder) -> Execute:
+    _start(decoder)
+    pending = decoder.integer(decoder.operands(1)[0])
+
+    def execute(warp: Warp, mask: int) -> Flow:
+        group, queue = _place(warp)
+        tick = queue.finished_leaving(pending, mask)
+        return Wait(
+            lambda: group.issued_by_all >= tick,
+            lambda: "waits for a wgmma that another warp of its warpgroup has not issued",
+            lambda: warp.complete(queue.agent, tick),
+        )
+
+    return execute

@@ -1,0 +1,138 @@
+"""The whole GPU: launches clusters, and decides when a launch is stuck."""
+
+from __future__ import annotations
+
+import math
+import random
+from collections import deque
+from collections.abc import Callable, Sequence
+
+from . import paths
+from .cluster import Cluster
+from .findings import Finding, Kind, Report, SimulationError, Site
+from .launch import Launch
+from .tensor_core import Numerics
+from .timeline import Timeline
+from .warp import Warp
+
+_PATIENCE = 4000  # polls that see nothing new, with nothing else left to run, before it counts as a deadlock
+_MAX_BLOCKED_LISTED = 12
+
+
+class Machine:
+    """Runs one cluster at a time, and starts the next early only if that one waits on global memory.
+
+    Races between clusters are found by happens-before, so they need not be interleaved.
+    """
+
+    def __init__(self, launch: Launch, seed: int, numerics: Numerics, timeline: Timeline, step_limit: int) -> None:
+        self.launch = launch
+        self.memory = launch.memory
+        self.random = random.Random(seed)
+        self.numerics = numerics
+        self.timeline = timeline
+        self.step_limit = step_limit
+        self.steps = 0
+        self.progress = 0  # changes whenever something happens that a spinning warp could be waiting for
+        self.report = Report(launch.program.entry.name)
+        self.on_progress: Callable[[int], None] = lambda clusters_done: None
+        self.total = math.prod(launch.clusters)
+        self._done = 0
+        self._warned: set[object] = set()
+        self._postponed: SimulationError | None = None
+        # A real GPU starts its first wave at once, in no set order; only later clusters can be cancelled.
+        first_wave = list(range(min(self.total, launch.resident_clusters, self.random.randint(2, 4))))
+        self.random.shuffle(first_wave)
+        self._first_wave = first_wave
+        self._unlaunched = deque(range(len(first_wave), self.total))
+
+    def run(self) -> Report:
+        try:
+            self._run_clusters()
+        except SimulationError as error:
+            # A race explains a postponed error; anything else is more likely to be its consequence.
+            explains = error.kind in ("race", "cluster") and len(error.sites) > 1
+            first = error if explains or not self._postponed else self._postponed
+            first.warnings = self.report.warnings
+            raise first from None
+        self.report.instructions = self.steps
+        return self.report
+
+    def warn(self, kind: Kind, message: str, warp: Warp, others: Sequence[Site]) -> None:
+        """Record a warning, once for each line of source."""
+        key = (message, warp.instruction.source or warp.instruction.line)
+        if key not in self._warned:
+            self._warned.add(key)
+            self.report.warnings.append(Finding(kind, message, (warp.site(), *others)))
+
+    def postpone(self, error: SimulationError) -> None:
+        self._postponed = self._postponed or error
+
+    def cancel_a_cluster(self) -> int | None:
+        """Cluster launch control: hand a cluster that has not started over to the one that asks."""
+        # Failing for good while work remains is allowed too, and lets other clusters have some.
+        if not self._unlaunched or (self._first_wave and self.random.random() < 0.25):
+            return None
+        self._done += 1
+        return self._unlaunched.popleft() if self.random.random() < 0.5 else self._unlaunched.pop()
+
+    def heartbeat(self) -> None:
+        self.on_progress(self._done)
+
+    def _run_clusters(self) -> None:
+        resident: list[Cluster] = []
+        patience, last_progress = _PATIENCE, -1
+        while resident or self._first_wave or self._unlaunched:
+            steps = self.steps
+            for cluster in resident.copy():
+                if cluster.run():
+                    resident.remove(cluster)
+                    self._done += 1
+                    self.report.ctas += len(cluster.ctas)
+            if self.steps != steps and len(resident) > 1:
+                continue
+            hopeless = [cluster for cluster in resident if not cluster.polls_global_memory]
+            if (
+                not hopeless
+                and len(resident) < self.launch.resident_clusters
+                and (self._first_wave or self._unlaunched)
+            ):
+                resident.append(
+                    Cluster(self, self._first_wave.pop() if self._first_wave else self._unlaunched.popleft())
+                )
+            elif resident:
+                if self.progress != last_progress:
+                    patience, last_progress = _PATIENCE, self.progress
+                stuck = hopeless[:1] or resident
+                woken = sum(cluster.wake_pollers() for cluster in stuck) if patience > 0 else 0
+                patience -= woken
+                if not woken:
+                    error = self._deadlock(stuck)
+                    if not any(cluster.release_a_join() for cluster in stuck):
+                        raise error
+        if self._postponed:
+            raise self._postponed
+
+    def _deadlock(self, clusters: list[Cluster]) -> SimulationError:
+        """Describe what every warp is waiting for. Warps that wait alike are listed once."""
+        code = self.launch.program.code
+        kind: Kind = "deadlock"
+        blocked: dict[tuple[int, str], list[Warp]] = {}
+        for warp in (warp for cluster in clusters for warp in cluster.warps):
+            paths.check_convergence(warp)
+            for path in warp.paths:
+                reason = path.wait.describe() if path.wait else f"waits for its lanes {path.missing:#010x}"
+                blocked.setdefault((path.pc, reason), []).append(warp)
+                kind = path.wait.kind if path.wait and path.wait.kind != "deadlock" else kind
+        # Warps at CTA and cluster barriers are usually only waiting for the ones that are really stuck.
+        ordered = sorted(
+            blocked.items(), key=lambda item: ("bytes missing" not in item[0][1], "mbarrier" not in item[0][1])
+        )
+        sites = [
+            warps[0].actor.site(code[pc].instruction, reason + (f" (as do {len(warps) - 1} more)" if warps[1:] else ""))
+            for (pc, reason), warps in ordered[:_MAX_BLOCKED_LISTED]
+        ]
+        message = "no warp can go on, and no asynchronous work is left to finish"
+        if waiting := len(self._first_wave) + len(self._unlaunched) if clusters[0].polls_global_memory else 0:
+            message += f"; {waiting} more clusters cannot start until one of the {len(clusters)} resident ones ends"
+        return SimulationError(kind, message, *sites)

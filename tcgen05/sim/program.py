@@ -1,0 +1,95 @@
+"""A kernel that is ready to run: its instructions decoded, with calls expanded in place."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+from . import instructions  # noqa: F401  (registers the instruction families)
+from .decoder import Decoder
+from .findings import SimulationError
+from .flow import ControlFlow
+from .op import EXIT, Op
+from .operands import Group, Name
+from .parser import parse
+from .symbols import Frame, Symbols
+from .syntax import Function, Instruction, Module
+from .target import Target
+
+_MAX_INSTRUCTIONS = 1_000_000
+_MAX_CALL_DEPTH = 32
+
+
+class Program:
+    def __init__(self, module: Module, entry: Function) -> None:
+        self.module = module
+        self.entry = entry
+        self.target = Target.named(module.target)
+        self.symbols = Symbols(self.target)
+        self._listing: list[tuple[Instruction, Frame, Frame | None]] = []
+        self._expand(Frame(self.symbols, entry), depth=0)
+        self.code = [self._decode(*item) for item in self._listing]
+        end = Instruction("exit", (), None, entry.scope, self.code[-1].instruction.line if self.code else 1, "}")
+        self.code.append(Op(end, lambda warp, mask: EXIT, targets=(EXIT,), falls_through=False))
+        flow = ControlFlow(self.code)
+        self.meeting_points = flow.meeting_points()
+        self.unwritten = sorted(flow.read_before_written() & self.symbols.register_names.keys())
+
+    def _expand(self, frame: Frame, depth: int) -> None:
+        for instruction in frame.function.instructions:
+            frame.positions.append(len(self._listing))
+            callee = self._callee(instruction, frame) if instruction.opcode in ("call", "call.uni") else None
+            self._listing.append((instruction, frame, callee))
+            if callee:
+                if depth == _MAX_CALL_DEPTH or len(self._listing) > _MAX_INSTRUCTIONS:
+                    message = "calls are recursive, or expand to more than a million instructions"
+                    raise SimulationError("unsupported", message, instruction.site())
+                self._expand(callee, depth + 1)
+        frame.positions.append(len(self._listing))
+
+    def _callee(self, call: Instruction, caller: Frame) -> Frame | None:
+        """A new frame for a function that the module defines, whose parameters are the caller's own variables."""
+        name = next((operand.name for operand in call.operands if isinstance(operand, Name)), "")
+        function = self.module.functions.get(name)
+        if function is None or function.is_entry:
+            return None
+        passed = [item for operand in call.operands if isinstance(operand, Group) for item in operand.items]
+        storages = [caller.storage(call.scope, item.name) if isinstance(item, Name) else None for item in passed]
+        formal = function.results + function.parameters
+        if len(formal) != len(storages) or None in storages:
+            message = f"{name} must be called with one .param variable for each of its parameters"
+            raise SimulationError("unsupported", message, call.site())
+        arguments = {variable: storage for variable, storage in zip(formal, storages, strict=True) if storage}
+        return Frame(self.symbols, function, len(self._listing) + 1, arguments)
+
+    @staticmethod
+    def _decode(instruction: Instruction, frame: Frame, callee: Frame | None) -> Op:
+        if callee is None:
+            return Decoder(instruction, frame).decode()
+        # The body follows the call, so all that is left to do is to skip it where the guard is false.
+        op, guard, end = Op(instruction, lambda warp, mask: None), instruction.guard, callee.positions[-1]
+        if guard:
+            skip = Instruction(
+                "nop",
+                (),
+                guard._replace(negated=not guard.negated),
+                instruction.scope,
+                instruction.line,
+                instruction.text,
+            )
+            op = Decoder(skip, frame).decode()
+            op.execute, op.targets = lambda warp, mask: end, (end,)
+        return op
+
+
+@lru_cache(maxsize=16)
+def load(ptx: str, entry: str | None) -> Program:
+    module = parse(ptx)
+    kernels = {name: function for name, function in module.functions.items() if function.is_entry}
+    if not kernels:
+        raise SimulationError("syntax", "the PTX has no .entry")
+    if entry is None and len(kernels) == 1:
+        (entry,) = kernels
+    if entry not in kernels:
+        asked = "the PTX has several kernels" if entry is None else f"the PTX has no kernel {entry!r}"
+        raise SimulationError("launch", f"{asked}: pass entry= one of {', '.join(kernels)}")
+    return Program(module, kernels[entry])

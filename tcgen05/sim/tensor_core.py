@@ -1,0 +1,162 @@
+"""The arithmetic of one MMA instruction.
+
+A tensor core does not round each product. It aligns a group of products and the accumulator to their largest
+exponent, cuts each to a fixed number of fractional bits, adds them exactly and truncates the sum. The widths below are
+those that Khattak and Mikaitis, and microsoft/MMA-Sim, measured.
+"""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from .formats import F32, FORMATS, Format, unpack_fields
+from .lanes import Array
+
+Numerics = Literal["fast", "hardware"]
+
+_ZERO_EXPONENT = -4096  # low enough that a zero never sets the alignment
+_FP4_GROUP = 16
+
+
+class Adder(NamedTuple):
+    """How one tensor core sums."""
+
+    group_bytes: int  # of K, summed in one step
+    fraction_bits: int
+    result_bits: int = 23  # of a float32 result's mantissa
+
+
+AMPERE = Adder(16, 24)
+ADA_FP8 = Adder(16, 13, 13)
+HOPPER = Adder(32, 25)  # Blackwell's too
+HOPPER_FP8 = Adder(32, 13, 13)
+BLACKWELL_FP4 = Adder(32, 35)
+
+
+class Mma(NamedTuple):
+    """D = A B^T + C for one instruction's types. Operands are (rows, K) values; C and D are bit patterns."""
+
+    a: str
+    b: str
+    d: str
+    adder: Adder = HOPPER
+    scale: str | None = None
+    saturate: bool = False
+    sparse: bool = False
+
+    def __call__(
+        self, numerics: Numerics, a: Array, b: Array, c: Array | None, scales: tuple[Array, Array] | None = None
+    ) -> Array:
+        if self.d == "s32":
+            total = (a.astype(np.float64) @ b.astype(np.float64).T).astype(np.int64)
+            total += 0 if c is None else c.view(np.int32)
+            return (np.clip(total, -(2**31), 2**31 - 1) if self.saturate else total).astype(np.uint32)
+        result = FORMATS[self.d]
+        addend = None if c is None else result.decode(c)
+        if numerics == "hardware":
+            return result.encode(self._as_hardware(a, b, addend, scales))
+        if scales:  # their product can leave float32's range
+            a, b = (
+                x * np.repeat(s.astype(np.float64), x.shape[1] // s.shape[1], 1)
+                for x, s in zip((a, b), scales, strict=True)
+            )
+        product = a @ b.T
+        if addend is not None:
+            product += addend
+        return product.view(np.uint32) if result is F32 and not scales else result.encode(product)
+
+    def _as_hardware(self, a: Array, b: Array, c: Array | None, scales: tuple[Array, Array] | None) -> Array:
+        total = np.zeros((len(a), len(b))) if c is None else c.astype(np.float64)
+        a_exponents, b_exponents = exponents(a, FORMATS[self.a]), exponents(b, FORMATS[self.b])
+        a, b = a.astype(np.float64), b.astype(np.float64)
+        if scales and self.scale:
+            blocks = [np.repeat(scale, a.shape[1] // scale.shape[1], 1) for scale in scales]
+            if self.adder is BLACKWELL_FP4:
+                return self._fp4_step(a, b, blocks, total)
+            a, b = a * blocks[0], b * blocks[1]
+            a_exponents = a_exponents + exponents(blocks[0], FORMATS[self.scale])
+            b_exponents = b_exponents + exponents(blocks[1], FORMATS[self.scale])
+        step = self.adder.group_bytes * 8 // max(FORMATS[self.a].bits, 8) * (2 if self.sparse else 1)
+        for start in range(0, a.shape[1], step):
+            part = slice(start, start + step)
+            total = self._step(a[:, part], a_exponents[:, part], b[:, part], b_exponents[:, part], total)
+        return total
+
+    def _step(self, a: Array, a_exponents: Array, b: Array, b_exponents: Array, c: Array) -> Array:
+        largest = exponents(c, FORMATS[self.d])
+        for a_column, b_column in zip(a_exponents.T.copy(), b_exponents.T.copy(), strict=True):
+            np.maximum(largest, a_column[:, None] + b_column, out=largest)
+        scale = self._scale_for(largest)
+        total, term = np.trunc(c * scale), np.empty_like(c)
+        for a_column, b_column in zip(a.T.copy(), b.T.copy(), strict=True):
+            np.multiply(scale, b_column, out=term)
+            term *= a_column[:, None]
+            total += np.trunc(term, out=term)
+        return self._finish(total / scale)
+
+    def _fp4_step(self, a: Array, b: Array, blocks: list[Array], c: Array) -> Array:
+        """Each 16 products are summed exactly and scaled; then the sums are aligned by their scales' exponents."""
+        terms, largest = [c], exponents(c, F32)
+        for start in range(0, a.shape[1], _FP4_GROUP):
+            x, y = a[:, start : start + _FP4_GROUP], b[:, start : start + _FP4_GROUP]
+            x_scale, y_scale = (block[:, start].astype(np.float64) for block in blocks)
+            terms.append(x @ y.T * x_scale[:, None] * y_scale)
+            scale_format = FORMATS[self.scale or "ue8m0"]
+            exponent = exponents(x_scale, scale_format)[:, None] + exponents(y_scale, scale_format)
+            largest = np.where(np.abs(x) @ np.abs(y).T > 0, np.maximum(largest, exponent), largest)
+        scale = self._scale_for(largest)
+        return self._finish(sum(np.trunc(term * scale) for term in terms) / scale)
+
+    def _scale_for(self, largest: Array) -> Array:
+        """The power of two that puts the last bit kept in the units' place."""
+        lowest_result = FORMATS[self.d].min_exponent
+        floor = lowest_result - (13 if self.adder is BLACKWELL_FP4 else 6 if self.adder.group_bytes == 16 else 7)
+        exponent = self.adder.fraction_bits - np.maximum(largest, floor).astype(np.int64)
+        return ((exponent + 1023) << 52).view(np.float64)
+
+    def _finish(self, total: Array) -> Array:
+        if self.d == "f16":
+            return total.astype(np.float16).astype(np.float64) + 0.0
+        kept = (total.view(np.int64) & -1 << (52 - self.adder.result_bits)).view(np.float64)
+        tiny = np.abs(kept) < 2.0**F32.min_exponent
+        if np.count_nonzero(tiny):
+            quantum = 2.0 ** (F32.min_exponent - self.adder.result_bits)
+            kept = np.where(tiny, np.trunc(kept / quantum) * quantum + 0.0, kept)  # a zero result is always +0
+        return kept.astype(np.float32).astype(np.float64)
+
+
+def exponents(values: Array, format_: Format) -> Array:
+    """The exponents as the format stores them, so that all subnormals share one."""
+    stored = np.maximum(np.frexp(values)[1] - 1, format_.min_exponent).astype(np.int16)
+    stored[values == 0] = _ZERO_EXPONENT
+    return stored
+
+
+def decode_elements(data: Array, type_: str, container_bits: int | None = None) -> Array:
+    """Rows of bytes to rows of values. In a byte of its own, a 4-bit code lies in bits 2-5 and a 6-bit one in 0-5."""
+    if type_ in ("s8", "u8"):
+        return data.view(np.int8) if type_ == "s8" else data
+    if type_ in ("s4", "u4"):
+        codes = unpack_fields(data, 4).view(np.int8)
+        return (codes ^ 8) - 8 if type_ == "s4" else codes
+    format_ = FORMATS[type_]
+    if container_bits == 8 and format_.bits < 8:
+        return format_.decode(data >> (6 - format_.bits))
+    return format_.decode(unpack_fields(data, format_.bits))
+
+
+def expand_sparse(stored: Array, selectors: Array, type_: str, paired: bool = False) -> Array | None:
+    """Place the stored half of each row by its 4-bit selectors; None if one of them is not legal."""
+    first, second = selectors & 3, selectors >> 2
+    if type_ == "tf32":  # one of two, selected as two of four halves
+        legal, places, group = (selectors == 0b0100) | (selectors == 0b1110), (first >> 1)[..., None], 2
+    else:
+        legal, places, group = first != second, np.stack([first, second], -1), 4
+    if not legal.all():
+        return None
+    width = 2 if paired else 1
+    dense = np.zeros((*selectors.shape, group, width), stored.dtype)
+    np.put_along_axis(dense, places[..., None].astype(np.intp), stored.reshape(*places.shape, width), 2)
+    return dense.reshape(len(stored), -1)
