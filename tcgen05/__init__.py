@@ -42,7 +42,7 @@ if TYPE_CHECKING:
     )
     from tmem.fences import fence_after_thread_sync, fence_before_thread_sync
 else:
-    __getattr__ = lazy_attributes(
+    __getattr__, __dir__ = lazy_attributes(
         __name__,
         modules=("tmem.fences", "tcgen05.tile", "tcgen05.device_descriptors", "tcgen05.tilelang"),
         submodules=("mma", "ptx", "runtime", "sim"),

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from tmem.copies import copy, copy_scales, shift
     from tmem.registers import load, load_reduce, store, wait_load, wait_store
 else:
-    __getattr__ = lazy_attributes(__name__, ("tmem.allocator", "tmem.registers", "tmem.copies"))
+    __getattr__, __dir__ = lazy_attributes(__name__, ("tmem.allocator", "tmem.registers", "tmem.copies"))
 
 __all__ = [
     "COLUMNS",

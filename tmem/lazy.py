@@ -2,22 +2,23 @@
 
 import importlib
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 
-def lazy_attributes(package: str, modules: tuple[str, ...], submodules: tuple[str, ...] = ()) -> Callable[[str], Any]:
-    """A module-level `__getattr__` that finds the rest of the package's `__all__` in `modules`."""
+def lazy_attributes(
+    package: str, modules: tuple[str, ...], submodules: tuple[str, ...] = ()
+) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
+    """A package's `__getattr__` and `__dir__`, which find the rest of its `__all__` in `modules`."""
+    namespace = vars(sys.modules[package])
 
     def load(name: str) -> Any:
-        namespace: Mapping[str, Any] = vars(sys.modules[package])
         if name in submodules:
             return importlib.import_module(f"{package}.{name}")
         if name in namespace["__all__"]:
             for module in map(importlib.import_module, modules):
                 if hasattr(module, name):
-                    setattr(sys.modules[package], name, getattr(module, name))
-                    return namespace[name]
+                    return namespace.setdefault(name, getattr(module, name))
         raise AttributeError(f"module {package!r} has no attribute {name!r}")
 
-    return load
+    return load, lambda: sorted({*namespace, *namespace["__all__"]})
