@@ -8,6 +8,8 @@ from descriptors import DescriptorError, Feature, SmemDescriptor
 from tmem import addresses
 from tmem.inline import target
 
+_GROUP_NOTE = "tcgen05.cta_group"
+
 
 def require(*features: Feature) -> None:
     """Refuse a target that lacks tcgen05 or any of `features`."""
@@ -15,8 +17,21 @@ def require(*features: Feature) -> None:
 
 
 def group_qualifier(cta_group: int) -> str:
+    """The `.cta_group` qualifier, which must be the same throughout a kernel. The assembler lets some mixtures by."""
     if type(cta_group) is not int or cta_group not in (1, 2):
         raise DescriptorError(f"cta_group must be the constant 1 or 2, not {cta_group!r}")
+    # The first one is noted on the function being traced, so that the note lasts exactly as long as the kernel.
+    constant = function = Uint32(cta_group).ir_value().owner.operation
+    while not function.parent.name.endswith(".module"):
+        function = function.parent
+    if _GROUP_NOTE not in function.attributes:
+        function.attributes[_GROUP_NOTE] = constant.attributes["value"]
+    earlier = function.attributes[_GROUP_NOTE].value
+    if earlier != cta_group:
+        raise DescriptorError(
+            f"cta_group is {cta_group} here and {earlier} earlier in the kernel, but all of its tcgen05 instructions "
+            "must agree; pass the same cta_group (or use_2cta) to each"
+        )
     return f".cta_group::{cta_group}"
 
 

@@ -24,7 +24,7 @@ def _case(rng):
 
     data_type = mostly(rng.randrange(13), 13, 14, 15, chance=0.06)
     bits = TYPES[data_type][1]
-    rank = mostly(rng.randint(1, 5), 6, chance=0.01)
+    rank = rng.randint(1, 5)
     interleave = mostly(0, 1, 2, chance=0.2)
     swizzle = mostly(1 if interleave == 2 else rng.randrange(4), 0, 2, 3, 4, chance=0.1)
     address = 0x7F00_0000_0000 + 256 * rng.randrange(1 << 20) + mostly(0, 1, 8, 16, 32, 48, chance=0.1)

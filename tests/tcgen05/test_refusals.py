@@ -80,6 +80,7 @@ MISTAKES = {
     "zero_columns needs": lambda: ss(zero_columns=ZeroColumnMask()),
     "reads b up to row 66": lambda: mma.ws(WS, 0, WORD, tile(64), zero_columns=ZeroColumnMask(column_shift=2)),
     "multicast = True must be a mask": lambda: mma.commit(1024, multicast=True),
+    "cta_group is 1 here and 2 earlier": lambda: (tmem.alloc(0, 32, cta_group=2), mma.commit(1024)),
     "cta_group must be the constant 1 or 2": lambda: mma.commit(1024, cta_group=3),
     "columns = 96 cannot be allocated: it must be 32, 64, 128, 256 or 512; round it up to 128": lambda: tmem.alloc(
         0, 96
