@@ -10,6 +10,7 @@ import numpy as np
 
 from descriptors import Decoding, DescriptorError, SmemDescriptor, Swizzle, WgmmaDescriptor
 
+from .formats import unpack_fields
 from .hazards import Access
 from .lanes import WARP_SIZE, Array, differs
 from .shadow import CELL_BYTES, WHOLE_CELL
@@ -124,3 +125,29 @@ def accumulator_registers(matrix: Array) -> Array:
     if matrix.itemsize == 2:
         return matrix.view(np.uint32).reshape(halves, 8, -1, 4).transpose(2, 0, 1, 3).reshape(-1, WARP_SIZE)
     return matrix.reshape(halves, 8, -1, 4, 2).transpose(2, 0, 4, 1, 3).reshape(-1, WARP_SIZE)
+
+
+def expand_fragment(warp: Warp, stored: Array, metadata: Array, selector: int, type_: str, bits: int) -> Array:
+    """A sparse A's 16 rows in full. `selector` says which lanes of each quad hold the metadata."""
+    lanes = stored.shape[1] * bits // 128 * (2 if bits <= 8 else 1)
+    quads = metadata.reshape(8, 4)[:, selector * lanes : (selector + 1) * lanes].copy()
+    if quads.shape[1] != lanes:
+        raise warp.error("descriptor", f"the sparsity selector {selector} is too large for this shape")
+    # The two halves of the rows take turns by lane for 8-bit types, and within each register for wider ones.
+    halves = (quads if bits <= 8 else quads.view(np.uint16)).reshape(8, -1, 2).transpose(2, 0, 1)
+    return expand_sparse(warp, stored, unpack_fields(halves.copy().reshape(16, -1).view(np.uint8), 4), type_)
+
+
+def expand_sparse(warp: Warp, stored: Array, selectors: Array, type_: str, paired: bool = False) -> Array:
+    """Place the stored half of each row by its 4-bit selectors."""
+    first, second = selectors & 3, selectors >> 2
+    if type_ == "tf32":  # one of two, selected as two of four halves
+        legal, places, group = (selectors == 0b0100) | (selectors == 0b1110), (first >> 1)[..., None], 2
+    else:
+        legal, places, group = first != second, np.stack([first, second], -1), 4
+    if not legal.all():
+        raise warp.error("descriptor", f"the sparsity metadata holds {selectors[~legal][0]:#06b}, which is not legal")
+    width = 2 if paired else 1
+    dense = np.zeros((*selectors.shape, group, width), stored.dtype)
+    np.put_along_axis(dense, places[..., None].astype(np.intp), stored.reshape(*places.shape, width), 2)
+    return dense.reshape(len(stored), -1)

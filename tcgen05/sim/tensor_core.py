@@ -145,18 +145,3 @@ def decode_elements(data: Array, type_: str, container_bits: int | None = None) 
     if container_bits == 8 and format_.bits < 8:
         return format_.decode(data >> (6 - format_.bits))
     return format_.decode(unpack_fields(data, format_.bits))
-
-
-def expand_sparse(stored: Array, selectors: Array, type_: str, paired: bool = False) -> Array | None:
-    """Place the stored half of each row by its 4-bit selectors; None if one of them is not legal."""
-    first, second = selectors & 3, selectors >> 2
-    if type_ == "tf32":  # one of two, selected as two of four halves
-        legal, places, group = (selectors == 0b0100) | (selectors == 0b1110), (first >> 1)[..., None], 2
-    else:
-        legal, places, group = first != second, np.stack([first, second], -1), 4
-    if not legal.all():
-        return None
-    width = 2 if paired else 1
-    dense = np.zeros((*selectors.shape, group, width), stored.dtype)
-    np.put_along_axis(dense, places[..., None].astype(np.intp), stored.reshape(*places.shape, width), 2)
-    return dense.reshape(len(stored), -1)

@@ -164,6 +164,8 @@ def store_async(decoder: Decoder) -> Execute:
     address, slots, signal = decoder.address(place), decoder.data(source, type_, count), decoder.address(barrier_place)
 
     def execute(warp: Warp, mask: int) -> None:
+        if not warp.launch.explicit_cluster:
+            raise warp.error("cluster", f"{decoder.name} traps in a launch without a cluster: launch with one")
         values, twin = gather_data(warp, slots, TYPE_BITS[type_])
         for lane, lanes in warp.lane_groups(mask, signal.base):
             barrier = barrier_at(warp, space, signal, lane)

@@ -10,7 +10,7 @@ import numpy as np
 from ..decoder import Decoder, instruction
 from ..formats import FORMATS
 from ..lanes import WARP_SIZE, Array
-from ..matrices import accumulator_matrix, accumulator_registers, operand_rows
+from ..matrices import accumulator_matrix, accumulator_registers, expand_fragment, operand_rows
 from ..op import Execute
 from ..operands import Operand
 from ..tensor_core import ADA_FP8, AMPERE, BLACKWELL_FP4, HOPPER, Adder, Mma, decode_elements
@@ -40,7 +40,7 @@ def _adder(decoder: Decoder, bits: int) -> Adder:
 
 
 def _scale_reader(
-    decoder: Decoder, operands: tuple[Operand, ...], count: int, rows: int, type_: str
+    decoder: Decoder, operands: list[Operand], count: int, rows: int, type_: str
 ) -> Callable[[Warp, int], Array]:
     """Each quad holds a row's scales: A's in two of its lanes, one for each half of the rows, and B's in one."""
     data, (byte, thread) = (
@@ -66,48 +66,49 @@ def _chain_of_fmas(a: Array, b: Array, c: Array) -> Array:
     return total.view(np.uint64).reshape(c.shape)
 
 
-@instruction("mma")
-def multiply(decoder: Decoder) -> Execute:
-    decoder.aligned()
-    if decoder.take_prefixed("sp"):
-        raise decoder.unsupported("sparsity is implemented only for tcgen05.mma")
-    m, n, k = take_shape(decoder)
-    decoder.need("row")
-    decoder.need("col")
+def _take_types(decoder: Decoder, m: int, n: int, stored_k: int) -> tuple[str, str, str, int]:
+    """The types of D, A and B, and the bits that an element of A or B takes in a register."""
     d_type, a_type, b_type = decoder.need(*_ACCUMULATORS), decoder.need(*INPUT_BITS), decoder.need(*INPUT_BITS)
     decoder.need(d_type)
     if kind := decoder.take("kind::f8f6f4", "kind::mxf8f6f4", "kind::mxf4", "kind::mxf4nvf4"):
         decoder.require_target(decoder.symbols.target.generation == 12 or kind == "kind::f8f6f4")
     bits = 4 if "mxf4" in kind else INPUT_BITS[a_type]
-    word, word_bits = ("b64", 64) if d_type == "f64" else ("b32", 32)
-    integers = {type_[0] in "su" for type_ in (d_type, a_type, b_type)}
+    families = {"f64" if type_ == "f64" else type_[0] in "su" for type_ in (d_type, a_type, b_type)}
+    whole_registers = stored_k and stored_k * bits % (4 * max(bits, 32)) == 0
     if (
         m not in (8, 16)
         or n != 8
-        or not k
-        or k * bits % (4 * word_bits)
+        or not whole_registers
         or INPUT_BITS[a_type] != INPUT_BITS[b_type]
-        or len(integers) > 1
-        or (d_type == "f64") != (a_type == "f64")
+        or len(families) > 1
     ):
         raise decoder.unsupported("not with this shape and these types")
-    scale = decoder.need("ue8m0", "ue4m3") if decoder.take("block_scale") else None
-    mma = Mma(a_type, b_type, d_type, _adder(decoder, bits), scale, bool(decoder.take("satfinite")))
+    return d_type, a_type, b_type, bits
 
-    operands = decoder.operands(8 if scale else 4)
-    accumulators = m * n // WARP_SIZE // (2 if d_type == "f16" else 1)
-    counts = (m * k * bits // word_bits // WARP_SIZE, n * k * bits // word_bits // WARP_SIZE, accumulators)
-    a, b, c = (
-        [decoder.source(item, word) for item in decoder.vector(operand, count)]
-        for operand, count in zip(operands[1:4], counts, strict=True)
-    )
-    d, readers = decoder.destinations(operands[0], word, accumulators), None
+
+@instruction("mma")
+def multiply(decoder: Decoder) -> Execute:
+    decoder.aligned()
+    sparse, (m, n, k) = bool(decoder.take("sp", "sp::ordered_metadata")), take_shape(decoder)
+    decoder.need("row")
+    decoder.need("col")
+    stored_k = k // (1 + sparse)
+    d_type, a_type, b_type, bits = _take_types(decoder, m, n, stored_k)
+    scale = decoder.need("ue8m0", "ue4m3") if decoder.take("block_scale") else None
+    if sparse and (scale or m != 16 or bits not in (8, 16, 32)):
+        raise decoder.unsupported("sparse 4-bit and block-scaled forms are implemented only for tcgen05.mma")
+    mma = Mma(a_type, b_type, d_type, _adder(decoder, bits), scale, bool(decoder.take("satfinite")), sparse)
+
+    target, *operands = decoder.operands(8 if scale else 6 if sparse else 4)
+    word, per_warp = f"b{max(bits, 32)}", max(bits, 32) * WARP_SIZE
+    counts = (m * stored_k * bits // per_warp, n * k * bits // per_warp, m * n // WARP_SIZE // (1 + (d_type == "f16")))
+    a, b, c = ([decoder.source(item, word) for item in decoder.vector(operands[i], counts[i])] for i in range(3))
+    d = decoder.destinations(target, word, len(c))
+    metadata = (decoder.source(operands[3], "b32"), decoder.integer(operands[4])) if sparse else None
+    readers = None
     if scale:
         count = int((decoder.take("scale_vec::1X", "scale_vec::2X", "scale_vec::4X") or f"{8 // bits}X")[-2])
-        readers = (
-            _scale_reader(decoder, operands[4:6], count, m, scale),
-            _scale_reader(decoder, operands[6:], count, n, scale),
-        )
+        readers = [_scale_reader(decoder, operands[at : at + 2], count, rows, scale) for at, rows in ((3, m), (5, n))]
     decoder.op.pure = True
 
     def execute(warp: Warp, mask: int) -> None:
@@ -115,10 +116,12 @@ def multiply(decoder: Decoder) -> Execute:
         left = decode_elements(operand_rows(warp.read_block(a), m), a_type, bits)
         right = decode_elements(operand_rows(warp.read_block(b), n), b_type, bits)
         addend = accumulator_matrix(warp.read_block(c), m, d_type == "f16")
+        if metadata:
+            left = expand_fragment(warp, left, warp.registers[metadata[0]], metadata[1], a_type, bits)
         if d_type == "f64":
             result = _chain_of_fmas(left, right, addend)
         else:
-            scales = readers and (readers[0](warp, mask), readers[1](warp, mask))
+            scales = (readers[0](warp, mask), readers[1](warp, mask)) if readers else None
             result = mma(warp.machine.numerics, left, right, addend, scales)
         warp.write_block(d, accumulator_registers(result), mask)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
+from functools import lru_cache, partial
 from operator import itemgetter
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -15,12 +15,13 @@ from ..decoder import Address, Decoder, instruction, is_address
 from ..formats import FORMATS
 from ..hazards import Access
 from ..lanes import Array
-from ..matrices import Fetched, checked, matrix_descriptor, on_both, read_matrix
+from ..matrices import Fetched, checked, expand_sparse, matrix_descriptor, on_both, read_matrix
 from ..op import Execute
 from ..operands import Group
-from ..tensor_core import BLACKWELL_FP4, HOPPER, Mma, decode_elements, expand_sparse
+from ..tensor_core import BLACKWELL_FP4, HOPPER, Mma, decode_elements
 from ..tensor_memory import LANES, Block, Lanes, split_address
 from ..warp import Warp
+from .tcgen05_moves import shift_rows
 from .tcgen05_sync import group_of, require_tcgen05, single_issuer, take_cta_group
 
 if TYPE_CHECKING:
@@ -47,6 +48,7 @@ class _Operands(NamedTuple):
     accumulates: int
     input_shift: int
     column_mask: int | None
+    shifts_a: bool
 
 
 def _take_operands(decoder: Decoder, cta_group: int, ws: bool, sparse: bool, scaled: bool) -> _Operands:
@@ -70,6 +72,7 @@ def _take_operands(decoder: Decoder, cta_group: int, ws: bool, sparse: bool, sca
         decoder.source(rest[0], "pred"),
         decoder.integer(rest[1]) & 15 if rest[1:] and not ws else 0,
         decoder.source(rest[1], "b64") if rest[1:] and ws else None,
+        is_address(a) and bool(decoder.take("ashift")),
     )
 
 
@@ -119,6 +122,8 @@ class _Issue(NamedTuple):
                 a = shared_a or self._tensor_a(cta, lanes, first_lane)
                 columns = slice(part * datapath.columns, (part + 1) * datapath.columns)
                 self._accumulate(cta, index, Block(lanes, column, datapath.columns), a, b.map(itemgetter(columns)))
+            if self.operands.shifts_a and isinstance(self.operands.a, Address):
+                shift_rows(warp, cta.tensor_memory, self.write, split_address(self.operands.a.at(warp, self.lane))[1])
 
     @property
     def _bits(self) -> int:
@@ -174,7 +179,7 @@ class _Issue(NamedTuple):
             selectors = read_metadata(
                 warp, self.read, memory, operands.metadata.at(warp, self.lane), block.lanes, shape
             )
-            a = on_both(self._expand, a, selectors)
+            a = on_both(partial(expand_sparse, warp, type_=shape.a, paired=self._bits == 4), a, selectors)
         scales = [
             read_scales(warp, self.read, memory, address.at(warp, self.lane), block, shape, name)
             for address, name in zip(operands.scales, "ab", strict=False)
@@ -207,9 +212,3 @@ class _Issue(NamedTuple):
             kept = [row for row, lane in enumerate(block.lanes) if not disabled >> lane & 1]
             block, result = block._replace(lanes=tuple(block.lanes[row] for row in kept)), result.map(itemgetter(kept))
         memory.write(warp, self.write, block, result)
-
-    def _expand(self, stored: Array, selectors: Array) -> Array:
-        dense = expand_sparse(stored, selectors, self.shape.a, paired=self._bits == 4)
-        if dense is None:
-            raise self.warp.error("descriptor", "the sparsity metadata holds a selector that is not legal")
-        return dense

@@ -13,17 +13,18 @@ from descriptors import Feature, SmemDescriptor
 
 from ..decoder import Address, Decoder, instruction
 from ..formats import F32, unpack_fields
-from ..hazards import Unit
+from ..hazards import Access, Unit
 from ..lanes import WARP_SIZE, Array
 from ..matrices import matrix_descriptor, on_both, read_matrix, read_registers
 from ..op import Execute
-from ..tensor_memory import LANES, QUADRANTS, Block, split_address
+from ..tensor_memory import LANES, QUADRANTS, Block, TensorMemory, split_address
 from ..warp import Warp
 from .floating import pick_float
 from .integer import typed
 from .matrix_moves import require_whole_warp
 from .tcgen05_sync import group_of, require_tcgen05, single_issuer, take_cta_group
 
+_SHIFTED_COLUMNS = 8  # the 32 bytes of each row of A that one MMA reads
 _REGISTERS_PER_REPEAT = {"32x32b": 1, "16x32bx2": 1, "16x64b": 1, "16x128b": 2, "16x256b": 4}
 
 # The source row that each lane of tensor memory gets from a tcgen05.cp.
@@ -175,5 +176,28 @@ def copy(decoder: Decoder) -> Execute:
             cta.tensor_memory.write(
                 warp, write, Block(range(first, LANES, spacing), column, row_bytes // 4), data.map(spread)
             )
+
+    return execute
+
+
+def shift_rows(warp: Warp, memory: TensorMemory, write: Access, column: int) -> None:
+    """In each 32-lane quadrant, every row but the last takes the values of the next."""
+    block, sources = Block(range(LANES), column, _SHIFTED_COLUMNS), np.minimum(_LANE + 1, _LANE | WARP_SIZE - 1)
+    memory.write(warp, write, block, memory.read(warp, None, block).map(itemgetter(sources)))
+
+
+@instruction("tcgen05.shift")
+def shift(decoder: Decoder) -> Execute:
+    require_tcgen05(decoder, Feature.TMEM_SHIFT)
+    cta_group, address = take_cta_group(decoder), decoder.address(decoder.operands(1)[0])
+    decoder.need("down")
+
+    def execute(warp: Warp, mask: int) -> None:
+        lane, queue = single_issuer(warp, mask)
+        (first, column), write = split_address(address.at(warp, lane)), queue.issue(warp, True)
+        if first % WARP_SIZE:
+            raise warp.error("tmem", f"a shift must start at a lane that is a multiple of 32, not {first}")
+        for cta in group_of(warp, cta_group):
+            shift_rows(warp, cta.tensor_memory, write, column)
 
     return execute

@@ -9,6 +9,7 @@ from ..lanes import Array
 from ..matrices import (
     accumulator_matrix,
     accumulator_registers,
+    expand_fragment,
     matrix_descriptor,
     on_both,
     operand_rows,
@@ -47,29 +48,31 @@ def _place(warp: Warp) -> tuple[Warpgroup, Queue]:
 @instruction("wgmma.mma_async")
 def multiply(decoder: Decoder) -> Execute:
     _start(decoder)
-    if decoder.take("sp"):
-        raise decoder.unsupported("sparsity is implemented only for tcgen05.mma")
-    m, n, k = take_shape(decoder)
+    sparse, (m, n, k) = bool(decoder.take("sp")), take_shape(decoder)
+    stored_k = k // (1 + sparse)
     d_type, a_type, b_type = decoder.need("f32", "f16", "s32"), decoder.need(*_INPUT_BITS), decoder.need(*_INPUT_BITS)
     bits, integer = _INPUT_BITS[a_type], d_type == "s32"
     if (
         m != 64
         or n % 8
         or not 8 <= n <= 256
-        or k * bits != 256
+        or stored_k * bits != 256
         or bits != _INPUT_BITS[b_type]
         or {a_type[0] in "su", b_type[0] in "su"} != {integer}
     ):
         raise decoder.malformed("wgmma has no such shape for these types")
-    mma = Mma(a_type, b_type, d_type, HOPPER_FP8 if bits == 8 else HOPPER, saturate=bool(decoder.take("satfinite")))
+    mma = Mma(
+        a_type, b_type, d_type, HOPPER_FP8 if bits == 8 else HOPPER, None, bool(decoder.take("satfinite")), sparse
+    )
 
-    a_in_registers = isinstance(decoder.operands(4, 8)[1], Group)
+    a_in_registers = isinstance(decoder.operands(4, 10)[1], Group)
     options = 0 if integer else 2 if bits != 16 else 4 - a_in_registers
-    accumulator, a_operand, b_operand, enable, *rest = decoder.operands(4 + options)
+    accumulator, a_operand, b_operand, *rest = decoder.operands(4 + 2 * sparse + options)
+    metadata = (decoder.source(rest.pop(0), "b32"), decoder.integer(rest.pop(0))) if sparse else None
     count = n // (4 if d_type == "f16" else 2)
     c, d = decoder.data(accumulator, "b32", count), decoder.destinations(accumulator, "b32", count)
     a = decoder.data(a_operand, "b32", 4) if a_in_registers else (decoder.source(a_operand, "b64"),)
-    b, accumulates = decoder.source(b_operand, "b64"), decoder.source(enable, "pred")
+    b, accumulates = decoder.source(b_operand, "b64"), decoder.source(rest.pop(0), "pred")
     flags = [decoder.integer(operand) for operand in rest]
     negates, transposes = (
         (flags[:2].count(-1) == 1),
@@ -87,12 +90,14 @@ def multiply(decoder: Decoder) -> Execute:
         else:
             descriptor = matrix_descriptor(warp, WgmmaDescriptor, warp.uniform(a[0], mask), "A")
             rows = range(member * _ROWS, (member + 1) * _ROWS)
-            left = read_matrix(warp, warp.cta, access, descriptor, rows, k, bits, transposes[0])
+            left = read_matrix(warp, warp.cta, access, descriptor, rows, stored_k, bits, transposes[0])
         descriptor = matrix_descriptor(warp, WgmmaDescriptor, warp.uniform(b, mask), "B")
         right = read_matrix(warp, warp.cta, access, descriptor, range(n), k, bits, transposes[1])
 
         def compute(x: Array, y: Array, z: Array | None) -> Array:
             x, y = decode_elements(x, a_type), decode_elements(y, b_type)
+            if metadata:
+                x = expand_fragment(warp, x, warp.registers[metadata[0]], metadata[1], a_type, bits)
             addend = None if z is None else accumulator_matrix(z, _ROWS, d_type == "f16")
             return accumulator_registers(mma(warp.machine.numerics, -x if negates else x, y, addend))
 
