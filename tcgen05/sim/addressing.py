@@ -36,7 +36,7 @@ class Span(NamedTuple):
     memory: Memory
     mask: int
     size: int  # bytes for each lane
-    index: Array  # each lane's element of that size; an inactive lane repeats an active one's
+    elements: Array  # each lane's element of that size; an inactive lane repeats an active one's
     cells: Cells
     overlaps: bool  # whether some lanes share an address
 
@@ -45,7 +45,7 @@ class _Pattern(NamedTuple):
     start: int
     end: int
     misaligned: bool
-    index: Array
+    elements: Array
     cells: Cells
     overlaps: bool
 
@@ -143,7 +143,7 @@ def _in_global(warp: Warp, values: Array, offset: int, mask: int, size: int, wri
     buffer = buffer_at(warp, start, end, writes)
     shift = origin - buffer.base
     cells = [(part, cells + shift // CELL_BYTES) for part, cells in pattern.cells]
-    return [_span(warp, buffer, mask, size, pattern._replace(index=pattern.index + shift // size, cells=cells))]
+    return [_span(warp, buffer, mask, size, pattern._replace(elements=pattern.elements + shift // size, cells=cells))]
 
 
 def _in_local(warp: Warp, values: Array, offset: int, mask: int, size: int) -> list[Span]:
@@ -151,32 +151,32 @@ def _in_local(warp: Warp, values: Array, offset: int, mask: int, size: int) -> l
     if pattern.start < 0 or pattern.end > frame:
         message = f"local bytes {pattern.start} to {pattern.end - 1} are outside the thread's {frame}"
         raise warp.error("out-of-bounds", message)
-    lanes = pattern._replace(index=pattern.index + LANE * (frame // size), cells=(), overlaps=False)
+    lanes = pattern._replace(elements=pattern.elements + LANE * (frame // size), cells=(), overlaps=False)
     return [_span(warp, warp.local, mask, size, lanes)]
 
 
 def _span(warp: Warp, memory: Memory, mask: int, size: int, pattern: _Pattern) -> Span:
     if pattern.misaligned:
         raise warp.error("out-of-bounds", f"a misaligned address: an access of {size} bytes needs a multiple of {size}")
-    return Span(memory, mask, size, pattern.index, pattern.cells, pattern.overlaps)
+    return Span(memory, mask, size, pattern.elements, pattern.cells, pattern.overlaps)
 
 
 def load(warp: Warp, span: Span, access: Access) -> tuple[Array, Twin | None]:
     """Each lane's bytes, as one opaque element, and their other value if any is poison."""
     memory = span.memory
     data, twin = memory.units(span.size)
-    values = data.take(span.index)
+    values = data.take(span.elements)
     if isinstance(memory, Buffer):
         memory.record_read(access, warp, lambda: span.cells)
     else:
         memory.record(access, warp, span.cells)
-    if twin is None or not differs(others := twin.take(span.index), values):
+    if twin is None or not differs(others := twin.take(span.elements), values):
         return values, None
     return values, Twin(others, memory.origin_of_poison(warp, span.cells))
 
 
 def store(warp: Warp, span: Span, access: Access, values: Array, poison: Twin | None) -> None:
-    memory, index, others = span.memory, span.index, poison.value if poison else values
+    memory, index, others = span.memory, span.elements, poison.value if poison else values
     if span.mask != ALL_LANES:
         active = flags_of(span.mask)
         index, values, others = index[active], values[active], others[active]

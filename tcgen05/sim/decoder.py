@@ -125,6 +125,8 @@ class Decoder:
     def data(self, operand: Operand, type_: str, count: int, wider: bool = False) -> tuple[int, ...]:
         """The slots of a vector whose poison the instruction passes on by itself."""
         slots = tuple(self.source(item, type_, wider) for item in self.vector(operand, count))
+        if len({self.symbols.bits[slot] for slot in slots}) > 1:
+            slots = tuple(self._widened(slot, max(self.symbols.bits[other] for other in slots)) for slot in slots)
         self.op.carried |= frozenset(slots)
         return slots
 
@@ -184,6 +186,14 @@ class Decoder:
         """The declared width, if the operand is a register."""
         slot = self.frame.register(self.instruction.scope, operand.name) if isinstance(operand, Name) else None
         return None if slot is None else self.symbols.bits[slot]
+
+    def _widened(self, slot: int, bits: int) -> int:
+        """A vector is read as one array, so a constant in it must be as wide as the registers beside it."""
+        if slot in self.symbols.constants:
+            return self.symbols.constant(self.symbols.constants[slot], bits)
+        if self.symbols.bits[slot] != bits:
+            raise self.malformed("the registers of a vector must have one width")
+        return slot
 
     def _slot(self, operand: Operand, type_: str, wider: bool = False) -> int:
         bits = TYPE_BITS[type_]

@@ -113,14 +113,14 @@ def _pass_barrier_together(group: list[Path], op: Op) -> None:
 
 def _execute_with_care(op: Op, warp: Warp, mask: int) -> Flow:
     """The slow way, for an instruction that reads a register that is poisoned or still being loaded."""
-    source = next((warp.in_flight[slot] for slot in op.reads if slot in warp.in_flight), None)
+    source = next(filter(None, map(warp.in_flight.get, op.reads)), None)
     name = op.instruction.opcode.partition(".")[0]
     if source and name not in ("mov", "wgmma"):
         _use_early(op, warp)
 
-    tainted = [slot for slot in op.reads if slot in warp.twins]
+    tainted, flow = sorted(warp.twins.keys() & op.reads) if warp.twins else [], None
     if tainted and op.pure:
-        flow = _execute_twice(op, warp, mask, tainted)
+        _execute_twice(op, warp, mask, tainted)
     else:
         for slot in tainted:
             if slot not in op.carried:
@@ -134,7 +134,7 @@ def _execute_with_care(op: Op, warp: Warp, mask: int) -> Flow:
 
 
 def _use_early(op: Op, warp: Warp) -> None:
-    source = max((warp.in_flight[slot] for slot in op.reads if slot in warp.in_flight), key=lambda access: access.tick)
+    source = max(filter(None, map(warp.in_flight.get, op.reads)), key=lambda access: access.tick)
     if source.unit is Unit.WGMMA:
         message = "an accumulator is read while a wgmma may still be writing it: commit its group and wait for it first"
         raise warp.error("race", message, source.site("writes the register"))

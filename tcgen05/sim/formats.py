@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,7 +14,7 @@ from descriptors import element_type
 
 from .lanes import STORAGE, Array
 
-_ROUNDERS = {
+_ROUNDERS: dict[str, Callable[[Array], Array]] = {
     "rn": np.rint,
     "rz": np.trunc,
     "rm": np.floor,

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 import numpy as np
 
 from descriptors import Decoding, DescriptorError, SmemDescriptor, Swizzle, WgmmaDescriptor
+from descriptors.smem import MatrixDescriptor
 
 from .formats import unpack_fields
 from .hazards import Access
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
     from .cluster import Cta
 
 T = TypeVar("T")
-MatrixDescriptor = SmemDescriptor | WgmmaDescriptor
 
 
 class Fetched(NamedTuple):
@@ -56,16 +56,18 @@ def checked(warp: Warp, decoding: Decoding[T], what: str) -> T:
     return decoding.descriptor
 
 
-@lru_cache(maxsize=4096)
-def _decode(kind: type[MatrixDescriptor], word: int) -> Decoding[MatrixDescriptor]:
-    return kind.decode(word)  # type: ignore[return-value]
+_decode_tcgen05, _decode_wgmma = (lru_cache(maxsize=4096)(kind.decode) for kind in (SmemDescriptor, WgmmaDescriptor))
 
 
-def matrix_descriptor(warp: Warp, kind: type[MatrixDescriptor], word: int, operand: str) -> MatrixDescriptor:
-    descriptor = checked(warp, _decode(kind, word), f"the descriptor of {operand}")
+def tcgen05_descriptor(warp: Warp, word: int, operand: str) -> MatrixDescriptor:
+    descriptor = checked(warp, _decode_tcgen05(word), f"the descriptor of {operand}")
     if isinstance(descriptor, SmemDescriptor) and descriptor.leading_absolute:
         warp.launch.target.architecture.require(*descriptor.features)
     return descriptor
+
+
+def wgmma_descriptor(warp: Warp, word: int, operand: str) -> MatrixDescriptor:
+    return checked(warp, _decode_wgmma(word), f"the descriptor of {operand}")
 
 
 @lru_cache(maxsize=4096)

@@ -122,7 +122,7 @@ class Buffer(Memory):
         # The view is rounded outwards so that it can be indexed in aligned units. The extra bytes are never touched.
         self.base = self.start // _WIDEST_ACCESS * _WIDEST_ACCESS
         size = -(-(self.end - self.base) // _WIDEST_ACCESS) * _WIDEST_ACCESS
-        super().__init__(np.frombuffer((ctypes.c_uint8 * size).from_address(self.base), np.uint8), None)
+        super().__init__(np.asarray(memoryview((ctypes.c_uint8 * size).from_address(self.base))), None)
         self._early_reads: deque[tuple[Access, Callable[[], Cells]]] = deque(maxlen=_MAX_LOGGED_READS)
 
     def is_writable(self, start: int, end: int) -> bool:

@@ -80,8 +80,10 @@ class Frame:
 
     def storage(self, scope: Scope, name: str) -> Storage | None:
         variable = next((outer.variables[name] for outer in scope.chain() if name in outer.variables), None)
-        if variable is None or variable in self.arguments:
-            return variable and self.arguments[variable]
+        if variable is None:
+            return None
+        if variable in self.arguments:
+            return self.arguments[variable]
         if variable.space == "local" or (variable.space == "param" and variable not in self.function.parameters):
             return Storage(variable, "local", self.number)
         return Storage(variable, variable.space)

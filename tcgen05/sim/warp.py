@@ -14,9 +14,12 @@ from .hazards import Access, Actor, Unit
 from .lanes import ALL_LANES, WARP_SIZE, Array, differs, flags_of, lanes_of, lowest
 from .memory import Memory, poisoned
 from .queues import Queue
+from .syntax import Instruction
 
 if TYPE_CHECKING:
-    from .cluster import Cta
+    from .cluster import Cluster, Cta
+    from .launch import Launch
+    from .machine import Machine
     from .paths import Join, Path
 
 
@@ -29,14 +32,14 @@ class Twin(NamedTuple):
 
 class Warp:
     def __init__(self, cta: Cta, index: int) -> None:
-        self.cta = cta
-        self.cluster = cta.cluster
-        self.machine = cta.cluster.machine
-        self.launch = self.machine.launch
-        self.index = index
-        self.actor = Actor(self.cluster.number, cta.index, index, self.cluster.new_agent())
+        self.cta: Cta = cta
+        self.cluster: Cluster = cta.cluster
+        self.machine: Machine = cta.cluster.machine
+        self.launch: Launch = self.machine.launch
+        self.index: int = index
+        self.actor: Actor = Actor(self.cluster.number, cta.index, index, self.cluster.new_agent())
         self.alive = (1 << min(WARP_SIZE, self.launch.threads - index * WARP_SIZE)) - 1
-        self.instruction = self.launch.program.code[0].instruction  # the one that is executing
+        self.instruction: Instruction = self.launch.program.code[0].instruction  # the one that is executing
         self.paths: list[Path] = []
         self.joins: list[Join] = []
 
@@ -45,7 +48,7 @@ class Warp:
         self.in_flight: dict[int, Access] = {}  # registers that a wgmma or a tcgen05.ld has yet to deliver
         self.register_budget = self.launch.registers_per_thread
 
-        self.tick = 1
+        self.tick: int = 1
         self.clock = Clock(self.cluster.number)
         self.clock.learn(self.actor.agent, self.tick)
         self.at_release_fence: Clock | None = None  # what a relaxed write publishes
@@ -81,7 +84,9 @@ class Warp:
 
     def read_block(self, slots: Sequence[int]) -> Array:
         """Registers of one width, as rows."""
-        return np.concatenate([self.registers[slot] for slot in slots]).reshape(-1, WARP_SIZE)
+        registers = self.registers
+        joined = b"".join([registers[slot].tobytes() for slot in slots])  # faster than concatenating
+        return np.ndarray((len(slots), WARP_SIZE), registers[slots[0]].dtype, joined)
 
     def twin_block(self, slots: Sequence[int]) -> Twin | None:
         """The rows' other values, if any is poisoned."""
@@ -92,18 +97,32 @@ class Warp:
 
     def write_block(self, slots: Sequence[int], rows: Array, mask: int, twin: Twin | None = None) -> None:
         if mask == ALL_LANES:
-            registers = self.registers
-            for slot, row in zip(slots, rows, strict=True):
-                registers[slot] = row
-            for stale in (self.twins, self.in_flight):
-                for slot in stale.keys() & slots if stale else ():
-                    del stale[slot]
+            self._replace(slots, rows)
+            for slot in self.in_flight.keys() & slots if self.in_flight else ():
+                del self.in_flight[slot]
         else:
             for slot, row in zip(slots, rows, strict=True):
                 self.write(slot, row, mask)
         if twin:
-            for slot, row in zip(slots, twin.value, strict=True):
-                self.poison(slot, row, mask, twin.origin)
+            self._poison_block(slots, twin, mask)
+
+    def deliver_later(self, slots: Sequence[int], rows: Array, twin: Twin | None, source: Access) -> None:
+        """Write every lane of registers that must not be read until `source` has been waited for."""
+        self._replace(slots, rows)
+        self.in_flight.update(dict.fromkeys(slots, source))
+        if twin:
+            self._poison_block(slots, twin, ALL_LANES)
+
+    def _replace(self, slots: Sequence[int], rows: Array) -> None:
+        registers = self.registers
+        for slot, row in zip(slots, rows, strict=True):
+            registers[slot] = row
+        for slot in self.twins.keys() & slots if self.twins else ():
+            del self.twins[slot]
+
+    def _poison_block(self, slots: Sequence[int], twin: Twin, mask: int) -> None:
+        for slot, row in zip(slots, twin.value, strict=True):
+            self.poison(slot, row, mask, twin.origin)
 
     def is_uniform(self, slot: int, mask: int) -> bool:
         register = self.registers[slot]

@@ -30,12 +30,16 @@ _INTEGER_REDUCTIONS: dict[str, Callable[..., Array]] = {
 REDUCTIONS = tuple(_INTEGER_REDUCTIONS)
 
 
+def _compare_and_swap(old: Array, expected: Array, new: Array) -> Array:
+    return np.where(old == expected, new, old)
+
+
 def reduction(name: str, type_: str, flush: bool = False) -> Callable[..., Array] | None:
     """The new bit patterns from the old ones and the operands; None if the type has no such operation."""
     if name == "exch":
         return lambda old, new: new
     if name == "cas":
-        return lambda old, expected, new: np.where(old == expected, new, old)
+        return _compare_and_swap
     if type_ not in FLOATS:
         return typed(_INTEGER_REDUCTIONS[name], type_) if type_[0] in "bus" and TYPE_BITS[type_] <= 64 else None
     if name not in ("add", "min", "max"):
@@ -50,16 +54,16 @@ def update(warp: Warp, span: Span, access: Access, function: Callable[..., Array
     memory, dtype = span.memory, operands[0].dtype
     memory.record(access, warp, span.cells)
     data, twin = memory.units(span.size)
-    if twin is not None and differs(twin.take(span.index), data.take(span.index)):
+    if twin is not None and differs(twin.take(span.elements), data.take(span.elements)):
         raise warp.poison_reaches("an atomic operation", memory.origin_of_poison(warp, span.cells))
-    found, lanes = data.take(span.index), list(lanes_of(span.mask))
+    found, lanes = data.take(span.elements), list(lanes_of(span.mask))
     for turn in [[lane] for lane in lanes] if span.overlaps else [lanes]:
-        places = span.index[turn]
+        places = span.elements[turn]
         found[turn] = data[places]
         new = function(found[turn].view(dtype), *[operand[turn].ravel() for operand in operands])
         data[places] = new.view(data.dtype)
     if twin is not None:
-        twin[span.index] = data[span.index]
+        twin[span.elements] = data[span.elements]
     return found
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from descriptors import Feature
 
 from ..clocks import Plane
@@ -11,6 +13,7 @@ from ..op import Execute, Flow, Meeting, Wait
 from ..warp import Warp
 from .load_store import SCOPES
 
+_TALLIES: dict[str, Callable[[list[bool]], int]] = {"popc": sum, "and": all, "or": any}
 _PROXY_PLANES = {
     "": (Plane.SHARED_PROXY, Plane.GLOBAL_PROXY),
     "global": (Plane.GLOBAL_PROXY,),
@@ -32,7 +35,7 @@ def named_barrier(decoder: Decoder) -> Execute:
     decoder.take("aligned")
     decoder.op.meeting = Meeting.ANYWHERE
     mode = decoder.need("sync", "arrive", "red")
-    tally = decoder.need("popc", "and", "or") if mode == "red" else ""
+    tally = decoder.need(*_TALLIES) if mode == "red" else ""
     operands = list(decoder.operands(3, 4) if tally else decoder.operands(1 + (mode == "arrive"), 2))
     if tally:
         d = decoder.destination(operands.pop(0), decoder.need("u32" if tally == "popc" else "pred"))
@@ -48,7 +51,7 @@ def named_barrier(decoder: Decoder) -> Execute:
         def finish() -> None:
             warp.acquire(generation.clock)
             if tally:
-                result = {"popc": sum, "and": all, "or": any}[tally](generation.votes)
+                result = _TALLIES[tally](generation.votes)
                 warp.write(d, splat(int(result), decoder.symbols.bits[d]), mask)
 
         if mode == "arrive":

@@ -30,7 +30,13 @@ _ORDERED: dict[str, Test] = {
     "gt": np.greater,
     "ge": np.greater_equal,
 }
-_INTEGER_TESTS = {**_ORDERED, "lo": np.less, "ls": np.less_equal, "hi": np.greater, "hs": np.greater_equal}
+_INTEGER_TESTS: dict[str, Test] = {
+    **_ORDERED,
+    "lo": np.less,
+    "ls": np.less_equal,
+    "hi": np.greater,
+    "hs": np.greater_equal,
+}
 _FLOAT_TESTS: dict[str, Test] = {
     **_ORDERED,
     "ne": lambda a, b: (a < b) | (a > b),
@@ -110,10 +116,14 @@ def set_value(decoder: Decoder) -> Execute:
     return execute
 
 
+def _choose(a: Array, b: Array, condition: Array) -> Array:
+    return np.where(condition, a, b)
+
+
 @instruction("selp")
 def select(decoder: Decoder) -> Execute:
     type_ = decoder.need(*_TYPES)
-    return decoder.elementwise(lambda a, b, p: np.where(p, a, b), type_, type_, type_, "pred")
+    return decoder.elementwise(_choose, type_, type_, type_, "pred")
 
 
 @instruction("slct")

@@ -140,7 +140,8 @@ def set_register_budget(decoder: Decoder) -> Execute:
             warp.register_budget = count
 
         if not growing or extra <= 0:
-            return trade()
+            trade()
+            return None
         wanted = f"waits for {extra} more registers for each thread, which no other warp has given back"
         return Wait(lambda: cta.free_registers >= extra, lambda: wanted, trade)
 

@@ -11,7 +11,7 @@ from ..formats import F32, FORMATS, Format, sum_to_odd
 from ..lanes import STORAGE, Array
 from ..op import Execute
 from ..syntax import TYPE_BITS
-from .floating import ROUNDINGS, format_of
+from .floating import ROUNDINGS, clamp, format_of
 from .integer import INTEGERS, dtype_of
 
 _INTEGERS = (*INTEGERS, "s8", "u8")
@@ -103,13 +103,10 @@ def _decoder_of(format_: Format, flush: bool) -> Convert:
 
 def _finisher(decoder: Decoder, format_: Format, rounding: str) -> Convert:
     """Values to codes, with the instruction's clamps."""
-    unit, relu, finite = decoder.take("sat"), decoder.take("relu"), bool(decoder.take("satfinite"))
+    unit, relu, finite = (bool(decoder.take(word)) for word in ("sat", "relu", "satfinite"))
 
     def finish(values: Array) -> Array:
-        if unit:
-            values = np.where(values > 0, np.minimum(values, 1), 0)
-        elif relu:
-            values = np.where(values <= 0, 0, values)
+        values = clamp(values, unit, relu)
         if format_.name == "ue8m0":
             return _to_exponent(values, rounding == "rp", finite)
         return format_.encode(values, rounding, finite)

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from fractions import Fraction
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from ..syntax import TYPE_BITS
 FLOATS = ("f32", "f64", "f16", "bf16", "f16x2", "bf16x2", "f32x2")
 ROUNDINGS = ("rn", "rz", "rm", "rp")
 
-_FUNCTIONS: dict[str, Callable[..., Array]] = {
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "add": np.add,
     "sub": np.subtract,
     "mul": np.multiply,
@@ -70,18 +71,20 @@ def arithmetic(decoder: Decoder) -> Execute:
     narrow = decoder.take("f16", "bf16") if type_ == "f32" and name in ("add", "sub", "fma") else ""
     inputs = [FORMATS[narrow] if narrow else format_] * (count - 1) + [format_]
     exact = operation(name, format_, rounding)
-    low, high = (0.0, 1.0) if decoder.take("sat") else (0.0, np.inf) if decoder.take("relu") else (None, None)
+    unit, relu = bool(decoder.take("sat")), bool(decoder.take("relu"))
 
     def function(*codes: Array) -> Array:
-        values = exact(*map(Format.decode, inputs, codes))
-        if low is not None:
-            values = np.where(
-                np.isnan(values), 0 if high == 1 else values, np.where(values > low, np.minimum(values, high), 0)
-            )
-        return format_.encode(values, rounding)
+        return format_.encode(clamp(exact(*map(Format.decode, inputs, codes)), unit, relu), rounding)
 
     types = [narrow or type_] * (count - 1) + [type_]
     return decoder.elementwise(on_elements(function, type_, flush), type_, *types)
+
+
+def clamp(values: Array, unit: bool, relu: bool) -> Array:
+    """`.sat` limits to 0..1 and makes a NaN zero; `.relu` only removes what is negative."""
+    if unit:
+        return np.where(values > 0, np.minimum(values, 1), 0)
+    return np.where(values <= 0, 0, values) if relu else values
 
 
 def operation(name: str, format_: Format, rounding: str) -> Callable[..., Array]:

@@ -57,7 +57,7 @@ class Ordering(NamedTuple):
 
 
 def _addresses(span: Span) -> set[int]:
-    return set((span.index * span.size).tolist())
+    return set((span.elements * span.size).tolist())
 
 
 def _covers(scope: str, signal: Signal, warp: Warp) -> bool:
@@ -69,15 +69,15 @@ def _covers(scope: str, signal: Signal, warp: Warp) -> bool:
 def poll(warp: Warp, span: Span, values: Array) -> Flow:
     """Rest a warp that reads the same from the same place again, until something there is written."""
     memory, version = span.memory, span.memory.version
-    if not warp.is_spinning(memory, (span.index.tobytes(), values[flags_of(span.mask)].tobytes())):
+    if not warp.is_spinning(memory, (span.elements.tobytes(), values[flags_of(span.mask)].tobytes())):
         return None
     data, _ = memory.units(span.size)
-    now = data.take(span.index).tobytes()
+    now = data.take(span.elements).tobytes()
     warp.cluster.polls_global_memory |= isinstance(memory, Buffer)
     value = int.from_bytes(now[: span.size], "little")
     return Wait(
-        lambda: memory.version != version and data.take(span.index).tobytes() != now,
-        lambda: f"spins on {memory.describe(int(span.index[0]) * span.size)}, which stays {value}",
+        lambda: memory.version != version and data.take(span.elements).tobytes() != now,
+        lambda: f"spins on {memory.describe(int(span.elements[0]) * span.size)}, which stays {value}",
         is_poll=True,
     )
 

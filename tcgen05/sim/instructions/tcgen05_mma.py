@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from descriptors import KINDS, Decoding, Feature, InstructionDescriptor, SmemDescriptor
+from descriptors import KINDS, Decoding, Feature, InstructionDescriptor
 
 from ..datapath import Datapath, read_metadata, read_scales, zero_columns
 from ..decoder import Address, Decoder, instruction, is_address
 from ..formats import FORMATS
 from ..hazards import Access
 from ..lanes import Array
-from ..matrices import Fetched, checked, expand_sparse, matrix_descriptor, on_both, read_matrix
+from ..matrices import Fetched, checked, expand_sparse, on_both, read_matrix, tcgen05_descriptor
 from ..op import Execute
 from ..operands import Group
 from ..tensor_core import BLACKWELL_FP4, HOPPER, Mma, decode_elements
@@ -134,7 +134,7 @@ class _Issue(NamedTuple):
 
     def _from_shared(self, cta: Cta, slot: int, name: str, rows: range, k: int) -> Fetched:
         type_, bits = getattr(self.shape, name), self._bits
-        descriptor = matrix_descriptor(self.warp, SmemDescriptor, self._register(slot), name.upper())
+        descriptor = tcgen05_descriptor(self.warp, self._register(slot), name.upper())
         data = read_matrix(
             self.warp, cta, self.read, descriptor, rows, k, bits, getattr(self.shape, f"transpose_{name}")
         )

@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from descriptors import Feature, SmemDescriptor
+from descriptors import Feature
 
 from ..decoder import Address, Decoder, instruction
 from ..formats import F32, unpack_fields
 from ..hazards import Access, Unit
 from ..lanes import WARP_SIZE, Array
-from ..matrices import matrix_descriptor, on_both, read_matrix, read_registers
+from ..matrices import on_both, read_matrix, read_registers, tcgen05_descriptor
 from ..op import Execute
 from ..tensor_memory import LANES, QUADRANTS, Block, TensorMemory, split_address
 from ..warp import Warp
@@ -111,9 +111,7 @@ def load(decoder: Decoder) -> Execute:
         access, memory = warp.queue(Unit.TMEM_LOAD).issue(warp, False), warp.cta.tensor_memory
         parts = [memory.read(warp, access, block) for block in transfer.blocks(warp, address, mask)]
         result = on_both(transfer.to_registers, *parts)
-        rows, twin = result.map(append_reduction) if append_reduction else result
-        warp.write_block(slots, rows, mask, twin)
-        warp.in_flight.update(dict.fromkeys(slots, access))
+        warp.deliver_later(slots, *(result.map(append_reduction) if append_reduction else result), access)
 
     return execute
 
@@ -167,7 +165,7 @@ def copy(decoder: Decoder) -> Execute:
     def execute(warp: Warp, mask: int) -> None:
         lane, queue = single_issuer(warp, mask)
         write, read = queue.issue(warp, True), queue.access(warp, False)
-        descriptor = matrix_descriptor(warp, SmemDescriptor, warp.registers[word].item(lane), "the source")
+        descriptor = tcgen05_descriptor(warp, warp.registers[word].item(lane), "the source")
         first, column = split_address(address.at(warp, lane))
         if first >= spacing:
             raise warp.error("tmem", f"a .{shape} copy cannot start at lane {first}")

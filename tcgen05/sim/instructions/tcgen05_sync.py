@@ -132,7 +132,10 @@ def deallocate(decoder: Decoder) -> Execute:
                 cta.tensor_memory.check_idle(warp, first, count)
             memory.free(warp, first, count)
 
-        return _with_peer(warp, "deallocate", finish) if cta_group == 2 else finish()
+        if cta_group == 2:
+            return _with_peer(warp, "deallocate", finish)
+        finish()
+        return None
 
     return execute
 

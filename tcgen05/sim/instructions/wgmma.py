@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from descriptors import Feature, WgmmaDescriptor
+from descriptors import Feature
 
 from ..decoder import Decoder, instruction
 from ..lanes import Array
@@ -10,11 +10,11 @@ from ..matrices import (
     accumulator_matrix,
     accumulator_registers,
     expand_fragment,
-    matrix_descriptor,
     on_both,
     operand_rows,
     read_matrix,
     read_registers,
+    wgmma_descriptor,
 )
 from ..op import Execute, Flow, Wait
 from ..operands import Group
@@ -88,10 +88,10 @@ def multiply(decoder: Decoder) -> Execute:
         if a_in_registers:
             left = read_registers(warp, a).map(lambda block: operand_rows(block, _ROWS))
         else:
-            descriptor = matrix_descriptor(warp, WgmmaDescriptor, warp.uniform(a[0], mask), "A")
+            descriptor = wgmma_descriptor(warp, warp.uniform(a[0], mask), "A")
             rows = range(member * _ROWS, (member + 1) * _ROWS)
             left = read_matrix(warp, warp.cta, access, descriptor, rows, stored_k, bits, transposes[0])
-        descriptor = matrix_descriptor(warp, WgmmaDescriptor, warp.uniform(b, mask), "B")
+        descriptor = wgmma_descriptor(warp, warp.uniform(b, mask), "B")
         right = read_matrix(warp, warp.cta, access, descriptor, range(n), k, bits, transposes[1])
 
         def compute(x: Array, y: Array, z: Array | None) -> Array:
@@ -102,8 +102,7 @@ def multiply(decoder: Decoder) -> Execute:
             return accumulator_registers(mma(warp.machine.numerics, -x if negates else x, y, addend))
 
         result = on_both(compute, left, right, read_registers(warp, c) if warp.uniform(accumulates, mask) else None)
-        warp.write_block(d, result.value, mask, result.twin)
-        warp.in_flight.update(dict.fromkeys(d, access))
+        warp.deliver_later(d, *result, access)
 
     return execute
 
