@@ -90,12 +90,16 @@ ARCHITECTURES = (
     Architecture("sm_100", (10, 0), 232_448, _BLACKWELL),
     Architecture("sm_103a", (10, 3), 232_448, _SM103_FAMILY | _CHIP_ONLY | {Feature.MMA_K96, Feature.ABSOLUTE_LEADING}),
     Architecture("sm_103f", (10, 3), 232_448, _SM103_FAMILY),
+    Architecture("sm_103", (10, 3), 232_448, _BLACKWELL),
     Architecture("sm_110a", (11, 0), 232_448, _SM110_FAMILY | _CHIP_ONLY | {Feature.MMA_I8}),
     Architecture("sm_110f", (11, 0), 232_448, _SM110_FAMILY),
+    Architecture("sm_110", (11, 0), 232_448, _BLACKWELL),
     Architecture("sm_120a", (12, 0), 101_376, _BLACKWELL),
     Architecture("sm_120f", (12, 0), 101_376, _BLACKWELL),
     Architecture("sm_120", (12, 0), 101_376, _BLACKWELL),
     Architecture("sm_121a", (12, 1), 101_376, _BLACKWELL),
+    Architecture("sm_121f", (12, 1), 101_376, _BLACKWELL),
+    Architecture("sm_121", (12, 1), 101_376, _BLACKWELL),
 )
 
 _BY_NAME = {row.name: row for row in ARCHITECTURES}

@@ -1,5 +1,6 @@
 """Reads the address, type, shape and strides that a tensor map needs from the kinds of array that users have."""
 
+from functools import cache
 from math import prod
 from typing import Any
 
@@ -52,6 +53,7 @@ def _interface(array: Any) -> tuple[int, np.dtype, tuple[int, ...], tuple[int, .
     return interface["data"][0], dtype, shape, tuple(interface.get("strides") or dense)
 
 
+@cache
 def _tma_type(dtype: np.dtype) -> str:
     element = element_type(dtype)
     if element.bits < 8:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from math import prod
+from operator import floordiv
 from typing import Any, NamedTuple, Self
 
 from descriptors.architectures import Architecture, Feature, architecture
@@ -21,6 +22,7 @@ from descriptors.tensor_map_bits import (
 )
 
 _NBYTES = LAYOUT.bits // 8
+_MAX_BOX_BYTES = 228 * 1024
 _STRIDE_LIMIT = 1 << 40
 _LOW_STRIDE_LIMIT = 1 << 36
 
@@ -166,8 +168,8 @@ class TensorMap:
             "rounds_to_tf32": int(element.rounds_to_tf32),
             "swizzle_bytes": self.swizzle.bytes,
             "swizzle_chunk": self.swizzle.chunk_bytes,
-            "large": int(prod(self.shape) * element.bits // 8 >= 128 * 1024),
-            "box_bytes": self.box_bytes,
+            "driver_flag": 0,
+            "box_bytes": self._noted_box_bytes,
             "pattern_bytes": 16 if self.swizzle is Swizzle.NONE else self.swizzle.alignment,
         }
         for d in range(MAX_RANK):
@@ -227,10 +229,9 @@ class TensorMap:
         element = TMA_TYPES[self.dtype]
         if self.oob_fill == "nan" and not element.is_float:
             raise DescriptorError(f"oob_fill = 'nan' needs a float of 16 bits or more, not dtype = {self.dtype}")
+        # cuda.h also says that interleave = 32 needs the 32-byte swizzle, but the driver takes any.
         if self.interleave and self.rank < 3:
             raise DescriptorError(f"interleave = {self.interleave} needs rank 3 or more, not {self.rank}")
-        if self.interleave == 32 and self.swizzle is not Swizzle.B32:
-            raise DescriptorError(f"interleave = 32 needs Swizzle.B32, not {self.swizzle}")
         if self.interleave and element.bits == 6:
             raise DescriptorError(f"dtype = {self.dtype} needs interleave = 0, not {self.interleave}")
         if self._padded and self.swizzle in (Swizzle.B32, Swizzle.B64):
@@ -257,8 +258,8 @@ class TensorMap:
                     f"strides[{axis}] = {stride} bytes must be a multiple of {alignment}; "
                     f"pad that axis to a stride of {stride + -stride % alignment} bytes"
                 )
-        if not 0 <= self.address < 1 << 64:
-            raise DescriptorError(f"address = {self.address:#x} is not a 64-bit address")
+        if not 0 <= self.address < 1 << 57:
+            raise DescriptorError(f"address = {self.address:#x} must be at least 0 and below 2**57")
         if self.address % alignment:
             raise DescriptorError(
                 f"address = {self.address:#x} must be a multiple of {alignment} bytes; "
@@ -273,18 +274,27 @@ class TensorMap:
         inner = self.box[-1]
         if self._padded and inner != 128:
             raise DescriptorError(f"box[-1] = {inner} must be 128 for {self.dtype}")
-        if self.interleave:
-            return
         bits = TMA_TYPES[self.dtype].container_bits
         if inner * bits % 128:
             raise DescriptorError(
                 f"box[-1] = {inner} must cover a multiple of 16 bytes, which is {128 // bits} {self.dtype} elements"
             )
-        if self.swizzle is not Swizzle.NONE and inner * bits > 8 * self.swizzle.bytes:
+        if self.swizzle is not Swizzle.NONE and not self.interleave and inner * bits > 8 * self.swizzle.bytes:
             raise DescriptorError(
                 f"box[-1] = {inner} covers {inner * bits // 8} bytes, but a row of swizzle = {self.swizzle} has "
                 f"{self.swizzle.bytes}; use at most {8 * self.swizzle.bytes // bits} elements and several copies"
             )
+
+        if self._noted_box_bytes > _MAX_BOX_BYTES:
+            raise DescriptorError(
+                f"box = {self.box} has {self._noted_box_bytes} bytes, but must fit in the {_MAX_BOX_BYTES} of an "
+                "SM's shared memory; use a smaller box and several copies"
+            )
+
+    @property
+    def _noted_box_bytes(self) -> int:
+        """The size that the driver checks and stores. Unlike a copy, it rounds strided axes down."""
+        return prod(map(floordiv, self.box, self.element_strides)) * self.element_bits // 8
 
     @property
     def _padded(self) -> bool:

@@ -62,7 +62,7 @@ LAYOUT = BitLayout(
         Field("rounds_to_tf32", 80, 1, "loads round f32 to tf32"),
         Field("l2_promotion", 81, 2, "bytes that L2 fetches at once", codes=L2_PROMOTION_CODES),
         Field("swizzle_chunk", 83, 2, "bytes that the swizzle keeps together", codes={16: 0, 32: 1}),
-        Field("large", 85, 1, "set by the driver for a large tensor"),
+        Field("driver_flag", 85, 1, "a hint that some drivers set; we write 0"),
         *(Field(f"stride_low{d}", 64 + 32 * d, 32, f"bits 4-35 of stride {d}", unit=16) for d in _DIMENSIONS[1:]),
         *(Field(f"stride_high{d}", 220 + 4 * d, 4, f"bits 36-39 of stride {d}", unit=1 << 36) for d in _DIMENSIONS[1:]),
         *(Field(f"size{d}", 256 + 32 * d, 32, f"elements along dimension {d}", bias=1) for d in _DIMENSIONS),

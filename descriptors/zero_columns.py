@@ -70,6 +70,11 @@ class ZeroColumnMask:
             raise DescriptorError("a zero-column mask needs an instruction with ws = True")
         if instruction.m == 32 and self.column_shift > 16:
             raise DescriptorError(f"column_shift = {self.column_shift} must be at most 16 when m = 32")
+        if self.column_shift > instruction.max_shift:
+            raise DescriptorError(
+                f"column_shift = {self.column_shift} is more than the instruction's max_shift = "
+                f"{instruction.max_shift}; raise that to 8, 16 or 32"
+            )
 
     def zeroed(self, instruction: InstructionDescriptor) -> np.ndarray:
         """For each of the instruction's N columns, whether it counts as zero."""

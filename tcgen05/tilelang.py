@@ -7,7 +7,7 @@ MMAs, copies and commits elect their own lane. Loads and stores wait for their o
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from cutlass import Int32, Uint32, cute
+from cutlass import Int32, Integer, Uint32, cute
 
 import tmem
 from descriptors import KINDS, DescriptorError, Feature, InstructionDescriptor, ScaleLayout, SmemDescriptor, Swizzle
@@ -93,7 +93,7 @@ def tcgen05mma_ts(
     use_2cta: bool = False,
 ) -> None:
     """As `tcgen05mma_ss`, with A in tensor memory."""
-    a, lanes = tensor_address("tmem_a", tmem_a), _lanes((mask0, mask1, mask2, mask3), use_2cta)
+    a, lanes = _address("tmem_a", tmem_a), _lanes((mask0, mask1, mask2, mask3), use_2cta)
     _issue(_kind(kind_dtype, _KINDS), a, desc_b, tmem_c, desc_val, scale_out, use_2cta, disabled_lanes=lanes)
 
 
@@ -127,7 +127,7 @@ def tcgen05mma_blockscaled_ss(
         and fp4["a"].read(word).value == fp4["b"].read(word).value == "e2m1"
     ):
         kind = "mxf4nvf4" if fp4["scale"].read(word).value == "ue4m3" else "mxf4"
-    scales = tensor_address("tmem_sfa", tmem_sfa), tensor_address("tmem_sfb", tmem_sfb)
+    scales = _address("tmem_sfa", tmem_sfa), _address("tmem_sfb", tmem_sfb)
     a, block = descriptor_word("desc_a", desc_a), 16 if kind == "mxf4nvf4" else 32
     _issue(kind, a, desc_b, tmem_c, desc_val, scale_out, use_2cta, scales=scales, scale_block=block)
 
@@ -215,7 +215,7 @@ def _issue(
         if instruction.sparse:
             raise DescriptorError(f"desc_val = {word:#x} is sparse, which needs metadata: use tcgen05.mma.ss")
         desc_val = instruction.pack()
-    b, d = descriptor_word("desc_b", desc_b), tensor_address("tmem_c", tmem_c)
+    b, d = descriptor_word("desc_b", desc_b), _address("tmem_c", tmem_c)
     issue([Mma(kind, _group(use_2cta), Uint32(desc_val), d, a, b, scale_out, **options)])
 
 
@@ -223,6 +223,11 @@ def _kind(kind_dtype: str, kinds: dict[str, str]) -> str:
     if kind_dtype not in kinds:
         raise DescriptorError(f"kind_dtype must be {one_of(kinds)}, not {kind_dtype!r}")
     return kinds[kind_dtype]
+
+
+def _address(name: str, place: Any) -> Uint32:
+    """TileLang's generated index arithmetic may have any integer type."""
+    return tensor_address(name, Uint32(place) if isinstance(place, Integer) else place)
 
 
 def _constant(value: Any) -> int | None:
@@ -241,7 +246,7 @@ def _lanes(masks: Sequence[Any], use_2cta: bool) -> list[Uint32]:
 
 def _places(shape: str, lanes: int, start: Any, offset: Any) -> list[Uint32]:
     """The address of each instruction's worth of lanes."""
-    first = tensor_address("tmem_start_col", start) + Uint32(offset)
+    first = _address("tmem_start_col", start) + Uint32(offset)
     return [first + Uint32(tmem.address(lane)) for lane in range(0, lanes, tmem.Fragment(shape).lanes)]
 
 

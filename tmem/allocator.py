@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from numbers import Integral
 from typing import Any
 
 from cutlass import Uint32, cute
@@ -78,10 +79,11 @@ def _synchronise(cta_group: int) -> None:
 def _column_count(columns: Any) -> Uint32:
     if isinstance(columns, ColumnPlan):
         return Uint32(columns.columns)
-    constant = getattr(columns, "value", columns)
-    if isinstance(constant, int) and constant not in ALLOCATION_SIZES:
-        remedy = f"; round it up to {allocation_size(constant)}" if 0 < constant < COLUMNS else ""
-        raise DescriptorError(
-            f"columns = {constant} cannot be allocated: it must be {one_of(ALLOCATION_SIZES)}{remedy}"
-        )
+    if isinstance(getattr(columns, "value", columns), Integral):
+        columns = int(columns)
+        if columns not in ALLOCATION_SIZES:
+            remedy = f"; round it up to {allocation_size(columns)}" if 0 < columns < COLUMNS else ""
+            raise DescriptorError(
+                f"columns = {columns} cannot be allocated: it must be {one_of(ALLOCATION_SIZES)}{remedy}"
+            )
     return Uint32(columns)

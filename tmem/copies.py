@@ -14,7 +14,7 @@ from descriptors.errors import one_of
 from tmem import addresses
 from tmem.copy_shapes import CopyShape
 from tmem.inline import At, emit, shared_address
-from tmem.tracing import descriptor_word, group_qualifier, require, tensor_address
+from tmem.tracing import Tile, descriptor_word, group_qualifier, require, tensor_address
 
 _PACKED_FORMATS = ("b4x16_p64", "b6x16_p32")
 
@@ -37,7 +37,7 @@ def copy(
     form = CopyShape(shape, multicast)
     if decompress not in (None, *_PACKED_FORMATS):
         raise DescriptorError(f"decompress must be {one_of(_PACKED_FORMATS)}, not {decompress!r}")
-    if hasattr(source, "origin"):
+    if isinstance(source, Tile):
         _check_tile(form, source.layout, *source.origin)
     formats = f".b8x16.{decompress}" if decompress else ""
     emit(
@@ -51,7 +51,8 @@ def copy(
 def copy_scales(address: Any, source: Any, layout: ScaleLayout, *, cta_group: int = 1, elect: bool = True) -> None:
     """Copy blocked scales from shared address `source`, into the order in which a block-scaled MMA reads them.
 
-    Each block takes 4 columns. All the rows' first four scales come first, then their next four.
+    Each block takes 4 columns. All the rows' first four scales come first, then their next four. Every warp's
+    lanes get the same copy, which suits all scales but B's for a pair at M = 128: see `ScaleColumns`.
     """
     down, across = layout.blocks
     base = tensor_address("address", address, 4 * down * across)

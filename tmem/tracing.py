@@ -1,14 +1,24 @@
 """Checks and conversions that every tcgen05 intrinsic makes while a kernel is traced."""
 
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 from cutlass import Int32, Int64, Uint32, Uint64
 
-from descriptors import DescriptorError, Feature, SmemDescriptor
+from descriptors import DescriptorError, Feature, SmemDescriptor, TileLayout
 from tmem import addresses
 from tmem.inline import target
 
 _GROUP_NOTE = "tcgen05.cta_group"
+
+
+@runtime_checkable
+class Tile(Protocol):
+    """What this package uses of `tcgen05.SharedTile`, which lives above it."""
+
+    layout: TileLayout
+    origin: tuple[int, int]
+
+    def descriptor(self) -> Uint64: ...
 
 
 def require(*features: Feature) -> None:
@@ -59,7 +69,7 @@ def descriptor_word(name: str, source: Any) -> Uint64:
     if isinstance(source, SmemDescriptor):
         require(*source.features)
         return Uint64(source.pack())
-    if hasattr(source, "origin"):
+    if isinstance(source, Tile):
         return source.descriptor()
     word = getattr(source, "word", source)
     if not isinstance(word, Int64 | Uint64):

@@ -132,6 +132,7 @@ def test_a_word_without_the_constant_bits_decodes_with_a_warning_but_does_not_un
         (lambda: ZeroColumnMask(start_counts=(1, 2)), "4 entries"),
         (lambda: ZeroColumnMask(column_shift=33), "at most 32"),
         (lambda: ZeroColumnMask(column_shift=17).check(InstructionDescriptor(m=32, ws=True)), "at most 16"),
+        (lambda: ZeroColumnMask(column_shift=1).check(InstructionDescriptor(ws=True)), "max_shift = 0"),
         (lambda: ZeroColumnMask().check(InstructionDescriptor()), "ws = True"),
     ],
 )
@@ -150,6 +151,7 @@ def test_illegal_values(make, message):
     ],
 )
 def test_zero_column_masks_are_those_of_the_isas_examples(m, word, low_bits):
-    parts = ZeroColumnMask.unpack(word).zeroed(InstructionDescriptor(m=m, n=128, ws=True)).reshape(len(low_bits), -1)
+    instruction = InstructionDescriptor(m=m, n=128, ws=True, max_shift=8)
+    parts = ZeroColumnMask.unpack(word).zeroed(instruction).reshape(len(low_bits), -1)
     for part, expected in zip(parts, low_bits, strict=True):
         assert "".join(str(int(bit)) for bit in part[::-1]).endswith(expected)

@@ -192,7 +192,7 @@ def operand_variants():
         yield Multiply(of_kind(kind, n=256), swizzle=swizzle)
         yield Multiply(of_kind(kind, n=256, transpose_a=True, transpose_b=True), swizzle=swizzle, feature="MN-major")
     for kind, name in itertools.product(("tf32", "i8", "mxf8f6f4"), ("transpose_a", "transpose_b")):
-        yield Multiply(of_kind(kind, **{name: True}), feature="MN-major")
+        yield Multiply(of_kind(kind, **{name: True}), feature="" if kind == "i8" else "MN-major")
     for n in (24, 40, 56, 72):
         instruction = of_kind("f16", "bf16", m=64, n=n, transpose_b=True)
         yield Multiply(instruction, swizzle=Swizzle.NONE, steps=8, feature="MN-major")
@@ -224,7 +224,7 @@ def options():
         yield Multiply(of_kind("f16", ws=True), steps=1, collectors=uses, collector_buffer=buffer, feature="collector")
     mask = ZeroColumnMask(3, 4, start_counts=(0, 1, 2, 1), skip_first=(True, True, False, False))
     for m, shift in ((128, 0), (64, 0), (32, 2)):
-        instruction = of_kind("f16", m=m, ws=True, sparse=m == 64)
+        instruction = of_kind("f16", m=m, ws=True, sparse=m == 64, max_shift=4 * shift)
         yield Multiply(instruction, zero_columns=replace(mask, column_shift=shift), feature="zero-column mask")
 
 

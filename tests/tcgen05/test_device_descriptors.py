@@ -85,6 +85,11 @@ def test_any_descriptor_packs_on_the_device(executor):
     assert words.tolist() == [[replace(descriptor, **fields).pack()] * 2 for descriptor, fields in REPLACEMENTS]
 
 
+@cute.jit
+def reinitialise(desc: Tcgen05SmemDescriptor):
+    tcgen05.initialize_tcgen05_descriptor(desc, 0x800, 0, 32, 0, False, 4)
+
+
 @cute.kernel
 def moves(steps: Int32, words: Global[Uint64]):
     first = Tcgen05SmemDescriptor(START)
@@ -93,9 +98,9 @@ def moves(steps: Int32, words: Global[Uint64]):
         walker = walker + 32
     changed = Tcgen05SmemDescriptor(START.pack())
     if steps > 2:
-        tcgen05.initialize_tcgen05_descriptor(changed, 0x800, 0, 32, 0, False, 4)
+        reinitialise(changed)
     halves = Tcgen05SmemDescriptor(first.desc_i64[0])
-    for _ in cutlass.range(steps):
+    while halves.desc[1] < first.desc[1] + steps:
         halves.desc[1] = halves.desc[1] + 1
     for index, desc in enumerate((first, walker, changed, halves, first + -steps * 16)):
         words[index] = desc.word

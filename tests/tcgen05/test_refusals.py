@@ -15,7 +15,7 @@ from tcgen05 import SharedTile, mma, runtime
 from tests.tmem.tracing import while_tracing
 
 PLAIN = InstructionDescriptor("f16", 128, 64)
-WS, SPARSE = replace(PLAIN, ws=True), replace(PLAIN, sparse=True)
+WS, SPARSE = replace(PLAIN, ws=True, max_shift=8), replace(PLAIN, sparse=True)
 FP4 = InstructionDescriptor("mxf4", 128, 64, "e2m1", "e2m1")
 WORD = 0x4000404000010040
 
