@@ -26,7 +26,7 @@ from descriptors import (
 from descriptors.errors import one_of
 from tcgen05.pictures.grid import Grid
 from tcgen05.pictures.layouts import accumulator_picture, fragment_picture, tile_picture
-from tcgen05.pictures.words import parse_word, summary, word_picture
+from tcgen05.pictures.words import Pasted, parse_bytes, parse_word, summary, word_picture
 from tmem import AccumulatorLayout, Fragment
 
 app = typer.Typer(help="Tools for hand-written tensor-core kernels.", no_args_is_help=True, add_completion=False)
@@ -60,35 +60,23 @@ def decode(
     arch: Annotated[str | None, typer.Option(help="Also check it against a target, such as sm_100a.")] = None,
 ) -> None:
     """Draw a descriptor's bits and say what is illegal in it. The exit status is 1 if anything is."""
-
-    def readings(value: int, wide: bool) -> list[Decoding[Any]]:
-        """Each thing that the word could be, the most plausible first."""
-        if what is Word.INSTRUCTION or (what is None and (kind or not wide)):
-            kinds = [kind.removeprefix(".").removeprefix("kind::")] if kind else KINDS
-            found = [InstructionDescriptor.decode(value, name, cta_group=cta_group, ws=ws) for name in kinds]
-        else:
-            types: dict[Word, Any] = {
-                Word.SMEM: SmemDescriptor,
-                Word.WGMMA: WgmmaDescriptor,
-                Word.ZERO_COLUMNS: ZeroColumnMask,
-            }
-            found = [types[name].decode(value) for name in ([what] if what else [Word.SMEM, Word.WGMMA])]
-        return sorted((_on_target(item, arch) for item in found), key=_implausibility)
-
-    console = Console(highlight=False, markup=False)
     with _clear_errors():
         if what is Word.TENSOR_MAP or (what is None and len("".join(word.split())) >= 256):
-            best, others, hex_digits = _on_target(TensorMap.decode(_hex_bytes(word)), arch), [], None
+            readings, as_hex = [TensorMap.decode(parse_bytes(word))], None
         else:
             pasted = parse_word(word)
-            (best, *others), hex_digits = readings(pasted.value, pasted.wide), pasted.as_hex
+            readings, as_hex = _readings(pasted, what, kind, cta_group, ws), pasted.as_hex
+        best, *others = sorted((_on_target(reading, arch) for reading in readings), key=_implausibility)
+    console = Console(highlight=False, markup=False)
     console.print(word_picture(best))
     for other in others:
         if not other.errors:
             warnings = "".join(f", though {warning}" for warning in other.warnings)
             console.print(f"Or read as the {other.layout.name}{summary(other.descriptor)}{warnings}")
-    if best.errors and hex_digits is not None:
-        console.print(f"WORD was read as decimal. If it is hex, write it as {hex_digits:#x}.")
+    if len(readings) == len(KINDS):
+        console.print("The word does not hold its kind, so that is a guess: --kind checks it as the one you mean.")
+    if best.errors and as_hex is not None:
+        console.print(f"WORD was read as decimal. If it is hex, write it as {as_hex:#x}.")
     raise typer.Exit(_ILLEGAL if best.errors else 0)
 
 
@@ -135,6 +123,17 @@ def accumulator(
         _show(accumulator_picture(AccumulatorLayout(instruction)), svg)
 
 
+def _readings(
+    pasted: Pasted, what: Word | None, kind: str | None, cta_group: int | None, ws: bool | None
+) -> list[Decoding[Any]]:
+    """The word, decoded as each thing that the options and its size allow."""
+    if what is Word.INSTRUCTION or (what is None and (kind or not pasted.wide)):
+        kinds = [kind.removeprefix(".").removeprefix("kind::")] if kind else KINDS
+        return [InstructionDescriptor.decode(pasted.value, name, cta_group=cta_group, ws=ws) for name in kinds]
+    types: dict[Word, Any] = {Word.SMEM: SmemDescriptor, Word.WGMMA: WgmmaDescriptor, Word.ZERO_COLUMNS: ZeroColumnMask}
+    return [types[name].decode(pasted.value) for name in ([what] if what else [Word.SMEM, Word.WGMMA])]
+
+
 def _on_target(decoding: Decoding[Any], arch: str | None) -> Decoding[Any]:
     """`decoding`, with one more error if `arch` cannot use the descriptor."""
     if arch is None:
@@ -150,13 +149,6 @@ def _on_target(decoding: Decoding[Any], arch: str | None) -> Decoding[Any]:
 def _implausibility(decoding: Decoding[Any]) -> tuple[int, int]:
     stray_bits = (decoding.word & decoding.layout.reserved_mask).bit_count()
     return len(decoding.errors) + stray_bits, len(decoding.warnings)
-
-
-def _hex_bytes(text: str) -> bytes:
-    try:
-        return bytes.fromhex(text.replace("0x", "").replace(",", " "))
-    except ValueError:
-        raise DescriptorError("a tensor map is written as 128 bytes of two hex digits each, in memory order") from None
 
 
 def _show(picture: Grid, svg: Path | None) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import cutlass
+import numpy as np
 from cutlass import Int32, Int64, Uint32, Uint64, cute
 
 from descriptors import BitLayout, DescriptorError, Field, InstructionDescriptor, SmemDescriptor
@@ -38,7 +39,7 @@ def insert_fields(layout: BitLayout, word: int, stored: Mapping[str, Any]) -> Ui
     for name, value in stored.items():
         field = layout[name]
         largest = (1 << field.width) - 1
-        if isinstance(value, int) and not 0 <= value <= largest:
+        if isinstance(value, int | np.integer) and not 0 <= value <= largest:
             raise DescriptorError(f"{name} = {value} does not fit in {field.position}: it must be from 0 to {largest}")
         half, low = divmod(field.low, 32)
         halves[half] |= (Uint32(value) & Uint32(largest)) << Uint32(low)

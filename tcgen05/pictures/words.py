@@ -40,6 +40,14 @@ def parse_word(text: str) -> Pasted:
     return Pasted(value, wide, int(digits, 16) if decimal and len(digits) in (8, 16) else None)
 
 
+def parse_bytes(text: str) -> bytes:
+    """A tensor map as a hex dump."""
+    try:
+        return bytes.fromhex(text.replace("0x", "").replace(",", " "))
+    except ValueError:
+        raise DescriptorError("a tensor map is written as 128 bytes of two hex digits each, in memory order") from None
+
+
 def word_picture(decoding: Decoding[Any]) -> Group:
     """The bits, a key to their fields, and the verdict."""
     layout = decoding.layout

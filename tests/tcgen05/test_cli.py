@@ -60,6 +60,8 @@ K96 = InstructionDescriptor("mxf4", 256, 64, "e2m1", "e2m1", cta_group=2, k96=Tr
         ([K96 - (1 << 32), "--arch", "sm_103a"], 0, "256 x 64 x 96"),
         ([K96, "--arch", "sm_100a"], 1, "illegal: sm_100a does not have tcgen05.mma with K = 96"),
         (["0x08400410", "--kind", "f8f6f4"], 0, "e4m3 x e5m2"),
+        (["0x08400480"], 0, "that is a guess"),
+        (["0x08400480", "--kind", "kind::f16"], 1, "illegal: d = 'f16'"),
         (["0x06400490"], 1, "illegal: m = 96"),
         (["0x08420490"], 1, "illegal: n = 264"),
         (["0x084004d0"], 1, "these are set: 6"),
