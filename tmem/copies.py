@@ -5,17 +5,20 @@ A whole warp calls each of these, and one lane issues it; from a single thread, 
 thread issues after a copy sees its result without one.
 """
 
+import itertools
 from typing import Any
 
 from cutlass import Uint32, Uint64
 
-from descriptors import DescriptorError, Feature, ScaleLayout, TileLayout
+from descriptors import DescriptorError, Feature, ScaleLayout, SmemDescriptor, TileLayout
 from descriptors.errors import one_of
 from tmem import addresses
 from tmem.copy_shapes import CopyShape
 from tmem.inline import At, emit, shared_address
+from tmem.operands import ScaleColumns
 from tmem.tracing import Tile, descriptor_word, group_qualifier, require, tensor_address
 
+_BLOCK_SHAPE = CopyShape("32x128b")  # one block of scales, to every warp's lanes
 _PACKED_FORMATS = ("b4x16_p64", "b6x16_p32")
 
 
@@ -48,22 +51,32 @@ def copy(
     )
 
 
-def copy_scales(address: Any, source: Any, layout: ScaleLayout, *, cta_group: int = 1, elect: bool = True) -> None:
-    """Copy blocked scales from shared address `source`, into the order in which a block-scaled MMA reads them.
+def copy_scales(
+    address: Any, source: Any, layout: ScaleLayout, columns: ScaleColumns, *, first_row: int = 0, elect: bool = True
+) -> None:
+    """Copy the scales of one MMA operand, as `columns` arranges them, from blocked scales at shared `source`.
 
-    Each block takes 4 columns. All the rows' first four scales come first, then their next four. Every warp's
-    lanes get the same copy, which suits all scales but B's for a pair at M = 128: see `ScaleColumns`.
+    It takes the operand's rows from `first_row` on, and all of their scales along K.
     """
-    down, across = layout.blocks
-    base = tensor_address("address", address, 4 * down * across)
-    at_zero = layout.descriptor()
-    start = at_zero.LAYOUT["start_address"]
-    first = Uint64(shared_address(source) // start.unit % (1 << start.width)) | Uint64(at_zero.pack())
-    for step in range(across):
-        for band in range(down):
-            offset = layout.byte_of(band * layout.BLOCK_ROWS, step * layout.BLOCK_COLUMNS)
-            place = base + Uint32(4 * (step * down + band))
-            copy(place, first + Uint64(offset // start.unit), "32x128b", cta_group=cta_group, elect=elect)
+    if columns.operand == "b" and columns.rows != columns.instruction.n:
+        raise DescriptorError(
+            "a pair at m = 128 keeps each half of B's scales in its own 64 lanes, which a copy of blocks cannot do; "
+            "use m = 256, or store ScaleColumns.image with tmem.store"
+        )
+    bands, steps = -(-columns.rows // layout.BLOCK_ROWS), layout.blocks[1]
+    if first_row % layout.BLOCK_ROWS or not 0 <= first_row // layout.BLOCK_ROWS <= layout.blocks[0] - bands:
+        raise DescriptorError(
+            f"the MMA reads the scales of {columns.rows} rows from first_row = {first_row}, which must be a multiple "
+            f"of {layout.BLOCK_ROWS} that leaves as many in the {layout.rows} rows of the layout"
+        )
+    base = tensor_address("address", address, steps * columns.stride)
+    start = SmemDescriptor.LAYOUT["start_address"]
+    first = Uint64(shared_address(source) // start.unit % (1 << start.width)) | Uint64(layout.descriptor().pack())
+    for step, band in itertools.product(range(steps), range(bands)):
+        offset = layout.byte_of(first_row + band * layout.BLOCK_ROWS, step * layout.BLOCK_COLUMNS)
+        place = base + Uint32(step * columns.stride + band * _BLOCK_SHAPE.columns)
+        block = first + Uint64(offset // start.unit)
+        copy(place, block, _BLOCK_SHAPE.shape, cta_group=columns.instruction.cta_group, elect=elect)
 
 
 def shift(address: Any, *, cta_group: int = 1, elect: bool = True) -> None:

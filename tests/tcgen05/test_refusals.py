@@ -10,7 +10,15 @@ from cutlass import Float16, Float32, Int32, Uint32, Uint64, cute
 
 import tcgen05
 import tmem
-from descriptors import DescriptorError, InstructionDescriptor, SmemDescriptor, Swizzle, TileLayout, ZeroColumnMask
+from descriptors import (
+    DescriptorError,
+    InstructionDescriptor,
+    ScaleLayout,
+    SmemDescriptor,
+    Swizzle,
+    TileLayout,
+    ZeroColumnMask,
+)
 from tcgen05 import SharedTile, mma, runtime
 from tests.tmem.tracing import while_tracing
 
@@ -30,6 +38,10 @@ def ss(instruction=PLAIN, d=0, a=WORD, b=WORD, **options):
 
 def shared_pointer():
     return cute.make_ptr(Int32, 1024, cutlass.AddressSpace.smem)
+
+
+def copy_scales(instruction, operand, **options):
+    tmem.copy_scales(0, 1024, ScaleLayout(128, 4), tmem.ScaleColumns(instruction, operand), **options)
 
 
 def tilelang_ss(kind_dtype, desc_val, use_2cta=False):
@@ -93,6 +105,8 @@ MISTAKES = {
     "reads K-major tiles": lambda: tmem.copy(0, tile(64, 128, "bf16", "mn")),
     "reads 128 rows of 32 bytes, but source has only 64": lambda: tmem.copy(0, tile(64)),
     "would cross the edge": lambda: tmem.copy(0, tile(k=128).slice(k=56)),
+    "128 rows from first_row = 128": lambda: copy_scales(FP4, "a", first_row=128),
+    "half of B's scales": lambda: copy_scales(replace(FP4, cta_group=2), "b"),
     "decompress must be": lambda: tmem.copy(0, WORD, decompress="b4"),
     "starts at lane 0, 32, 64 or 96, not 16": lambda: tmem.shift(tmem.address(16)),
     "kind_dtype must be fp16": lambda: tilelang_ss("float64", PLAIN.pack()),

@@ -191,14 +191,18 @@ class CopyScales:
     every_warp = False
     LAYOUT = ScaleLayout(256, 12)
 
+    @property
+    def columns(self):
+        instruction = InstructionDescriptor("mxf4", 128 * self.cta_group, 256, "e2m1", "e2m1", cta_group=self.cta_group)
+        return tmem.ScaleColumns(instruction, "b")
+
     def emit(self, shared, base):
-        tmem.copy_scales(base, shared, self.LAYOUT, cta_group=self.cta_group)
+        tmem.copy_scales(base, shared, self.LAYOUT, self.columns)
 
     def scene(self, rng):
         scene, scales = blank_scene(rng, 32, self.cta_group), rng.integers(0, 256, (256, 12), np.uint8)
         scene.shared = np.stack([self.LAYOUT.to_blocked(scales).ravel()] * self.cta_group)
-        instruction = InstructionDescriptor("mxf4", 128 * self.cta_group, 256, "e2m1", "e2m1", cta_group=self.cta_group)
-        scene.expected[..., :24] = tmem.ScaleColumns(instruction, "b").image(scales)
+        scene.expected[..., :24] = self.columns.image(scales)
         return scene
 
 
