@@ -88,7 +88,7 @@ def assembly(template: str, *operands: Any, pure: bool = False) -> Any:
     registers = _Registers(_count_results(operands))
     spelled = [registers.spell(operand) for operand in operands]
     text = re.sub(r"\$(\d+)", lambda match: spelled[int(match[1])], template)
-    types = [kind.mlir_type for kind in registers.results]
+    types = [_carrier(kind).mlir_type for kind in registers.results]
     constraints = [f"={_constraint(kind)}" for kind in registers.results] + registers.constraints
     location = _caller_location()
     result = llvm.inline_asm(
@@ -101,9 +101,9 @@ def assembly(template: str, *operands: Any, pure: bool = False) -> Any:
         loc=location,
     )
     if len(types) <= 1:
-        return registers.results[0](result) if types else None
+        return _as(registers.results[0], result) if types else None
     return [
-        kind(llvm.extractvalue(types[index], result, [index], loc=location))
+        _as(kind, llvm.extractvalue(types[index], result, [index], loc=location))
         for index, kind in enumerate(registers.results)
     ]
 
@@ -152,7 +152,7 @@ class _Registers:
         raise TypeError(f"{operand!r} cannot be a PTX operand: give it a DSL type, such as Uint32(...) or Float32(...)")
 
     def _add_input(self, value: Any, constraint: str) -> None:
-        self.inputs.append(value.ir_value())
+        self.inputs.append(_as(_carrier(type(value)), value.ir_value()).ir_value())
         self.constraints.append(constraint)
 
 
@@ -160,6 +160,15 @@ def _count_results(operand: Any) -> int:
     if isinstance(operand, list | tuple):
         return sum(map(_count_results, operand))
     return int(isinstance(operand, Out | InOut))
+
+
+def _carrier(kind: Any) -> Any:
+    """The type in which a value crosses into assembly, where NVVM allows no 16-bit floats."""
+    return cutlass.Uint16 if kind.is_float and kind.width == 16 else kind
+
+
+def _as(kind: Any, value: Any) -> Any:
+    return kind(value if value.type == kind.mlir_type else llvm.bitcast(kind.mlir_type, value))
 
 
 def _constraint(kind: Any) -> str:

@@ -7,6 +7,7 @@ from tcgen05.ptx import cluster, dependent_launch, memory, mma_sync, threads, tm
 from tcgen05.ptx.control import Variable, loop
 from tcgen05.ptx.mbarrier import Mbarrier
 from tcgen05.ptx.parameters import Global, TensorMapParameter
+from tcgen05.ptx.shared import SharedMemory
 from tmem.inline import At, Handle, InOut, Out, assembly, emit
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "InOut",
     "Mbarrier",
     "Out",
+    "SharedMemory",
     "TensorMapParameter",
     "Variable",
     "assembly",

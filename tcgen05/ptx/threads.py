@@ -4,7 +4,7 @@ from typing import Any
 
 from cutlass import Uint32, cute
 
-from tmem.inline import emit
+from tmem.inline import Out, emit
 
 __all__ = [
     "block_count",
@@ -12,6 +12,7 @@ __all__ = [
     "grow_registers",
     "lane_index",
     "shrink_registers",
+    "shuffle",
     "sync",
     "sync_warp",
     "thread_index",
@@ -47,6 +48,11 @@ def sync(barrier: Any = 0, threads: int | None = None) -> None:
     if threads is not None and (threads <= 0 or threads % 32):
         raise ValueError(f"threads is {threads}, but a named barrier counts whole warps: give a multiple of 32")
     emit("bar.sync", barrier, *([] if threads is None else [threads]))
+
+
+def shuffle(value: Any, lane: Any) -> Any:
+    """A whole warp calls: each lane gets the 32-bit `value` that lane `lane` passed."""
+    return emit("shfl.sync.idx.b32", Out(type(value)), value, Uint32(lane), 31, "0xffffffff")
 
 
 def sync_warp() -> None:

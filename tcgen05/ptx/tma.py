@@ -11,9 +11,19 @@ from typing import Any
 from cutlass import Int32, Uint16, Uint64
 
 from descriptors import Feature
+from tcgen05.tile import SharedTile
 from tmem.inline import At, emit, shared_address, target
 
-__all__ = ["Eviction", "commit_stores", "fence_shared_writes", "load", "prefetch_map", "store", "wait_stores"]
+__all__ = [
+    "Eviction",
+    "commit_stores",
+    "fence_shared_writes",
+    "load",
+    "load_tile",
+    "prefetch_map",
+    "store",
+    "wait_stores",
+]
 
 
 class Eviction(IntEnum):
@@ -51,6 +61,18 @@ def load(
         opcode += ".multicast::cluster"
         operands.append(Uint16(multicast))
     _copy(opcode, operands, eviction)
+
+
+def load_tile(tile: SharedTile, tensor_map: Any, corner: Sequence[Any], barrier: Any, **options: Any) -> None:
+    """Fill `tile` from the operand's element `corner` = (..., row, k) on, with as many `load`s as that takes.
+
+    The map's box is `tile.layout.box`; an MN-major tile has the map of the transposed operand. `options` are `load`'s.
+    """
+    *batch, row, k = corner
+    for box in tile.layout.boxes:
+        at = (row + box.row, k + box.k)
+        at = at if tile.layout.major == "k" else at[::-1]
+        load(tile.address + box.offset, tensor_map, (*batch, *at), barrier, **options)
 
 
 def store(tensor_map: Any, coordinates: Sequence[Any], source: Any, *, eviction: Any = None) -> None:

@@ -51,8 +51,10 @@ class DeviceArray:
         return len(self.shape)
 
     @property
-    def T(self) -> "DeviceArray":
-        return replace(self, shape=self.shape[::-1], strides=self.strides[::-1])
+    def mT(self) -> "DeviceArray":
+        """The same memory with the last two axes exchanged."""
+        shape, strides = ((*axes[:-2], axes[-1], axes[-2]) for axes in (self.shape, self.strides))
+        return replace(self, shape=shape, strides=strides)
 
 
 def is_on_gpu(array: Any) -> bool:

@@ -1,9 +1,11 @@
 """Drive the CuTe DSL to turn one kernel function into PTX and a cubin."""
 
 import inspect
+import itertools
 import tempfile
 import threading
 import typing
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,7 @@ from cutlass.experimental.cuda.tensor_map import TensorMap, create_tensor_map_ti
 
 from tcgen05.runtime.errors import CompileError
 from tcgen05.runtime.kernel import TENSOR_MAP_BYTES, Dims, Kernel, Parameter
+from tmem.inline import assembly
 
 _SCALARS = {
     getattr(cutlass, name): name.lower()
@@ -23,49 +26,75 @@ _dsl_lock = threading.Lock()  # the DSL keeps its options in a singleton
 
 
 def compile_kernel(
-    function: Any,
-    name: str,
-    constants: tuple[Any, ...],
-    arch: str,
-    block: Dims,
-    shared_bytes: int,
-    blocks_per_sm: int,
+    function: Any, name: str, constants: tuple[Any, ...], arch: str, block: Dims, shared_bytes: int, blocks_per_sm: int
 ) -> Kernel:
-    if not hasattr(function, "set_name_prefix"):
-        raise CompileError(f"{name} is a plain function, and only kernels compile: decorate it with @cute.kernel")
-    signature = inspect.signature(function, eval_str=True).parameters
-    annotations = {label: parameter.annotation for label, parameter in signature.items()}
-    constant_names = [label for label, annotation in annotations.items() if _is_constant(annotation)]
+    source = inspect.unwrap(function)
+    annotations = {key: item.annotation for key, item in inspect.signature(source, eval_str=True).parameters.items()}
+    constant_names = [key for key, annotation in annotations.items() if _is_constant(annotation)]
     if len(constant_names) != len(constants):
         raise CompileError(
             f"{name} has the Constexpr parameters {constant_names} and was given {len(constants)} constants: "
             "pass one for each, in order"
         )
     given = dict(zip(constant_names, constants, strict=True))
-    parameters = tuple(_parameter(name, label, kind) for label, kind in annotations.items() if label not in given)
+    leaves = dict(leaf for key, kind in annotations.items() if key not in given for leaf in _leaves(key, kind))
+    parameters = tuple(_parameter(name, key, annotation) for key, annotation in leaves.items())
 
-    # The DSL compiles a kernel only by way of a host function that launches it. That host code is never run.
-    def host() -> None:
-        arguments = [given[label] if label in given else _placeholder(kind) for label, kind in annotations.items()]
-        function(*arguments).launch(grid=(1, 1, 1), block=block, smem=shared_bytes, min_blocks_per_mp=blocks_per_sm)
+    def entry(*values: Any) -> None:
+        for value in values:  # the DSL would drop a parameter that nothing uses, and launches would then be askew
+            assembly("", _as_number(value))
+        remaining = iter(values)
+        cute.jit(source)(
+            *(given[key] if key in given else _grouped(annotations[key], remaining) for key in annotations)
+        )
 
+    # The DSL compiles a kernel only by way of a host function that launches it. That code is never run, but whatever
+    # is constant or equal in it would be folded into the kernel, so each of its values is a different unknown.
+    def host(unknown: cutlass.Int32) -> None:
+        values = (unknown + offset for offset in itertools.count())
+        launch = kernel(*(_placeholder(annotation, next(values)) for annotation in leaves.values())).launch
+        grid = list(itertools.islice(values, 3))
+        # Left to choose a carve-out for its own launch, the DSL would look for a GPU.
+        launch(grid=grid, block=block, smem=shared_bytes, min_blocks_per_mp=blocks_per_sm, preferred_smem_carveout=100)
+
+    kernel = _as_kernel(entry, source.__name__, list(leaves.values()))
     with _dsl_lock, tempfile.TemporaryDirectory() as folder:
         options = f"--gpu-arch {arch} --keep-ptx --keep-cubin --generate-line-info --divmod-semantics=python"
-        function.set_name_prefix(function.__name__, remove_cutlass_symbol=True, keep_mangled_name=False)
-        try:
-            compiled = cute.compile(cute.jit(preprocess=False)(host), options=f"{options} --dump-dir {folder}")
-        finally:
-            function.set_name_prefix("")
+        cute.compile(cute.jit(preprocess=False)(host), cutlass.Int32(0), options=f"{options} --dump-dir {folder}")
         ptx = next(Path(folder).glob("*.ptx")).read_text().rstrip("\0")
         cubin = next(Path(folder).glob("*.cubin")).read_bytes()
-    if len(compiled.kernel_info) != 1:
-        raise CompileError(f"{name} launched no kernel of its own: decorate it with @cute.kernel, not @cute.jit")
-    (entry,) = compiled.kernel_info
-    return Kernel(name, arch, entry, ptx, cubin, parameters, block, shared_bytes)
+    emitted = Kernel.from_ptx(ptx, block=block)
+    if [parameter.nbytes for parameter in emitted.parameters] != [parameter.nbytes for parameter in parameters]:
+        raise CompileError(f"the DSL changed the parameters of {name} to {emitted.parameters}: use DSL version 4.9")
+    return Kernel(name, arch, emitted.entry, ptx, cubin, parameters, block, shared_bytes)
+
+
+def _as_kernel(entry: Any, name: str, annotations: list[Any]) -> Any:
+    positional = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    signature = [inspect.Parameter(f"p{i}", positional, annotation=kind) for i, kind in enumerate(annotations)]
+    entry.__signature__ = inspect.Signature(signature)
+    kernel = cute.kernel(preprocess=False)(entry)
+    kernel.set_name_prefix(name, remove_cutlass_symbol=True, keep_mangled_name=False)
+    return kernel
 
 
 def _is_constant(annotation: Any) -> bool:
     return (typing.get_origin(annotation) or annotation) is cutlass.Constexpr
+
+
+def _members(annotation: Any) -> dict[str, Any]:
+    """The fields of a NamedTuple that groups parameters; none for any other annotation."""
+    return typing.get_type_hints(annotation, include_extras=True) if hasattr(annotation, "_fields") else {}
+
+
+def _leaves(name: str, annotation: Any) -> list[tuple[str, Any]]:
+    members = _members(annotation).items()
+    return [leaf for key, kind in members for leaf in _leaves(f"{name}.{key}", kind)] or [(name, annotation)]
+
+
+def _grouped(annotation: Any, values: Iterator[Any]) -> Any:
+    members = _members(annotation).values()
+    return annotation(*(_grouped(kind, values) for kind in members)) if members else next(values)
 
 
 def _parameter(kernel: str, name: str, annotation: Any) -> Parameter:
@@ -78,15 +107,19 @@ def _parameter(kernel: str, name: str, annotation: Any) -> Parameter:
         return Parameter(name, _SCALARS[annotation], annotation.width // 8)
     raise CompileError(
         f"parameter {name!r} of {kernel} is annotated {annotation!r}, which a launch cannot fill: "
-        "use Constexpr, TensorMapParameter, Global[type], or a DSL number such as Int32"
+        "use Constexpr, TensorMapParameter, Global[type], a DSL number such as Int32, or a NamedTuple of these"
     )
 
 
-def _placeholder(annotation: Any) -> Any:
-    """Any value of the parameter's type: the kernel's code does not depend on it."""
+def _placeholder(annotation: Any, unknown: Any) -> Any:
     if annotation in _SCALARS:
-        return annotation(0)
+        return annotation(unknown)
     base, marker = typing.get_args(annotation)
     if base is TensorMap:
-        return create_tensor_map_tiled(0, cutlass.Uint8, [16], [], [16])
-    return cute.make_ptr(marker.element, 0, cutlass.AddressSpace.gmem)
+        return create_tensor_map_tiled(cutlass.Int64(unknown), cutlass.Uint8, [16], [], [16])
+    return cute.make_ptr(marker.element, cutlass.Int64(unknown), cutlass.AddressSpace.gmem)
+
+
+def _as_number(value: Any) -> Any:
+    pointer = value.get_ptr() if isinstance(value, TensorMap) else value
+    return cutlass.Uint64(pointer.toint()) if hasattr(pointer, "toint") else value

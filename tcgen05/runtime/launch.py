@@ -19,7 +19,8 @@ _MAX_CLUSTER = 8  # the size that every GPU with clusters can schedule
 class Launch:
     """A kernel with its arguments and grid.
 
-    An argument is a NumPy array or a device array for a pointer (None is null), a `TensorMap`, or a number.
+    An argument is a NumPy array or a device array for a pointer, a `TensorMap`, a number, or a tuple for a
+    NamedTuple of parameters. None is a null pointer, or a map that the kernel will not use.
     `pdl` lets the kernel start before the previous one in the stream ends; it must then call
     `dependent_launch.wait_for_previous` before it touches global memory.
     """
@@ -33,6 +34,7 @@ class Launch:
         cluster: int | tuple[int, ...] | None = None,
         pdl: bool = False,
     ) -> None:
+        args = [item for value in args for item in (value if isinstance(value, tuple) else [value])]
         if len(args) != len(kernel.parameters):
             names = ", ".join(parameter.name for parameter in kernel.parameters)
             raise LaunchError(f"got {len(args)} arguments, but {kernel.name} takes ({names}): pass one for each")
@@ -55,6 +57,8 @@ class Launch:
 def _argument(parameter: Parameter, value: Any) -> Any:
     """`value` as a TensorMap, a NumPy array, a DeviceArray, a NumPy scalar, bytes or None."""
     kind, untyped = parameter.kind, parameter.kind == "bytes"
+    if kind == "tensor_map" and (value is None or (isinstance(value, bytes) and len(value) == TENSOR_MAP_BYTES)):
+        return value or bytes(TENSOR_MAP_BYTES)
     if isinstance(value, TensorMap):
         if parameter.nbytes == TENSOR_MAP_BYTES:
             return value

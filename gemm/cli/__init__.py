@@ -1,0 +1,14 @@
+"""The `tcgen05-gemm` command."""
+
+import typer
+
+from gemm.cli.bench import bench
+from gemm.cli.build import build
+from gemm.cli.common import explained
+from gemm.cli.run import run
+
+app = typer.Typer(help="Run, time and ship the GEMM kernels.", no_args_is_help=True, add_completion=False)
+for command in (run, bench, build):
+    app.command()(explained(command))
+
+__all__ = ["app"]

@@ -1,0 +1,67 @@
+"""`tcgen05-gemm bench`"""
+
+import importlib.util
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+from rich.progress import track
+
+from gemm.bench.report import Results
+from gemm.bench.suites import SUITES, Case
+from gemm.cli.common import InputType, check_writeable, dtype_of, parse_shape
+from gemm.errors import GemmError
+from tcgen05.runtime import Gpu
+
+
+def bench(
+    suite: Annotated[list[str] | None, typer.Option(help=f"Any of {', '.join(SUITES)}. By default, all.")] = None,
+    shape: Annotated[list[str] | None, typer.Option(metavar="M,N,K", help="A shape of your own; repeatable.")] = None,
+    fused: Annotated[bool, typer.Option("--fused", help="Add a bias and SiLU to your own shapes.")] = False,
+    dtype: InputType = InputType.BF16,
+    rounds: Annotated[int, typer.Option(min=4, help="The first quarter only warms the GPU up.")] = 80,
+    triton: Annotated[bool, typer.Option(help="Also tune and time a Triton matmul.")] = True,
+    pdl: Annotated[bool, typer.Option("--pdl", help="Also time ours with programmatic dependent launch.")] = False,
+    json: Annotated[Path | None, typer.Option(help="Write the results to this file.")] = None,
+    plot: Annotated[Path | None, typer.Option(help="Draw them in this PNG or SVG file.")] = None,
+) -> None:
+    """Time our kernels beside cuBLAS and Triton on this GPU, on A @ B.T with random data."""
+    chosen = {name: _suite(name) for name in suite or ([] if shape else SUITES)}
+    if shape:
+        chosen["custom"] = [_case(text, fused) for text in shape]
+    check_writeable(json)
+    check_writeable(plot)
+    if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise GemmError(f"the plot is to be {plot}, but its ending must say the format: use .png, .svg or .pdf")
+    Gpu.get()
+    for package, needed in (("torch", True), ("triton", triton), ("matplotlib", plot)):
+        if needed and importlib.util.find_spec(package) is None:
+            raise GemmError(f"{package} is not installed, and this benchmark uses it: pip install {package}")
+    from gemm.bench.measure import measure, measure_ceilings
+
+    console = Console()
+    ceilings = measure_ceilings()
+    console.print(f"Measured ceilings: {ceilings.teraflops:.0f} TFLOP/s, {ceilings.terabytes_per_second:.2f} TB/s")
+    results = Results(ceilings, dtype_of(dtype).name, {})
+    for name, cases in chosen.items():
+        progress = track(cases, name, console=Console(stderr=True), transient=True)
+        results.suites[name] = [measure(case, ceilings, results.dtype, rounds, triton, pdl) for case in progress]
+        console.print(results.table(name))
+        if json:
+            results.write_json(json)
+    if plot:
+        results.write_plot(plot)
+
+
+def _suite(name: str) -> list[Case]:
+    if name not in SUITES:
+        raise GemmError(f"there is no suite {name!r}: choose from {', '.join(SUITES)}")
+    return SUITES[name]
+
+
+def _case(text: str, fused: bool) -> Case:
+    sizes = parse_shape(text)
+    if 0 in sizes:
+        raise GemmError(f"the shape {text!r} is empty, so there is nothing to time: give sizes of 1 or more")
+    return Case(*sizes, fused)

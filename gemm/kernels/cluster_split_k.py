@@ -1,0 +1,97 @@
+"""The Hopper GEMM for results with too few tiles to fill the GPU: a cluster shares one tile and splits K.
+
+The grid is (splits, tiles across, tiles down), with clusters along x. With `cfg.swapped`, the kernel computes the
+transposed result, so that a handful of rows become wgmma's N, which can be as small as 8, rather than its M of 64.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import cutlass
+from cutlass import Uint32, cute
+
+from gemm.kernels.configs import ClusterSplitKConfig
+from gemm.kernels.hopper import multiply
+from gemm.kernels.output import Output, Result
+from gemm.kernels.reduction import ClusterSum, store_fragment
+from gemm.kernels.ring import Ring
+from gemm.kernels.scheduler import Shape, Tile, ceil_div
+from tcgen05.ptx import SharedMemory, TensorMapParameter, cluster, dependent_launch, loop, threads, tma
+
+
+@cute.kernel
+def cluster_split_k_gemm(
+    cfg: cutlass.Constexpr[ClusterSplitKConfig],
+    a_map: TensorMapParameter,
+    b_map: TensorMapParameter,
+    output: Output,
+    shape: Shape,
+) -> None:
+    shared = SharedMemory(cfg.plan)
+    operands = Ring(shared, "operands")
+    partials = ClusterSum(shared, cfg.fragments) if cutlass.const_expr(cfg.clustered) else None
+    warp = threads.warp_index()
+    if warp == cfg.consumer_warps:
+        tma.prefetch_map(a_map)
+        tma.prefetch_map(b_map)
+        operands.init(consumers=cfg.consumer_warps)
+        if cutlass.const_expr(cfg.clustered):
+            partials.init()
+
+    steps, rank, splits = ceil_div(shape.k, cfg.tile_k), threads.block_index(0), threads.block_count(0)
+    first_step, last_step = steps * rank // splits, steps * (rank + 1) // splits
+    down, across = threads.block_index(2), threads.block_index(1)
+    if cutlass.const_expr(cfg.swapped):
+        down, across = across, down
+    tile = Tile(Uint32(0), down * cfg.tile_m, across * cfg.tile_n, last_step - first_step)
+
+    threads.sync()
+    if cutlass.const_expr(cfg.clustered):
+        cluster.arrive(relaxed=True)  # the inboxes are ready; nobody waits for that until there is something to send
+    dependent_launch.wait_for_previous()
+    dependent_launch.release_next()
+    if warp == cfg.consumer_warps:
+        load_operands(cfg, operands, tile, first_step, a_map, b_map)
+    else:
+        compute_tile(cfg, operands, tile, partials, Result(cfg.fusion, output, shape), warp)
+
+
+def load_operands(
+    cfg: ClusterSplitKConfig, operands: Ring, tile: Tile, first_step: Uint32, a_map: Any, b_map: Any
+) -> None:
+    """Producer warp: stream this CTA's range of K through the ring. The weights are read once, so L2 may drop them."""
+    once = tma.Eviction.FIRST
+    for step in loop(first_step, first_step + tile.k_steps):
+        stage, k = operands.acquire(), step * cfg.tile_k
+        stage.full.arrive_expecting(cfg.stage_bytes)
+        tma.load_tile(stage.a, a_map, (tile.batch, tile.row, k), stage.full, eviction=once if cfg.swapped else None)
+        tma.load_tile(stage.b, b_map, (tile.batch, tile.column, k), stage.full, eviction=None if cfg.swapped else once)
+        if cfg.ahead:
+            from tcgen05.ptx import emit
+
+            emit(
+                "cp.async.bulk.prefetch.tensor.3d.L2.global.L2::cache_hint",
+                tma._box(b_map, (tile.batch, tile.column, k + cfg.ahead * cfg.tile_k)),
+                cutlass.Uint64(+once),
+                elect=True,
+                when=step + cfg.ahead < first_step + tile.k_steps,
+            )
+    if cfg.clustered:
+        cluster.wait()
+
+
+def compute_tile(
+    cfg: ClusterSplitKConfig, operands: Ring, tile: Tile, partials: ClusterSum | None, result: Result, warp: Uint32
+) -> None:
+    """Consumer warpgroup: multiply, hand the partial sums round, and finish this CTA's share of them."""
+    sums = multiply(cfg, operands, warp // 4, tile.k_steps)
+    across = cfg.tile_n // 8
+    fragments: Iterable[Any] = [(warp * across + index, sums[4 * index : 4 * index + 4]) for index in range(across)]
+    if partials is not None:
+        cluster.wait()
+        for fragment, values in fragments:
+            partials.send(fragment, values)
+        fragments = partials.totals(warp, cfg.consumer_warps)
+    for fragment, totals in fragments:
+        row, column = tile.row + fragment // across * 16, tile.column + fragment % across * 8
+        store_fragment(result, row, column, totals, cfg.swapped, cfg.paired)

@@ -1,0 +1,183 @@
+"""The choices that several kernels share, and the shared-memory plan that follows from them."""
+
+import abc
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar, Literal
+
+from descriptors import SharedMemoryPlan, Swizzle, TileLayout, architecture, element_type
+
+Major = Literal["k", "mn"]
+
+CHUNK_ROWS = 16
+FRAGMENT_BYTES = 16 * 8 * 4
+MAX_SPLITS = 8  # the largest cluster that every GPU can schedule
+VECTOR = 8  # 16-bit elements in one 16-byte load
+
+_KIB = 1024
+
+
+class ConfigError(ValueError):
+    """No kernel can be built with these choices."""
+
+
+def need(holds: bool, message: str) -> None:
+    if not holds:
+        raise ConfigError(message)
+
+
+@dataclass(frozen=True)
+class Fusion:
+    """What happens to a sum on its way out: `activation(alpha * sum + bias)`, rounded to `dtype`."""
+
+    dtype: str = "bf16"
+    scaled: bool = False
+    bias: str | None = None
+    activation: str | Callable[[Any], Any] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(abc.ABC):
+    KERNEL: ClassVar[str]
+
+    arch: str
+    dtype: str = "bf16"
+    fusion: Fusion = Fusion()
+    blocks_per_sm: int = 1
+
+    @property
+    @abc.abstractmethod
+    def threads(self) -> int: ...
+
+    @cached_property
+    def plan(self) -> SharedMemoryPlan:
+        return SharedMemoryPlan(self.arch)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TiledConfig(Config):
+    """A kernel whose operands come by TMA through a ring of stages, as deep as shared memory allows."""
+
+    tile_m: int = 128
+    tile_n: int = 256
+    tile_k: int = 64
+    a_major: Major = "k"
+    b_major: Major = "k"
+    max_stages: int = 16
+
+    @property
+    def cluster_size(self) -> int:
+        """The CTAs that share each stage."""
+        return 1
+
+    @cached_property
+    def a_tile(self) -> TileLayout:
+        return self._tile(self.tile_m, self.a_major)
+
+    @cached_property
+    def b_tile(self) -> TileLayout:
+        return self._tile(self.tile_n, self.b_major)
+
+    @property
+    def stage_bytes(self) -> int:
+        return self.a_tile.nbytes + self.b_tile.nbytes
+
+    @property
+    def stages(self) -> int:
+        return self.plan["a"].count
+
+    @cached_property
+    def plan(self) -> SharedMemoryPlan:
+        plan = SharedMemoryPlan(self.arch)
+        self._plan_scratch(plan)
+        # The hardware takes 1 KiB of the SM's memory for each CTA, and we keep another for barriers.
+        budget = (architecture(self.arch).shared_bytes + _KIB) // self.blocks_per_sm - 2 * _KIB
+        free = budget - -(-plan.nbytes // _KIB) * _KIB
+        stages = min(self.max_stages, free // self.stage_bytes)
+        need(stages >= 2, f"a ring needs two stages of {self.stage_bytes} bytes, in {free} free: use a smaller tile")
+        plan.tile("a", self.a_tile, stages)
+        plan.tile("b", self.b_tile, stages)
+        plan_ring(plan, "operands", stages)
+        self._plan_words(plan)
+        return plan
+
+    def _plan_scratch(self, plan: SharedMemoryPlan) -> None:
+        """Add the buffers that the ring must leave room for."""
+
+    def _plan_words(self, plan: SharedMemoryPlan) -> None:
+        """Add further barriers and slots."""
+
+    def _tile(self, rows: int, major: Major) -> TileLayout:
+        line_bytes = 2 * (self.tile_k if major == "k" else rows)
+        return TileLayout(rows, self.tile_k, self.dtype, major, widest_swizzle(line_bytes))
+
+
+@dataclass(frozen=True, kw_only=True)
+class PersistentConfig(TiledConfig):
+    """A kernel with one CTA to an SM, which loops over tiles and ends each with the shared epilogue."""
+
+    cluster_m: int = 1
+    cluster_n: int = 1
+    tma_store: bool = True
+    """Without it the result may have any strides, and goes out by plain stores."""
+    staging_buffers: int = 2
+
+    def __post_init__(self) -> None:
+        need(self.tile_n % 16 == 0, f"tile_n is {self.tile_n}, but the epilogue stores 16 columns at once: round it up")
+        for tile, share in ((self.a_tile, self.a_share), (self.b_tile, self.b_share)):
+            need(
+                share == tile or tile.offset(row=share.rows) == share.nbytes,
+                f"a multicast share must be one stretch of its tile, and {share} is not: use tile_k = 64",
+            )
+
+    @property
+    def cluster_size(self) -> int:
+        return self.cluster_m * self.cluster_n
+
+    @property
+    @abc.abstractmethod
+    def epilogue_warps(self) -> int: ...
+
+    @cached_property
+    def a_share(self) -> TileLayout:
+        """The part of A's tile that one CTA of the cluster loads."""
+        return replace(self.a_tile, rows=self.tile_m // self.cluster_n)
+
+    @cached_property
+    def b_share(self) -> TileLayout:
+        return replace(self.b_tile, rows=self.tile_n // self.cluster_m)
+
+    @cached_property
+    def staging_tile(self) -> TileLayout:
+        """One chunk of the result, on its way from a warp's registers to a TMA store."""
+        size = element_type(self.fusion.dtype).bits // 8
+        swizzle = widest_swizzle(self.tile_n * size)
+        return TileLayout(CHUNK_ROWS, swizzle.bytes // size, self.fusion.dtype, "k", swizzle)
+
+    @property
+    def chunk_n(self) -> int:
+        return self.staging_tile.k
+
+    @property
+    def chunk_columns(self) -> range:
+        return range(0, self.tile_n, self.chunk_n)
+
+    def _plan_scratch(self, plan: SharedMemoryPlan) -> None:
+        plan.tile("staging", self.staging_tile, self.epilogue_warps * self.staging_buffers)
+
+
+def plan_ring(plan: SharedMemoryPlan, name: str, depth: int) -> None:
+    """Add the barriers of a `Ring`."""
+    plan.barriers(f"{name}.full", depth)
+    plan.barriers(f"{name}.empty", depth)
+
+
+def plan_inbox(plan: SharedMemoryPlan, fragments: int) -> None:
+    """Add what a `ClusterSum` needs. Where the splits do not divide the fragments, a CTA has one more from each."""
+    plan.raw("inbox", FRAGMENT_BYTES, count=fragments + MAX_SPLITS - 1)
+    plan.barriers("inbox.full")
+
+
+def widest_swizzle(line_bytes: int) -> Swizzle:
+    return next((s for s in (Swizzle.B128, Swizzle.B64, Swizzle.B32) if line_bytes % s.bytes == 0), Swizzle.NONE)

@@ -1,0 +1,56 @@
+"""Configurations of the kernels for a few rows that read global memory directly, and so run on any architecture."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
+
+from descriptors import SharedMemoryPlan
+from gemm.kernels.configs.base import FRAGMENT_BYTES, Config, need, plan_inbox
+
+
+@dataclass(frozen=True, kw_only=True)
+class DirectConfig(Config):
+    KERNEL = "gemm.kernels.direct:direct_gemm"
+
+    tile_m: int = 1
+    warps: int = 4
+    loads: int = 8
+    """How many 16-byte loads of each row a lane has in flight."""
+
+    @property
+    def threads(self) -> int:
+        return 32 * self.warps
+
+
+@dataclass(frozen=True, kw_only=True)
+class WarpSplitKConfig(Config):
+    KERNEL = "gemm.kernels.warp_split_k:warp_split_k_gemm"
+    TILE_N: ClassVar[int] = 16
+
+    tile_m: int = 8
+    warps: int = 8
+    loads: int = 4
+    """How many 16-byte loads of each row a lane has in flight."""
+    clustered: bool = False
+
+    def __post_init__(self) -> None:
+        need(
+            self.tile_m % 8 == 0 and 0 < self.fragments <= self.warps,
+            f"tile_m is {self.tile_m}, but a warp finishes every 8 rows: use a multiple of 8 up to {8 * self.warps}",
+        )
+
+    @property
+    def threads(self) -> int:
+        return 32 * self.warps
+
+    @property
+    def fragments(self) -> int:
+        return self.tile_m // 8
+
+    @cached_property
+    def plan(self) -> SharedMemoryPlan:
+        plan = SharedMemoryPlan(self.arch)
+        plan.raw("partials", FRAGMENT_BYTES, count=self.fragments * self.warps)
+        if self.clustered:
+            plan_inbox(plan, self.fragments)
+        return plan

@@ -1,0 +1,101 @@
+"""Configurations of the two wgmma kernels."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from descriptors import SharedMemoryPlan
+from gemm.kernels.configs.base import CHUNK_ROWS, PersistentConfig, TiledConfig, need, plan_inbox
+
+_REGISTER_FILE = 65536
+_MOST_REGISTERS = 240
+_BOOKKEEPING_REGISTERS = 44  # what a consumer needs besides sums, so as not to spill
+
+
+@dataclass(frozen=True, kw_only=True)
+class HopperConfig(PersistentConfig):
+    KERNEL = "gemm.kernels.hopper:hopper_gemm"
+    PRODUCER_REGISTERS: ClassVar[int] = 24
+
+    arch: str = "sm_90a"
+    eager: bool = False
+    ahead: int = 0
+
+    def __post_init__(self) -> None:
+        _check_wgmma_tile(self)
+        need(
+            self._spare_registers >= 0,
+            f"a {self.tile_m} x {self.tile_n} tile's sums do not fit in the register file: use a smaller one",
+        )
+        super().__post_init__()
+
+    @property
+    def consumer_warps(self) -> int:
+        return self.tile_m // CHUNK_ROWS
+
+    @property
+    def epilogue_warps(self) -> int:
+        return self.consumer_warps
+
+    @property
+    def moves_registers(self) -> bool:
+        """Whether consumers take registers from the producer. A lone consumer has all that it can use already."""
+        return self.consumer_warps > 4
+
+    @property
+    def threads(self) -> int:
+        return 32 * self.consumer_warps + (128 if self.moves_registers else 32)  # they move between whole warpgroups
+
+    @property
+    def consumer_registers(self) -> int:
+        pool = _REGISTER_FILE // self.threads // 8 * 8 * self.threads - 128 * self.PRODUCER_REGISTERS
+        return min(pool // (32 * self.consumer_warps) // 8 * 8, _MOST_REGISTERS)
+
+    @property
+    def deferred_chunks(self) -> int:
+        """How many chunks of a tile wait in spare registers until the next tile is under way."""
+        return min(len(self.chunk_columns), self._spare_registers // (self.chunk_n // 2 + 1))
+
+    @property
+    def _spare_registers(self) -> int:
+        return self.consumer_registers - _BOOKKEEPING_REGISTERS - self.tile_n // 2
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClusterSplitKConfig(TiledConfig):
+    """With `swapped`, the tile and its majors describe the transposed problem: `a` is the weights."""
+
+    KERNEL = "gemm.kernels.cluster_split_k:cluster_split_k_gemm"
+
+    arch: str = "sm_90a"
+    swapped: bool = False
+    clustered: bool = True
+    """False for launches with one split: a CTA outside a cluster may not send, even to itself."""
+    paired: bool = False
+    """An even column of the result and the next may be stored in one access."""
+    eager: bool = False
+    ahead: int = 0
+
+    def __post_init__(self) -> None:
+        _check_wgmma_tile(self)
+        need(not (self.swapped and self.paired), "a swapped kernel's lanes hold no neighbouring columns: unset paired")
+
+    @property
+    def consumer_warps(self) -> int:
+        return self.tile_m // CHUNK_ROWS
+
+    @property
+    def threads(self) -> int:
+        return 32 * (self.consumer_warps + 1)
+
+    @property
+    def fragments(self) -> int:
+        return self.consumer_warps * self.tile_n // 8
+
+    def _plan_scratch(self, plan: SharedMemoryPlan) -> None:
+        if self.clustered:
+            plan_inbox(plan, self.fragments)
+
+
+def _check_wgmma_tile(cfg: TiledConfig) -> None:
+    need(cfg.tile_m in (64, 128, 192, 256), f"tile_m is {cfg.tile_m}, but each consumer has 64 rows: use 64 to 256")
+    need(cfg.tile_n in range(8, 257, 8), f"tile_n is {cfg.tile_n}, but wgmma takes 8 to 256 in steps of 8: round it")

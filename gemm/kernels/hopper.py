@@ -1,0 +1,161 @@
+"""The persistent Hopper GEMM (sm_90a).
+
+    producer warp --operands, in shared memory--> consumer warpgroups: wgmma into registers --> TMA store
+
+Each consumer owns 64 rows of the tile. The CTAs of a cluster work on neighbouring tiles, and each loads only its
+share of the operands that they have in common and multicasts it to the others.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import cutlass
+from cutlass import Float32, Int32, Uint32, Uint64, cute
+
+from descriptors import TileLayout
+from gemm.kernels.backlog import Backlog
+from gemm.kernels.configs import ClusterSplitKConfig, HopperConfig
+from gemm.kernels.epilogue import Epilogue
+from gemm.kernels.output import Output, Result
+from gemm.kernels.ring import Ring, Stage
+from gemm.kernels.scheduler import PersistentTiles, Shape
+from tcgen05.ptx import (
+    Mbarrier,
+    SharedMemory,
+    TensorMapParameter,
+    Variable,
+    cluster,
+    dependent_launch,
+    loop,
+    threads,
+    tma,
+    wgmma,
+)
+from tcgen05.tile import SharedTile
+
+
+@cute.kernel
+def hopper_gemm(
+    cfg: cutlass.Constexpr[HopperConfig],
+    a_map: TensorMapParameter,
+    b_map: TensorMapParameter,
+    output: Output,
+    shape: Shape,
+    band: Uint32,
+    streams_b: Uint32,
+) -> None:
+    shared = SharedMemory(cfg.plan)
+    operands = Ring(shared, "operands")
+    tiles = PersistentTiles(cfg, shape, band)
+    warp = threads.warp_index()
+
+    if warp == cfg.consumer_warps:
+        tma.prefetch_map(a_map)
+        tma.prefetch_map(b_map)
+        # A stage may be refilled only when every CTA that the multicast reaches has finished with it.
+        operands.init(consumers=cfg.consumer_warps * cfg.cluster_size)
+        Mbarrier.fence_init()
+    if cutlass.const_expr(cfg.cluster_size > 1):
+        cluster.sync(relaxed=True)
+    threads.sync()
+    dependent_launch.wait_for_previous()
+    dependent_launch.release_next()
+
+    if warp >= cfg.consumer_warps:
+        if cutlass.const_expr(cfg.moves_registers):
+            threads.shrink_registers(cfg.PRODUCER_REGISTERS)
+        if warp == cfg.consumer_warps:
+            load_operands(cfg, operands, tiles, a_map, b_map, streams_b)
+    else:
+        if cutlass.const_expr(cfg.moves_registers):
+            threads.grow_registers(cfg.consumer_registers)
+        epilogue = Epilogue(cfg, shared, Result(cfg.fusion, output, shape), warp)
+        compute_tiles(cfg, operands, tiles, epilogue, warp)
+
+
+def load_operands(
+    cfg: HopperConfig, operands: Ring, tiles: PersistentTiles, a_map: Any, b_map: Any, streams_b: Uint32
+) -> None:
+    """Producer warp: keep the ring full. A streamed B is not needed twice, so L2 may drop it first."""
+    rank = threads.block_index() % cfg.cluster_size
+    down, across = rank % cfg.cluster_m, rank // cfg.cluster_m
+    same_rows = Uint32(sum(1 << i * cfg.cluster_m for i in range(cfg.cluster_n))) << down
+    same_columns = Uint32((1 << cfg.cluster_m) - 1) << across * cfg.cluster_m
+    a_options = {"multicast": same_rows if cfg.cluster_n > 1 else None}
+    b_options = {"multicast": same_columns if cfg.cluster_m > 1 else None}
+    b_options["eviction"] = cutlass.select_(streams_b > 0, Uint64(+tma.Eviction.FIRST), Uint64(+tma.Eviction.NORMAL))
+    for tile in tiles:
+        row, column = tile.row + across * cfg.a_share.rows, tile.column + down * cfg.b_share.rows
+        for step in loop(0, tile.k_steps):
+            stage, k = operands.acquire(), step * cfg.tile_k
+            stage.full.arrive_expecting(cfg.stage_bytes)  # this CTA's shares and the others' alike
+            tma.load_tile(_share(stage.a, cfg.a_share, across), a_map, (tile.batch, row, k), stage.full, **a_options)
+            tma.load_tile(_share(stage.b, cfg.b_share, down), b_map, (tile.batch, column, k), stage.full, **b_options)
+            if cfg.ahead:
+                from tcgen05.ptx import emit
+
+                emit(
+                    "cp.async.bulk.prefetch.tensor.3d.L2.global.L2::cache_hint",
+                    tma._box(b_map, (tile.batch, column, k + cfg.ahead * cfg.tile_k)),
+                    Uint64(b_options["eviction"]),
+                    elect=True,
+                    when=step + cfg.ahead < tile.k_steps,
+                )
+    if cfg.cluster_size > 1:
+        operands.drain()  # other CTAs still arrive on these barriers, so this one must outlive that
+
+
+def compute_tiles(cfg: HopperConfig, operands: Ring, tiles: PersistentTiles, epilogue: Epilogue, warp: Uint32) -> None:
+    """Consumer warpgroup: multiply each tile, and store the end of the one before it meanwhile."""
+    backlog = Backlog(cfg, epilogue)
+    for tile in tiles:
+        bias = epilogue.load_bias(tile.column)
+        sums = multiply(cfg, operands, warp // 4, tile.k_steps, meanwhile=backlog.store_one)
+        backlog.add(tile, warp * 16, sums, bias)
+    backlog.flush()
+    epilogue.close()
+
+
+def multiply(
+    cfg: HopperConfig | ClusterSplitKConfig,
+    operands: Ring,
+    consumer: Uint32,
+    k_steps: Uint32,
+    meanwhile: Callable[[], None] = lambda: None,
+) -> list[Float32]:
+    """Consumer warpgroup: sum the products of the next `k_steps` stages, for this consumer's 64 rows."""
+    accumulator = wgmma.Accumulator(cfg.tile_n)
+    previous = Variable(Uint32(0))
+    # There is always a step. An assembler that cannot see that makes every wgmma wait for the one before.
+    for step in loop(0, cutlass.max(Int32(k_steps), 1)):
+        stage = operands.wait_full()
+        a = stage.a.band(consumer, wgmma.M)
+        wgmma.fence()
+        for k in range(0, cfg.tile_k, wgmma.K):
+            wgmma.ss(accumulator, a.slice(k=k), stage.b.slice(k=k), accumulate=k > 0 or step > 0)
+        wgmma.commit()
+        if cfg.eager:
+            meanwhile()
+            wgmma.wait()
+            _release(stage, cfg.cluster_size)
+            continue
+        wgmma.wait(pending=1)  # this step keeps the tensor cores busy; the one before has read its stage
+        _release(operands.stage(previous.value), cfg.cluster_size, when=step > 0)
+        previous.value = stage.index
+        meanwhile()
+    wgmma.wait(accumulator)
+    if not cfg.eager:
+        _release(operands.stage(previous.value), cfg.cluster_size)
+    return accumulator.values
+
+
+def _share(tile: SharedTile, share: TileLayout, index: Uint32) -> SharedTile:
+    return SharedTile(share, tile.band(index, share.rows).address)
+
+
+def _release(stage: Stage, cluster_size: int, when: Any = True) -> None:
+    if cluster_size == 1:
+        stage.empty.arrive(when=when)
+    else:
+        for rank in range(cluster_size):
+            stage.empty.arrive_at(rank, when=when)

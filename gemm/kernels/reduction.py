@@ -1,0 +1,66 @@
+"""Sums the partial products of a cluster's CTAs, in fp32, in rank order, and stores the result.
+
+The unit is a 16 x 8 accumulator fragment, four values to a lane. Fragment f belongs to rank f % size: every CTA sends
+its part to that rank's inbox, so each finishes an equal share, and none reads another's memory or waits to exit.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from cutlass import Float32, Uint32
+
+from gemm.kernels.configs.base import FRAGMENT_BYTES
+from gemm.kernels.output import Result, fragment_corner
+from tcgen05.ptx import Handle, Mbarrier, SharedMemory, Variable, cluster, loop, memory, threads
+
+
+class ClusterSum(Handle):
+    def __init__(self, shared: SharedMemory, fragments: int) -> None:
+        self._shared, self._full = shared, shared.barrier("inbox.full")
+        self._rank, self._size = cluster.rank(), cluster.size()
+        self._reciprocal = (self._size + 0xFFFF) // self._size  # one division now instead of one for each fragment
+        self._owned = self._divided(self._size - self._rank + (fragments - 1))
+
+    def init(self) -> None:
+        """One warp calls, before a cluster barrier that every `send` follows."""
+        self._full.init(1)
+        self._full.arrive_expecting(self._owned * self._size * FRAGMENT_BYTES)
+        Mbarrier.fence_init()
+
+    def send(self, fragment: Uint32, values: Sequence[Float32]) -> None:
+        """A whole warp calls, with this CTA's part of one fragment."""
+        slot = self._divided(fragment)
+        cluster.send(self._place(slot, self._rank), values, self._full, fragment - slot * self._size)
+
+    def totals(self, warp: Uint32, warps: int) -> Iterator[tuple[Uint32, list[Float32]]]:
+        """`warps` warps call, and share out this CTA's fragments: each comes with its number, fully summed."""
+        self._full.wait(0, cluster_scope=True)
+        for slot in loop(warp, self._owned, warps):
+            totals = [Variable(Float32(0)) for _ in range(4)]
+            for rank in loop(0, self._size):
+                for total, part in zip(totals, memory.load_shared(self._place(slot, rank), Float32, 4), strict=True):
+                    total.value += part
+            yield slot * self._size + self._rank, [total.value for total in totals]
+
+    def _divided(self, count: Uint32) -> Uint32:
+        return count * self._reciprocal >> 16
+
+    def _place(self, slot: Uint32, rank: Uint32) -> Uint32:
+        return self._shared.address("inbox", slot * self._size + rank) + threads.lane_index() * 16
+
+
+def store_fragment(
+    result: Result, row: Uint32, column: Uint32, sums: Sequence[Any], swapped: bool, paired: bool = False
+) -> None:
+    """Finish and store the 16 x 8 fragment at (`row`, `column`) of the result or, if `swapped`, of its transpose."""
+    down, across = fragment_corner()
+    row, column = row + down, column + across
+    bias = [result.bias(row + 8 * i if swapped else column + i) for i in range(2)]
+    for half in range(2):
+        values = [result.finish(sums[2 * half + i], bias[half if swapped else i]) for i in range(2)]
+        if paired:
+            result.store_pair(row + 8 * half, column, values)
+            continue
+        for i, value in enumerate(values):
+            place = row + 8 * half, column + i
+            result.store(*(place[::-1] if swapped else place), value)

@@ -1,0 +1,51 @@
+"""The float64 answer to a product, and how far from it a correct kernel may be."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+_erfc = np.vectorize(math.erfc, otypes=[np.float64])
+
+_ACTIVATIONS = {
+    None: lambda x: x,
+    "relu": lambda x: np.maximum(x, 0),
+    "silu": lambda x: x / (1 + np.exp(-x)),
+    "gelu": lambda x: x / 2 * _erfc(-x / math.sqrt(2)),
+}
+_STEEPEST = 1.13  # no activation's slope is greater
+_ACTIVATION_ERROR = 2.0**-16  # of its argument
+
+
+@dataclass(frozen=True)
+class Comparison:
+    wrong: int
+    """How many elements are further from the reference than rounding explains."""
+    largest_error: float
+
+
+def reference(a: np.ndarray, b: np.ndarray, bias: Any = None, activation: Any = None, alpha: float = 1.0) -> np.ndarray:
+    """`activation(alpha * a @ b + bias)` in float64."""
+    with np.errstate(all="ignore"):
+        product = alpha * (a.astype(np.float64) @ b.astype(np.float64))
+        return _ACTIVATIONS[activation](product if bias is None else product + bias.astype(np.float64))
+
+
+def compare(
+    result: np.ndarray, a: np.ndarray, b: np.ndarray, bias: Any = None, activation: Any = None, alpha: float = 1.0
+) -> Comparison:
+    """Hold each element to its own bound: one rounding of the result, and one truncation in fp32 for every 16 of K."""
+    exact = reference(a, b, bias, activation, alpha)
+    magnitude = reference(abs(a), abs(b), None if bias is None else abs(bias), None, abs(alpha))
+    limits = ml_dtypes.finfo(result.dtype)
+    with np.errstate(all="ignore"):
+        bound = _STEEPEST * (a.shape[1] / 16 + 4) * 2.0**-22 * magnitude
+        if activation:
+            bound += _ACTIVATION_ERROR * abs(reference(a, b, bias, None, alpha))
+        bound += float(limits.eps) / 2 * (abs(exact) + bound) + float(limits.smallest_subnormal)
+        got, rounded = result.astype(np.float64), exact.astype(result.dtype).astype(np.float64)
+        same = (got == rounded) | (np.isnan(got) & np.isnan(rounded))  # infinities and NaNs have no distance
+        error = np.where(same & ~np.isfinite(got), 0, abs(got - exact))
+    return Comparison(int(np.sum(~same & ~(np.isfinite(error) & (error <= bound)))), float(error.max(initial=0)))

@@ -1,0 +1,33 @@
+"""A `SharedMemoryPlan` laid over a kernel's dynamic shared memory."""
+
+from typing import Any
+
+from cutlass import Uint32
+
+from descriptors import DescriptorError, SharedMemoryPlan
+from tcgen05.ptx import memory
+from tcgen05.ptx.mbarrier import Mbarrier
+from tcgen05.tile import SharedTile
+from tmem.inline import Handle
+
+__all__ = ["SharedMemory"]
+
+
+class SharedMemory(Handle):
+    """The plan's regions by name, in a kernel compiled with `shared_bytes=plan.nbytes`. An index may be run-time."""
+
+    def __init__(self, plan: SharedMemoryPlan) -> None:
+        self.plan = plan
+        self._base = memory.dynamic_shared()
+
+    def address(self, name: str, index: Any = 0) -> Uint32:
+        return self._base + self.plan[name].at(index)
+
+    def barrier(self, name: str, index: Any = 0) -> Mbarrier:
+        return Mbarrier(self.address(name, index))
+
+    def tile(self, name: str, index: Any = 0) -> SharedTile:
+        layout = self.plan[name].layout
+        if layout is None:
+            raise DescriptorError(f"{name!r} has no layout, and a tile needs one: add it with plan.tile")
+        return SharedTile(layout, self.address(name, index))

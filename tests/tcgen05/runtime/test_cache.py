@@ -1,0 +1,199 @@
+import json
+import os
+import subprocess
+import sys
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tcgen05 import runtime
+from tcgen05.runtime import Bundle, BundleError, CompileError, Kernel, Launch, Simulator, cache, fingerprint
+
+cutlass = pytest.importorskip("cutlass")
+
+from tcgen05.ptx import Global  # noqa: E402
+from tcgen05.runtime import compiler  # noqa: E402
+
+AFFINE = "tests.tcgen05.runtime.kernels:affine"
+ROOT = Path(__file__).parents[3]
+
+
+@pytest.fixture
+def compilations(tmp_path, monkeypatch):
+    """The names that reach the DSL, starting from an empty cache."""
+    monkeypatch.setenv("TCGEN05_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.delenv("TCGEN05_BUNDLE", raising=False)
+    monkeypatch.setattr(cache, "_loaded", {})
+    names, real = [], compiler.compile_kernel
+    monkeypatch.setattr(compiler, "compile_kernel", lambda *args: names.append(args[1]) or real(*args))
+    return names
+
+
+def affine(power=1):
+    return runtime.compile(AFFINE, power, arch="sm_90a", block=32)
+
+
+def restart():
+    cache._loaded.clear()
+
+
+def python(code, **environment):
+    options = {"cwd": ROOT, "env": os.environ | environment, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return subprocess.Popen([sys.executable, "-c", code], text=True, **options)
+
+
+def test_a_restart_compiles_nothing_and_another_constant_does(compilations):
+    first = affine()
+    restart()
+    assert affine() == first
+    assert len(compilations) == 1
+    assert affine(2).ptx != first.ptx
+
+
+def test_a_truncated_entry_and_a_new_dsl_version_are_rebuilt(compilations, monkeypatch):
+    first = affine()
+    (entry,) = runtime.cache_directory().rglob("*.kernel")
+    entry.write_bytes(entry.read_bytes()[:500])
+    restart()
+    assert affine() == first
+    monkeypatch.setattr(fingerprint, "dsl_version", lambda: "4.9.99")
+    affine()
+    assert len(compilations) == 3
+
+
+def test_an_unwritable_cache_warns_and_still_compiles(compilations, tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("TCGEN05_CACHE_DIR", str(tmp_path / "file" / "cache"))
+    with pytest.warns(UserWarning, match="set TCGEN05_CACHE_DIR"):
+        assert affine().cubin
+
+
+def test_eight_processes_on_an_empty_cache_compile_once(tmp_path):
+    code = f"import sys; from tcgen05 import runtime; runtime.compile({AFFINE!r}, 1, arch='sm_90a', block=32)"
+    processes = [python(code + "; print('cutlass' in sys.modules)", TCGEN05_CACHE_DIR=str(tmp_path)) for _ in range(8)]
+    assert sorted(process.communicate()[0].strip() for process in processes) == ["False"] * 7 + ["True"]
+
+
+def writes(value):
+    @cutlass.cute.kernel
+    def write(out: Global[cutlass.Int32]):
+        out[0] = value
+
+    return write
+
+
+def written_by(kernel):
+    out = np.zeros(1, np.int32)
+    Simulator().run(Launch(runtime.compile(kernel, arch="sm_90a", block=1), [out]))
+    return out[0]
+
+
+def test_closures_over_different_values_are_different_kernels(compilations):
+    assert [written_by(writes(value)) for value in (3, 4, 3)] == [3, 4, 3]
+    assert len(compilations) == 2
+
+
+def test_a_kernel_that_depends_on_an_opaque_object_is_never_reused(compilations):
+    class Setting:
+        value = 5
+
+    setting = Setting()
+
+    @cutlass.cute.kernel
+    def write(out: Global[cutlass.Int32]):
+        out[0] = setting.value
+
+    assert written_by(write) == 5
+    setting.value = 6
+    assert written_by(write) == 6
+
+
+def test_editing_a_module_that_the_kernel_imports_changes_its_digest(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "my_kernel.py").write_text("from my_sizes import TILE")
+    digests = set()
+    for tile in (64, 128):
+        (tmp_path / "my_sizes.py").write_text(f"TILE = {tile}")
+        fingerprint._module_digest.cache_clear()
+        fingerprint._read_module.cache_clear()
+        digests.add(fingerprint.Speller("my_kernel").source_digest())
+    assert len(digests) == 2
+
+
+def test_a_new_field_with_a_default_leaves_keys_as_they_were():
+    def spelled(**fields):
+        return fingerprint.Speller(__name__).spell(dataclass(type("Config", (), fields))(tile=64))
+
+    newer = spelled(__annotations__={"tile": int, "stages": int}, stages=4)
+    assert newer == spelled(__annotations__={"tile": int}) == "Config(tile=64)"
+
+
+def test_a_bundle_runs_where_the_dsl_is_not_installed(tmp_path):
+    Bundle(tmp_path / "bundle").add(affine(3))
+    code = f"""
+import importlib.metadata, sys
+sys.modules["cutlass"] = None
+def absent(name): raise importlib.metadata.PackageNotFoundError(name)
+importlib.metadata.version = absent
+import numpy as np
+from tcgen05 import runtime
+x, y = np.float32([2]), np.float32([0])
+runtime.Simulator().run(runtime.Launch(runtime.compile({AFFINE!r}, 3, arch="sm_90a", block=32), [x, y, (1, 0, 0), 1]))
+print(y[0])
+runtime.compile({AFFINE!r}, 4, arch="sm_90a", block=32)
+"""
+    output, errors = python(code, TCGEN05_BUNDLE=str(tmp_path / "bundle")).communicate()
+    assert output.strip() == "8.0"
+    assert "is in no bundle, and compiling it needs the CuTe DSL" in errors
+
+
+def test_a_bundle_of_format_1_opens_whole(tmp_path):
+    fields = {"version": 1, "name": "m:k", "arch": "sm_90a", "entry": "k_0", "block": [64, 1, 1], "shared_bytes": 16}
+    fields |= {"parameters": [{"name": "x", "kind": "pointer", "nbytes": 8}], "key": "m:k sm_90a ()", "source": "ab"}
+    with zipfile.ZipFile(tmp_path / "m-k-17d1bf1cd5cb35c5.kernel", "w") as archive:
+        for name, content in {"kernel.json": json.dumps(fields), "kernel.ptx": "text", "kernel.cubin": b"\1"}.items():
+            archive.writestr(name, content)
+    parameters = (runtime.Parameter("x", "pointer", 8),)
+    expected = Kernel("m:k", "sm_90a", "k_0", "text", b"\1", parameters, (64, 1, 1), 16, "m:k sm_90a ()", "ab")
+    assert list(Bundle(tmp_path)) == [expected]
+    assert Bundle(tmp_path).find("m:k sm_90a ()") == expected
+
+
+def test_damaged_newer_and_missing_bundles_say_so(compilations, tmp_path, monkeypatch):
+    bundle = Bundle(tmp_path / "bundle")
+    path = bundle.add(affine())
+    content = bytearray(path.read_bytes())
+    content[200] ^= 0xFF
+    path.write_bytes(content)
+    monkeypatch.setenv("TCGEN05_BUNDLE", str(bundle.folder))
+    restart()
+    with pytest.raises(BundleError, match="is damaged"):
+        affine()
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("kernel.json", '{"version": 2}')
+    with pytest.raises(BundleError, match=r"has format 2.*upgrade"):
+        affine()
+    monkeypatch.setenv("TCGEN05_BUNDLE", str(tmp_path / "typo"))
+    with pytest.raises(BundleError, match="not a folder"):
+        affine()
+
+
+def untyped(x):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("kernel", "constants", "options", "message"),
+    [
+        (AFFINE, (), {}, r"Constexpr parameters \['power'\] and was given 0"),
+        (AFFINE, (1,), {"shared_bytes": 300_000}, "at most 232448"),
+        ("tests.nowhere:kernel", (), {}, "cannot find the kernel"),
+        (untyped, (), {}, "parameter 'x'.*Global"),
+    ],
+)
+def test_what_cannot_be_compiled_is_explained(kernel, constants, options, message):
+    with pytest.raises(CompileError, match=message):
+        runtime.compile(kernel, *constants, arch="sm_90a", block=32, **options)
