@@ -19,16 +19,26 @@ def test_values(blackwell, form):
     if form in refusals(blackwell.arch):
         if not isinstance(blackwell, runtime.Simulator):
             pytest.skip(refusals(blackwell.arch)[form])
-        blackwell = replace(blackwell, arch="sm_103a")
-    rig.check(blackwell, accepted(blackwell.arch, form.cta_group), form)
+        others = tuple(other for other in refusals(blackwell.arch) if other.cta_group == form.cta_group)
+        rig.check(replace(blackwell, arch="sm_103a"), others, form)
+    else:
+        rig.check(blackwell, accepted(blackwell.arch, form.cta_group), form)
+
+
+def one_step_each(forms):
+    """The same opcodes, which compile faster without each MMA's walk along K."""
+    return tuple(replace(form, steps=1) if hasattr(form, "steps") else form for form in forms)
 
 
 @pytest.mark.parametrize("arch", TARGETS)
 @pytest.mark.parametrize("cta_group", [1, 2])
 def test_every_form_that_a_target_has_assembles(arch, cta_group):
-    kernel = rig.compiled(accepted(arch, cta_group), arch)
+    forms = accepted(arch, cta_group)
+    if arch != "sm_100a":  # whose kernels `test_values` has compiled already
+        forms = one_step_each(forms)
+    kernel = rig.compiled(forms, arch)
     assert kernel.cubin.startswith(b"\x7fELF")
-    assert len(re.findall(r"tcgen05\.(?:mma|ld|st|cp|shift)", kernel.ptx)) > len(accepted(arch, cta_group)) > 50
+    assert len(re.findall(r"tcgen05\.(?:mma|ld|st|cp|shift)", kernel.ptx)) > len(forms) > 50
 
 
 @pytest.mark.parametrize("arch", [row.name for row in ARCHITECTURES if not row.has_tcgen05])
