@@ -3,20 +3,32 @@
 from dataclasses import dataclass
 from typing import Any
 
-from descriptors import TensorMap, TileLayout
+import numpy as np
+
+from descriptors import architecture
+from gemm.fit import check_fit
 from gemm.kernels.configs import (
+    TIMESTAMPS,
+    AmpereConfig,
     ClusterSplitKConfig,
     Config,
     DirectConfig,
     HopperConfig,
     PersistentConfig,
+    ScalableConfig,
+    Sm100Config,
+    Sm100SplitKConfig,
+    TiledConfig,
     WarpSplitKConfig,
 )
 from gemm.kernels.configs.base import VECTOR, need
+from gemm.operand_maps import scale_map, tensor_map
 from gemm.problem import Array, Problem
-from gemm.views import as_stack, batch_stride, has_aligned_rows, row_stride
+from gemm.scaled_problem import ScaledProblem
+from gemm.views import batch_stride, row_stride
 from tcgen05 import runtime
-from tcgen05.runtime import Gpu, Kernel, Launch, Simulator
+from tcgen05.runtime import DeviceArray, Gpu, Kernel, Launch, Simulator
+from tcgen05.runtime.arrays import dense_strides
 
 Executor = Gpu | Simulator
 
@@ -51,21 +63,29 @@ def compile_copy(arch: str) -> Kernel:
     return runtime.compile("gemm.kernels.copy:pad_rows", arch=arch, block=_COPY_THREADS)
 
 
-def gemm_launch(problem: Problem, choice: Choice, executor: Executor, pdl: bool = False) -> Launch:
+def gemm_launch(
+    problem: Problem | ScaledProblem, choice: Choice, executor: Executor, pdl: bool = False, timestamps: Any = None
+) -> Launch:
+    """`timestamps` is a uint64 array of `timestamps_shape`, for a configuration that records them."""
     cfg, splits = choice.config, choice.splits
-    _check_fit(problem, choice)
+    check_fit(problem, cfg, splits)
+    _check_timestamps(problem, cfg, timestamps)
     kernel = compile_config(cfg)
+    pdl = pdl and architecture(cfg.arch).has_clusters  # it is a permission, which older GPUs have no way to use
     _, m, n, _ = shape = problem.batches, problem.m, problem.n, problem.k
     a, b, output = problem.a, problem.b, _output(problem, cfg)
     match cfg:
         case PersistentConfig():
-            rows, columns = ceil_div(m, cfg.tile_m * cfg.cluster_m), ceil_div(n, cfg.tile_n * cfg.cluster_n)
+            rows, columns = _tile_counts(problem, cfg, cfg.cluster_m, cfg.cluster_n)
             tiles, resident = problem.batches * rows * columns, executor.resident_clusters(kernel, cfg.cluster_size)
             streams_b = tiles <= resident or rows == 1  # every CTA that needs a part of B reads it at the same time
-            args = [tensor_map(a, cfg.a_share), tensor_map(b, cfg.b_share, streams_b), output, shape]
-            args += [min(choice.band, rows), *([streams_b] if isinstance(cfg, HopperConfig) else [])]
-            return Launch(kernel, args, grid=min(tiles, resident) * cfg.cluster_size, cluster=cfg.cluster_size, pdl=pdl)
-        case ClusterSplitKConfig():
+            band = min(choice.band, rows if cfg.raster == "n" else columns)
+            args = [*_operands(problem, cfg, streams_b), output, shape, band]
+            args += [streams_b] if isinstance(cfg, HopperConfig) else [timestamps] * isinstance(cfg, Sm100Config)
+            grid_covers_tiles = isinstance(cfg, AmpereConfig) or (isinstance(cfg, Sm100Config) and cfg.dynamic)
+            clusters = tiles if grid_covers_tiles else min(tiles, resident)
+            return Launch(kernel, args, grid=clusters * cfg.cluster_size, cluster=cfg.cluster_size, pdl=pdl)
+        case ClusterSplitKConfig() | Sm100SplitKConfig():
             tile_m, tile_n = (cfg.tile_n, cfg.tile_m) if cfg.swapped else (cfg.tile_m, cfg.tile_n)
             a, b = (b, a) if cfg.swapped else (a, b)
             args = [tensor_map(a, cfg.a_tile, streamed=True), tensor_map(b, cfg.b_tile, streamed=True), output, shape]
@@ -80,6 +100,11 @@ def gemm_launch(problem: Problem, choice: Choice, executor: Executor, pdl: bool 
     raise TypeError(f"{cfg!r} is not the configuration of a GEMM kernel")
 
 
+def timestamps_shape(problem: Problem | ScaledProblem, cfg: PersistentConfig) -> tuple[int, ...]:
+    """(batches, tiles down, tiles across, events). A swapped kernel's tiles are those of the transposed result."""
+    return problem.batches, *_tile_counts(problem, cfg), len(TIMESTAMPS)
+
+
 def copy_launch(source: Array, target: Array, arch: str) -> Launch:
     """Copy the matrix `source` into `target`, whose rows are aligned and padded to a multiple of 16 bytes."""
     rows, columns = source.shape
@@ -87,44 +112,46 @@ def copy_launch(source: Array, target: Array, arch: str) -> Launch:
     return Launch(compile_copy(arch), [source, *source.strides, _rows(target), rows, columns], grid=grid)
 
 
-def tensor_map(operand: Array, tile: TileLayout, streamed: bool = False) -> TensorMap:
-    """The (batch, rows, columns) map that fills `tile`. What is streamed from DRAM is fetched in longer bursts."""
-    stack = as_stack(operand if tile.major == "k" else operand.mT)
-    return TensorMap.for_array(stack, box=(1, *tile.box), swizzle=tile.swizzle, l2_promotion=256 if streamed else 128)
-
-
 def ceil_div(count: int, size: int) -> int:
     return -(-count // size)
 
 
-def _check_fit(problem: Problem, choice: Choice) -> None:
-    """Refuse a kernel that would misread the problem or wait for ever on it."""
-    cfg, splits, name = choice.config, choice.splits, type(choice.config).__name__
-    need(problem.batches == 1 or isinstance(cfg, PersistentConfig), f"{name} takes no stacks: use a persistent kernel")
-    need(
-        (splits > 1) == getattr(cfg, "clustered", False), f"splits is {splits}: set `clustered` just when it exceeds 1"
-    )
-    if getattr(cfg, "paired", False):
-        need(problem.n % 2 == 0 and has_aligned_rows(problem.out), "the result's columns do not pair up: unset paired")
-    if isinstance(cfg, PersistentConfig | ClusterSplitKConfig):
-        steps = ceil_div(problem.k, cfg.tile_k)
-        need(splits <= steps, f"K = {problem.k} is {steps} steps, too few for {splits} splits: use another kernel")
-        majors = (cfg.b_major, cfg.a_major) if getattr(cfg, "swapped", False) else (cfg.a_major, cfg.b_major)
-    else:
-        need(problem.k % VECTOR == 0, f"K = {problem.k}, but {name} loads {VECTOR} at a time: use a TMA kernel")
-        majors = ("k", "k")
-    for operand, major in zip((problem.a, problem.b), majors, strict=True):
-        fits = problem.k == 0 or has_aligned_rows(operand if major == "k" else operand.mT)
-        need(fits, f"an operand with strides {operand.strides} has no aligned {major}-major rows: copy it")
-    if isinstance(cfg, PersistentConfig) and cfg.tma_store:
-        need(has_aligned_rows(problem.out), "the result has no aligned rows: set tma_store to False")
+def _tile_counts(problem: Problem | ScaledProblem, cfg: TiledConfig, down: int = 1, across: int = 1) -> tuple[int, int]:
+    """How many groups of `down` by `across` tiles cover the result, each way."""
+    m, n = (problem.n, problem.m) if getattr(cfg, "swapped", False) else (problem.m, problem.n)
+    return ceil_div(m, cfg.tile_m * down), ceil_div(n, cfg.tile_n * across)
+
+
+def _check_timestamps(problem: Problem | ScaledProblem, cfg: Config, records: Any) -> None:
+    if not (isinstance(cfg, Sm100Config) and cfg.timestamps):
+        need(records is None, "timestamps was given, but this kernel records none: use Sm100Config(timestamps=True)")
+        return
+    shape, dtype = timestamps_shape(problem, cfg), np.dtype(np.uint64)
+    view = records if records is None or isinstance(records, np.ndarray) else DeviceArray.of(records)
+    fits = view is not None and (view.shape, view.strides, view.dtype) == (shape, dense_strides(shape, dtype), dtype)
+    need(fits, f"this kernel records timestamps, and has nowhere to put them: pass a dense uint64 array of {shape}")
+
+
+def _operands(problem: Problem | ScaledProblem, cfg: PersistentConfig, streams_b: bool) -> list[Any]:
+    """A tiled kernel's two operand arguments."""
+    order = -1 if getattr(cfg, "swapped", False) else 1
+    a, b = [problem.a, problem.b][::order]
+    if isinstance(cfg, AmpereConfig):
+        return [(operand, batch_stride(operand), *operand.strides[-2:]) for operand in (a, b)]
+    maps = [tensor_map(a, cfg.a_share), tensor_map(b, cfg.b_share, streams_b)]
+    if not isinstance(cfg, ScalableConfig):
+        return maps
+    if not isinstance(problem, ScaledProblem):
+        return [(elements, None) for elements in maps]
+    scales = map(scale_map, [problem.a_scales, problem.b_scales][::order], cfg.scale_tiles.values())
+    return list(zip(maps, scales, strict=True))
 
 
 def _rows(operand: Array) -> tuple[Array, int]:
     return operand, row_stride(operand)
 
 
-def _output(problem: Problem, cfg: Config) -> tuple[Any, ...]:
+def _output(problem: Problem | ScaledProblem, cfg: Config) -> tuple[Any, ...]:
     """The fields of `gemm.kernels.output.Output`."""
     out, bias = problem.out, problem.bias
     out_map = tensor_map(out, cfg.staging_tile) if isinstance(cfg, PersistentConfig) and cfg.tma_store else None

@@ -4,9 +4,10 @@ from types import ModuleType
 
 from descriptors import architecture
 from gemm.errors import GemmError
-from gemm.heuristics import blackwell, hopper
-from gemm.heuristics.request import Request
-from gemm.kernels.configs import Config, DirectConfig
+from gemm.heuristics import ampere, blackwell, hopper, sm120
+from gemm.heuristics.request import Request, stock_fusions
+from gemm.kernels.configs import FORMATS, Config
+from gemm.kernels.configs.warp_mma import has_scaled_warp_mma
 from gemm.launches import Choice
 
 __all__ = ["Request", "rank", "stock_configs"]
@@ -15,18 +16,26 @@ __all__ = ["Request", "rank", "stock_configs"]
 def rank(request: Request, arch: str, sm_count: int) -> list[Choice]:
     """Every choice that is worth considering, the one expected to be fastest first."""
     if request.k == 0:
-        return [Choice(DirectConfig(arch=arch, dtype=request.dtype, fusion=request.fusion))]
-    return _family(arch).rank(request, arch, sm_count)
+        return [Choice(ampere.universal(request, arch))]
+    family = _family(arch, request.dtype)
+    return (family if request.aligned else ampere).rank(request, arch, sm_count)
 
 
 def stock_configs(arch: str, dtype: str) -> list[Config]:
-    """The kernels that a bundle holds for operands of `dtype`."""
-    return _family(arch).stock_configs(arch, dtype)
+    """The kernels that a bundle holds for operands of `dtype`, which may be a block-scaled format."""
+    configs = _family(arch, dtype).stock_configs(arch, dtype)
+    if dtype in FORMATS:
+        return configs
+    return configs + [ampere.universal(Request(1, 1, 1, dtype, fusion=fusion), arch) for fusion in stock_fusions(dtype)]
 
 
-def _family(arch: str) -> ModuleType:
-    if architecture(arch).has_tcgen05:
+def _family(arch: str, dtype: str) -> ModuleType:
+    target = architecture(arch)
+    if target.has_tcgen05:
         return blackwell
-    if architecture(arch).has_wgmma:
-        return hopper
-    raise GemmError(f"arch is {arch}, and the GEMM kernels need wgmma or tcgen05: use sm_90a or sm_100a")
+    if dtype in FORMATS and not has_scaled_warp_mma(arch):
+        raise GemmError(
+            f"the operands are {dtype}, but {target} has no block-scaled MMA: "
+            "use a Blackwell GPU or backend='sim' with arch='sm_100a', or dequantize() them for matmul"
+        )
+    return hopper if target.has_wgmma else sm120 if target.has_tma else ampere

@@ -1,9 +1,9 @@
 """What a heuristic is told about a problem."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from gemm.kernels.configs import Fusion, Major
+from gemm.kernels.configs import FORMATS, Fusion, Major
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,25 @@ class Request:
     tma_store: bool = True
     """The result has aligned rows."""
     batches: int = 1
+    a_alignment: int = 16
+    """The bytes that one load of A may take, as `gemm.operand_maps.operand_access` finds them. TMA needs 16."""
+    b_alignment: int = 16
+    b_dtype: str | None = None
+    """B's block-scaled format, where it is not A's."""
+
+    @property
+    def aligned(self) -> bool:
+        return self.a_alignment == self.b_alignment == 16
+
+    @property
+    def block_scaled(self) -> bool:
+        return self.dtype in FORMATS
+
+    def transposed(self) -> "Request":
+        """The request as a kernel with swapped operands sees it."""
+        swapped = replace(self, m=self.n, n=self.m, a_major=self.b_major, b_major=self.a_major)
+        swapped = replace(swapped, a_alignment=self.b_alignment, b_alignment=self.a_alignment)
+        return replace(swapped, dtype=self.b_dtype, b_dtype=self.dtype) if self.b_dtype else swapped
 
     @property
     def persistent_options(self) -> dict[str, Any]:
@@ -29,4 +48,12 @@ class Request:
 
 def stock_fusions(dtype: str) -> tuple[Fusion, ...]:
     """The epilogues for which a bundle has every tile."""
+    if dtype in FORMATS:  # alpha carries the operands' tensor scales
+        return Fusion(scaled=True), Fusion(scaled=True, bias="bf16", activation="silu")
     return Fusion(dtype), Fusion(dtype, bias=dtype, activation="silu")
+
+
+def stock_requests(dtype: str) -> list[Request]:
+    """One request for each order of the weights and each epilogue that a bundle serves."""
+    majors: tuple[Major, ...] = ("k",) if dtype in FORMATS else ("k", "mn")
+    return [Request(1, 1, 1, dtype, "k", major, fusion) for major in majors for fusion in stock_fusions(dtype)]

@@ -61,6 +61,15 @@ class Result(Handle):
         words = values if self.fusion.dtype == "f32" else [pack(self.fusion.dtype, *values)]
         memory.store_global(self._address(row, column), words, when=(row < self.shape.m) & (column < self.shape.n))
 
+    def store_words(self, row: Uint32, column: Uint32, words: Sequence[Uint32], when: Any) -> None:
+        """Store rounded neighbours in one access, unless the row lies beyond the edge. `when` vouches for the rest."""
+        memory.store_global(self._address(row, column), words, when=(row < self.shape.m) & when)
+
+    def has_aligned_rows(self) -> Any:
+        """Whether every row is contiguous and starts on a multiple of 16 bytes."""
+        low_bits = Uint32(memory.global_address(self.output.data)) | Uint32(self.output.row_stride)
+        return (low_bits % 16 == 0) & (self.output.column_stride == TYPES[self.fusion.dtype].width // 8)
+
     def _address(self, row: Uint32, column: Uint32) -> Uint64:
         offset = Int64(row) * self.output.row_stride + Int64(column) * self.output.column_stride
         return memory.global_address(self.output.data) + Uint64(offset)

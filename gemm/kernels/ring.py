@@ -26,6 +26,10 @@ class Stage(Handle):
     def b(self) -> SharedTile:
         return self._shared.tile("b", self.index)
 
+    def address(self, name: str) -> Uint32:
+        """This stage's item of any other region of the plan, such as "a_scales"."""
+        return self._shared.address(name, self.index)
+
 
 class Ring(Handle):
     """The ring whose barriers the plan has under `name`. Each warp is on one side, and keeps its own place."""
@@ -45,16 +49,19 @@ class Ring(Handle):
     def stage(self, index: Any) -> Stage:
         return Stage(self._shared, self._name, index)
 
-    def acquire(self) -> Stage:
-        """Producer: the next stage, once its last lap has been consumed. The first lap does not wait."""
+    def acquire(self, when: Any = True) -> Stage:
+        """Producer: the next stage, once its last lap has been consumed. The first lap does not wait.
+
+        Where `when` is false, another CTA does the waiting for this one.
+        """
         stage, parity = self._advance()
-        stage.empty.wait(parity ^ 1)
+        stage.empty.wait(parity ^ 1, when=when)
         return stage
 
-    def wait_full(self) -> Stage:
+    def wait_full(self, cluster_scope: bool = False) -> Stage:
         """Consumer: the next stage, once it has been filled."""
         stage, parity = self._advance()
-        stage.full.wait(parity)
+        stage.full.wait(parity, cluster_scope=cluster_scope)
         return stage
 
     def drain(self) -> None:

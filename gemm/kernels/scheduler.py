@@ -16,6 +16,9 @@ class Shape(NamedTuple):
     n: Uint32
     k: Uint32
 
+    def transposed(self) -> "Shape":
+        return self._replace(m=self.n, n=self.m)
+
 
 class Tile(Handle):
     """A tile's matrix, its first row and column there, and how many stages its product takes."""
@@ -29,6 +32,7 @@ class PersistentTiles(Handle):
 
     The order walks along bands that are `band` clusters tall, turning round at each end. The tiles in flight then
     form a compact patch, whose operands are fetched into L2 once and are partly still there for the next patch.
+    With `cfg.raster` "m", the bands run down the result instead of across it.
     """
 
     def __init__(self, cfg: PersistentConfig, shape: Shape, band: Uint32) -> None:
@@ -47,13 +51,20 @@ class PersistentTiles(Handle):
         """This CTA's part of the `index`-th cluster of tiles. Cluster ranks run down the rows first."""
         cfg, rank = self._cfg, threads.block_index() % self._cfg.cluster_size
         batch, within_batch = divmod_(index, self._rows * self._columns)
-        band, within_band = divmod_(within_batch, self._band * self._columns)
-        height = cutlass.min(self._band, self._rows - band * self._band)  # the last band may be shorter
-        along, down = divmod_(within_band, height)
-        across = Uint32(cutlass.select_(band % 2 == 0, along, self._columns - 1 - along))
-        row = (band * self._band + down) * cfg.cluster_m + rank % cfg.cluster_m
+        if cfg.raster == "n":
+            down, across = self._in_bands(within_batch, self._rows, self._columns)
+        else:
+            across, down = self._in_bands(within_batch, self._columns, self._rows)
+        row = down * cfg.cluster_m + rank % cfg.cluster_m
         column = across * cfg.cluster_n + rank // cfg.cluster_m
         return Tile(batch, row * cfg.tile_m, column * cfg.tile_n, self._k_steps)
+
+    def _in_bands(self, index: Uint32, rows: Uint32, columns: Uint32) -> tuple[Uint32, Uint32]:
+        band, within_band = divmod_(index, self._band * columns)
+        height = cutlass.min(self._band, rows - band * self._band)  # the last band may be shorter
+        along, down = divmod_(within_band, height)
+        across = Uint32(cutlass.select_(band % 2 == 0, along, columns - 1 - along))
+        return band * self._band + down, across
 
 
 def ceil_div(count: Uint32, size: int) -> Uint32:

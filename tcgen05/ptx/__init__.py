@@ -3,8 +3,8 @@
 Addresses are plain integers: 32 bits for shared memory, 64 for global. Importing this package loads the DSL.
 """
 
-from tcgen05.ptx import cluster, dependent_launch, memory, mma_sync, threads, tma, wgmma
-from tcgen05.ptx.control import Variable, loop
+from tcgen05.ptx import cluster, cp_async, dependent_launch, launch_control, memory, mma_sync, threads, tma, wgmma
+from tcgen05.ptx.control import Variable, loop, loop_while
 from tcgen05.ptx.mbarrier import Mbarrier
 from tcgen05.ptx.parameters import Global, TensorMapParameter
 from tcgen05.ptx.shared import SharedMemory
@@ -22,9 +22,12 @@ __all__ = [
     "Variable",
     "assembly",
     "cluster",
+    "cp_async",
     "dependent_launch",
     "emit",
+    "launch_control",
     "loop",
+    "loop_while",
     "memory",
     "mma_sync",
     "threads",

@@ -1,6 +1,6 @@
 """Run-time state and loops for helper objects, so that a kernel can say `for tile in tiles`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import cutlass
@@ -8,7 +8,7 @@ from cutlass import cute
 
 from tmem.inline import Handle
 
-__all__ = ["Variable", "loop"]
+__all__ = ["Variable", "loop", "loop_while"]
 
 
 class Variable(Handle):
@@ -36,4 +36,11 @@ def loop(start: Any, stop: Any, step: Any = 1) -> Iterator[cutlass.Uint32]:
     bounds = (cutlass.Int32(bound) for bound in (start, stop, step))
     for index in cutlass.for_generate(*bounds, unroll=cutlass.LoopUnroll(count=1)):
         yield cutlass.Uint32(index)
+        cutlass.yield_out()
+
+
+def loop_while(condition: Callable[[], Any]) -> Iterator[None]:
+    """A `loop` that runs for as long as `condition()`, which reads what it depends on from a `Variable`."""
+    with cutlass.while_generate([], lambda: cutlass.Boolean(condition())):
+        yield
         cutlass.yield_out()

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from cutlass import Uint32
+from cutlass import Boolean, Uint32
 
 from tcgen05.ptx import cluster
 from tmem.inline import At, Handle, assembly, emit, shared_address
@@ -47,19 +47,22 @@ class Mbarrier(Handle):
         remote = cluster.map_address(self.address, rank)
         emit("mbarrier.arrive.shared::cluster.b64", "_", At(remote), elect=True, when=when)
 
-    def arrive_expecting(self, nbytes: Any) -> None:
+    def arrive_expecting(self, nbytes: Any, *, when: Any = True) -> None:
         """Arrive once, and hold the phase open until `nbytes` more bytes have been copied in."""
         nbytes = _count("nbytes", nbytes, 0)
-        emit("mbarrier.arrive.expect_tx.shared::cta.b64", "_", At(self.address), nbytes, elect=True)
+        emit("mbarrier.arrive.expect_tx.shared::cta.b64", "_", At(self.address), nbytes, elect=True, when=when)
 
-    def wait(self, parity: Any, *, cluster_scope: bool = False) -> None:
+    def wait(self, parity: Any, *, cluster_scope: bool = False, when: Any = True) -> None:
         """Wait for the phase of that parity to complete. On a fresh barrier, parity 1 passes at once.
 
         `cluster_scope` also makes visible what other CTAs stored before they completed the phase.
         """
         scope = ".acquire.cluster" if cluster_scope else ""
         attempt = f"mbarrier.try_wait.parity{scope}.shared::cta.b64 done, $0, $1;"
-        assembly(f"{{ .reg .pred done;\nretry:\n{attempt}\n@!done bra retry;\n}}", At(self.address), Uint32(parity))
+        guard = [] if when is True else [Boolean(when)]
+        attempt = f"not.pred done, $2; @$2 {attempt}" if guard else attempt
+        text = f"{{ .reg .pred done;\nretry:\n{attempt}\n@!done bra retry;\n}}"
+        assembly(text, At(self.address), Uint32(parity), *guard)
 
 
 def _count(name: str, value: Any, least: int) -> Uint32:

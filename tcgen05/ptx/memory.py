@@ -11,6 +11,7 @@ __all__ = [
     "dynamic_shared",
     "global_address",
     "load_global",
+    "load_matrices",
     "load_shared",
     "store_global",
     "store_matrices",
@@ -48,6 +49,20 @@ def load_global(place: Any, kind: Any = Uint32, count: int = 1, *, when: Any = T
 def store_global(place: Any, values: Sequence[Any], *, when: Any = True) -> None:
     """Store neighbouring values, aligned to their total size."""
     emit(f"st.global{_shape(type(values[0]), len(values))}", At(global_address(place)), _vector(values), when=when)
+
+
+def load_matrices(row: Any, count: int = 4, *, transpose: bool = False, packed_bits: int | None = None) -> list[Uint32]:
+    """A whole warp calls: the inverse of `store_matrices`, which gives operands as `mma.sync` takes them.
+
+    With `packed_bits` (SM100 and later), a row starts with 16 elements of 4 or 6 bits, which get a byte each.
+    """
+    if count not in (1, 2, 4):
+        raise ValueError(f"count is {count}, but ldmatrix loads 1, 2 or 4 matrices: split them")
+    if packed_bits not in (None, 4, 6) or (packed_bits and transpose):
+        raise ValueError(f"packed_bits is {packed_bits}, but ldmatrix unpacks 4 or 6, untransposed: change either")
+    shape, form = ("m8n16", f"b8x16.b{packed_bits}x16_p{128 - 16 * packed_bits}") if packed_bits else ("m8n8", "b16")
+    opcode = f"ldmatrix.sync.aligned.{shape}.x{count}{'.trans' * transpose}.shared.{form}"
+    return _listed(emit(opcode, [Out(Uint32)] * count, At(shared_address(row))))
 
 
 def store_matrices(row: Any, words: Sequence[Any], *, transpose: bool = False) -> None:

@@ -1,14 +1,21 @@
-"""The warp-level MMA that every architecture since Ampere has."""
+"""The warp-level MMA that every architecture since Ampere has, and its block-scaled form on SM120."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from cutlass import Float32
+from cutlass import Float32, Uint32
 
-from descriptors import DescriptorError
-from tmem.inline import Out, emit
+from descriptors import KINDS, DescriptorError, InstructionDescriptor
+from tmem.inline import Out, emit, target
 
-__all__ = ["m16n8k16"]
+__all__ = ["Scales", "block_scaled", "m16n8k16"]
+
+
+class Scales(NamedTuple):
+    """A word that holds four scales of one row, and the first of its bytes that an MMA reads."""
+
+    word: Any
+    byte: int = 0
 
 
 def m16n8k16(dtype: str, a: Sequence[Any], b: Sequence[Any], c: Sequence[Any]) -> list[Float32]:
@@ -20,7 +27,41 @@ def m16n8k16(dtype: str, a: Sequence[Any], b: Sequence[Any], c: Sequence[Any]) -
     """
     if dtype not in ("f16", "bf16"):
         raise DescriptorError(f"dtype is {dtype!r}, but m16n8k16 multiplies 'f16' or 'bf16': use one of those")
+    return _multiply(f"m16n8k16.row.col.f32.{dtype}.{dtype}.f32", a, b, c)
+
+
+def block_scaled(
+    kind: str,
+    types: tuple[str, str],
+    a: Sequence[Any],
+    b: Sequence[Any],
+    c: Sequence[Any],
+    scale_a: Scales,
+    scale_b: Scales,
+    *,
+    scale: str | None = None,
+) -> list[Float32]:
+    """`m16n8k16` for narrow `types` with block scales. A row has the same 32 bytes, so K is 32 or 64.
+
+    `kind` and `scale` are as in an `InstructionDescriptor`. Lane 4r gives the scales of row r of `a` and of `b`, and
+    lane 4r + 1 those of row r + 8 of `a`. Where an element takes a byte, e2m1 is in bits 2-5 and fp6 in bits 0-5.
+    """
+    if target().capability[0] != 12 or target().name[-1] not in "af":
+        raise DescriptorError(f"{target()} does not have block-scaled mma.sync; compile for sm_120a or sm_121a")
+    if kind not in KINDS or not KINDS[kind].block_scaled:
+        raise DescriptorError(f"kind is {kind!r}, which has no scales: use mxf8f6f4, mxf4 or mxf4nvf4")
+    form = InstructionDescriptor(kind, a=types[0], b=types[1], scale=scale)  # tcgen05.mma has the same combinations
+    count = form.scales_per_row
+    selectors: list[Any] = []
+    for word, byte in (scale_a, scale_b):
+        if byte not in range(0, 4, count):
+            raise DescriptorError(f"byte is {byte}, but this MMA reads {count} scales: use {list(range(0, 4, count))}")
+        selectors += [Uint32(word), [byte, 0]]
+    qualifiers = f"kind::{kind}.block_scale.scale_vec::{count}X.f32.{form.a}.{form.b}.f32.{form.scale}"
+    return _multiply(f"m16n8k{form.k}.row.col.{qualifiers}", a, b, c, *selectors)
+
+
+def _multiply(form: str, a: Sequence[Any], b: Sequence[Any], c: Sequence[Any], *rest: Any) -> list[Float32]:
     if (len(a), len(b), len(c)) != (4, 2, 4):
-        raise ValueError(f"a, b and c have {len(a)}, {len(b)} and {len(c)} registers: m16n8k16 takes 4, 2 and 4")
-    opcode = f"mma.sync.aligned.m16n8k16.row.col.f32.{dtype}.{dtype}.f32"
-    return emit(opcode, [Out(Float32)] * 4, list(a), list(b), list(c))
+        raise ValueError(f"a, b and c have {len(a)}, {len(b)} and {len(c)} registers: the MMA takes 4, 2 and 4")
+    return emit(f"mma.sync.aligned.{form}", [Out(Float32)] * 4, list(a), list(b), list(c), *rest)

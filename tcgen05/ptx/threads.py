@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from cutlass import Uint32, cute
+from cutlass import Uint32, Uint64, cute
 
 from tmem.inline import Out, emit
 
@@ -11,6 +11,7 @@ __all__ = [
     "block_index",
     "grow_registers",
     "lane_index",
+    "nanoseconds",
     "shrink_registers",
     "shuffle",
     "sync",
@@ -39,6 +40,11 @@ def block_index(axis: int = 0) -> Uint32:
 
 def block_count(axis: int = 0) -> Uint32:
     return Uint32(cute.arch.grid_dim()[axis])
+
+
+def nanoseconds() -> Uint64:
+    """The timer that all SMs share. It may advance in steps of as much as a microsecond."""
+    return emit("mov.u64", Out(Uint64), "%globaltimer")
 
 
 def sync(barrier: Any = 0, threads: int | None = None) -> None:

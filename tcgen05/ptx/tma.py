@@ -11,6 +11,7 @@ from typing import Any
 from cutlass import Int32, Uint16, Uint64
 
 from descriptors import Feature
+from tcgen05.ptx import cluster
 from tcgen05.tile import SharedTile
 from tmem.inline import At, emit, shared_address, target
 
@@ -48,14 +49,24 @@ def load(
     *,
     multicast: Any = None,
     eviction: Any = None,
+    cta_group: int = 1,
 ) -> None:
     """Copy the box at `coordinates` into shared memory; what lies outside the array arrives as zeros.
 
     It completes by counting the whole box's bytes on `barrier`. `multicast` is a mask of cluster ranks, each of
-    which receives the box and the count at these same addresses. `eviction` is an `Eviction`.
+    which receives the box and the count at these same addresses. `eviction` is an `Eviction`. With `cta_group=2`, the
+    bytes are counted in the leader, the even rank, of each receiver's pair.
     """
+    if cta_group not in (1, 2):
+        raise ValueError(f"cta_group is {cta_group!r}, but CTAs work alone or in pairs: use 1 or 2")
     box = _box(tensor_map, coordinates)
-    opcode = f"cp.async.bulk.tensor.{len(coordinates)}d.shared::cluster.global.mbarrier::complete_tx::bytes"
+    # SM120 has sub-byte types only for copies that stay within the CTA.
+    space = "cta" if target().capability[0] == 12 and multicast is None else "cluster"
+    opcode = f"cp.async.bulk.tensor.{len(coordinates)}d.shared::{space}.global.mbarrier::complete_tx::bytes"
+    if cta_group == 2:
+        target().require(Feature.TCGEN05)
+        opcode += ".cta_group::2"
+        barrier = cluster.map_address(barrier, cluster.rank() // 2 * 2)
     operands = [At(shared_address(destination)), box, At(shared_address(barrier))]
     if multicast is not None:
         opcode += ".multicast::cluster"

@@ -3,9 +3,16 @@
 from gemm.kernels.configs.base import Config, ConfigError, Fusion, Major, PersistentConfig, TiledConfig
 from gemm.kernels.configs.blackwell import BlackwellConfig
 from gemm.kernels.configs.few_rows import DirectConfig, WarpSplitKConfig
+from gemm.kernels.configs.formats import FORMATS
 from gemm.kernels.configs.hopper import ClusterSplitKConfig, HopperConfig
+from gemm.kernels.configs.scalable import ScalableConfig
+from gemm.kernels.configs.sm100 import TIMESTAMPS, Sm100Config, Sm100SplitKConfig
+from gemm.kernels.configs.warp_mma import AmpereConfig, Sm120Config, WarpMmaConfig
 
 __all__ = [
+    "FORMATS",
+    "TIMESTAMPS",
+    "AmpereConfig",
     "BlackwellConfig",
     "ClusterSplitKConfig",
     "Config",
@@ -15,6 +22,11 @@ __all__ = [
     "HopperConfig",
     "Major",
     "PersistentConfig",
+    "ScalableConfig",
+    "Sm100Config",
+    "Sm100SplitKConfig",
+    "Sm120Config",
     "TiledConfig",
+    "WarpMmaConfig",
     "WarpSplitKConfig",
 ]

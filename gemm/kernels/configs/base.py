@@ -122,6 +122,8 @@ class PersistentConfig(TiledConfig):
     tma_store: bool = True
     """Without it the result may have any strides, and goes out by plain stores."""
     staging_buffers: int = 2
+    raster: Literal["n", "m"] = "n"
+    """The axis along which the bands of the tile order run."""
 
     def __post_init__(self) -> None:
         need(self.tile_n % 16 == 0, f"tile_n is {self.tile_n}, but the epilogue stores 16 columns at once: round it up")
@@ -139,6 +141,11 @@ class PersistentConfig(TiledConfig):
     @abc.abstractmethod
     def epilogue_warps(self) -> int: ...
 
+    @property
+    def epilogue_n(self) -> int:
+        """The columns of a tile that one epilogue warp finishes."""
+        return self.tile_n
+
     @cached_property
     def a_share(self) -> TileLayout:
         """The part of A's tile that one CTA of the cluster loads."""
@@ -152,7 +159,7 @@ class PersistentConfig(TiledConfig):
     def staging_tile(self) -> TileLayout:
         """One chunk of the result, on its way from a warp's registers to a TMA store."""
         size = element_type(self.fusion.dtype).bits // 8
-        swizzle = widest_swizzle(self.tile_n * size)
+        swizzle = widest_swizzle(self.epilogue_n * size)
         return TileLayout(CHUNK_ROWS, swizzle.bytes // size, self.fusion.dtype, "k", swizzle)
 
     @property
@@ -161,7 +168,7 @@ class PersistentConfig(TiledConfig):
 
     @property
     def chunk_columns(self) -> range:
-        return range(0, self.tile_n, self.chunk_n)
+        return range(0, self.epilogue_n, self.chunk_n)
 
     def _plan_scratch(self, plan: SharedMemoryPlan) -> None:
         plan.tile("staging", self.staging_tile, self.epilogue_warps * self.staging_buffers)

@@ -1,0 +1,115 @@
+"""The Ampere GEMM (sm_80 to sm_89), which also serves later GPUs for operands that TMA cannot take.
+
+    global --cp.async--> a ring of stages --ldmatrix--> registers --mma.sync--> sums --> plain stores
+
+There are no roles: every thread copies, `stages - 1` steps ahead of what its warp multiplies. A CTA has one tile.
+"""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import cutlass
+from cutlass import Int32, Int64, Uint8, Uint16, Uint32, Uint64, cute
+
+from descriptors import TileLayout
+from gemm.kernels.configs import AmpereConfig
+from gemm.kernels.configs.base import VECTOR
+from gemm.kernels.epilogue import PlainEpilogue
+from gemm.kernels.output import Output, Result
+from gemm.kernels.ring import Ring
+from gemm.kernels.scheduler import PersistentTiles, Shape, Tile, divmod_
+from gemm.kernels.warp_tile import WarpTile
+from tcgen05.ptx import Global, Handle, Out, SharedMemory, cp_async, dependent_launch, emit, loop, memory, threads
+from tcgen05.tile import SharedTile
+
+
+class Strided(NamedTuple):
+    """An operand of (batches, rows, k). Strides are in bytes."""
+
+    data: Global[Uint8]
+    batch_stride: Int64
+    row_stride: Int64
+    k_stride: Int64
+
+
+@cute.kernel
+def ampere_gemm(
+    cfg: cutlass.Constexpr[AmpereConfig], a: Strided, b: Strided, output: Output, shape: Shape, band: Uint32
+) -> None:
+    shared, warp = SharedMemory(cfg.plan), threads.warp_index()
+    tile = PersistentTiles(cfg, shape, band).tile(threads.block_index())
+    a_copier = Copier(cfg.threads, cfg.a_alignment, a, (tile.batch, tile.row), (shape.m, shape.k))
+    b_copier = Copier(cfg.threads, cfg.b_alignment, b, (tile.batch, tile.column), (shape.n, shape.k))
+    sums = WarpTile(cfg, warp)
+    dependent_launch.wait_for_previous()
+    dependent_launch.release_next()
+    multiply(cfg, Ring(shared, "operands"), tile, a_copier, b_copier, sums)
+    sums.store(PlainEpilogue(cfg, shared, Result(cfg.fusion, output, shape), warp), tile)
+
+
+def multiply(cfg: AmpereConfig, operands: Ring, tile: Tile, a: "Copier", b: "Copier", sums: WarpTile) -> None:
+    """Every warp calls. Copy groups and one CTA barrier a step do the work of the ring's mbarriers."""
+    ahead = cfg.stages - 1
+
+    def fill(step: Uint32) -> None:
+        stage = operands.stage(step % cfg.stages)
+        a.copy(stage.a, step * cfg.tile_k)
+        b.copy(stage.b, step * cfg.tile_k)
+        cp_async.commit()
+
+    for step in loop(0, ahead):
+        fill(step)
+    for step in loop(0, tile.k_steps):
+        cp_async.wait(pending=ahead - 1)
+        threads.sync()  # everyone's copies for this step have landed, and everyone has read the last step's stage
+        sums.multiply(operands.stage(step % cfg.stages), meanwhile=partial(fill, step + ahead))
+    cp_async.wait()  # the steps beyond K, which read nothing
+
+
+class Copier(Handle):
+    """Fills tiles from the rows of `operand` that start at `corner` = (batch, row), with zeros beyond `extent`.
+
+    A thread has the same 16 bytes of every n-th line of the tile, and takes them in loads of `alignment` bytes.
+    """
+
+    def __init__(
+        self, threads: int, alignment: int, operand: Strided, corner: tuple[Uint32, Uint32], extent: tuple[Uint32, ...]
+    ) -> None:
+        self._threads, self._alignment, self._operand, self._extent = threads, alignment, operand, extent
+        self._matrix = memory.global_address(operand.data) + Uint64(Int64(corner[0]) * operand.batch_stride)
+        self._row = corner[1]
+
+    def copy(self, tile: SharedTile, k: Uint32) -> None:
+        layout = tile.layout
+        length, lines = _oriented(layout, layout.rows, layout.k)
+        corner, extent = _oriented(layout, self._row, k), _oriented(layout, *self._extent)
+        stride, line_stride = _oriented(layout, self._operand.row_stride, self._operand.k_stride)
+        stride = stride if self._alignment == 2 else Int64(2)
+
+        first_line, vector = divmod_(threads.thread_index(), length // VECTOR)
+        position, line = corner[0] + vector * VECTOR, corner[1] + first_line
+        source = self._matrix + Uint64(Int64(position) * stride + Int64(line) * line_stride)
+        left, lines_left = Int32(extent[0] - position), Int32(extent[1] - line)
+        step = self._threads * VECTOR // length
+        # Narrow loads are many instructions each, which are not worth unrolling.
+        for down in range(0, lines, step) if self._alignment == 16 else loop(0, lines, step):
+            place = tile.address_of(*_oriented(layout, vector * VECTOR, first_line + down))
+            count = Int32(cutlass.select_(Int32(down) < lines_left, left, Int32(0)))
+            self._copy_vector(place, source + Uint64(line_stride * Int64(down)), stride, count)
+
+    def _copy_vector(self, place: Uint32, source: Uint64, stride: Int64, count: Int32) -> None:
+        """Eight elements, of which the first `count` exist."""
+        if self._alignment == 2:  # too narrow for cp.async, so they pass through registers
+            halves = [memory.load_global(source + Uint64(stride * i), Uint16, when=i < count)[0] for i in range(VECTOR)]
+            words = [emit("mov.b32", Out(Uint32), halves[i : i + 2], pure=True) for i in range(0, VECTOR, 2)]
+            memory.store_shared(place, words)
+            return
+        size = self._alignment // 2
+        for first in range(0, VECTOR, size):
+            valid = cutlass.min(cutlass.max(count - first, 0), size) * 2
+            cp_async.copy(place + 2 * first, source + 2 * first, self._alignment, valid=valid)
+
+
+def _oriented(layout: TileLayout, row: Any, k: Any) -> tuple[Any, Any]:
+    """(row, k) as (place in a line, line), or back again."""
+    return (k, row) if layout.major == "k" else (row, k)

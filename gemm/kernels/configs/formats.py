@@ -1,0 +1,40 @@
+"""The block-scaled formats, and which MMA multiplies a pair of them."""
+
+from dataclasses import dataclass
+
+from descriptors import element_type
+from gemm.kernels.configs.base import need
+
+
+@dataclass(frozen=True)
+class Format:
+    """Every `block` elements along K share one scale. Types go by their PTX names."""
+
+    element: str
+    scale: str = "ue8m0"
+    block: int = 32
+
+    @property
+    def bits(self) -> int:
+        return element_type(self.element).bits
+
+
+FORMATS = {
+    "mxfp8": Format("e4m3"),
+    "mxfp8_e5m2": Format("e5m2"),
+    "mxfp6": Format("e2m3"),
+    "mxfp6_e3m2": Format("e3m2"),
+    "mxfp4": Format("e2m1"),
+    "nvfp4": Format("e2m1", "ue4m3", 16),
+}
+
+
+def scaled_kind(a: str, b: str) -> str:
+    """The `.kind` that multiplies formats `a` and `b`."""
+    for name in (a, b):
+        need(name in FORMATS, f"{name!r} is not a block-scaled format: use one of {', '.join(FORMATS)}")
+    need(
+        FORMATS[a].scale == FORMATS[b].scale,
+        f"a is {a} and b is {b}, but one MMA has one type of scale: use nvfp4 for both operands, or for neither",
+    )
+    return "mxf4nvf4" if a == "nvfp4" else "mxf4" if a == b == "mxfp4" else "mxf8f6f4"

@@ -1,0 +1,90 @@
+"""What the configurations of the two Blackwell families share: operands that may have block scales."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from descriptors import KINDS, ScaleLayout, SharedMemoryPlan, Swizzle, TileLayout, element_type
+from gemm.kernels.configs.base import Major, PersistentConfig, need, widest_swizzle
+from gemm.kernels.configs.formats import FORMATS, scaled_kind
+
+_TMA_ALIGNMENT = 128
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScalableConfig(PersistentConfig):
+    """`dtype` is "f16", "bf16" or the name of one of the `FORMATS`."""
+
+    b_dtype: str | None = None
+    """B's format, where it is not A's."""
+    cta_group: int = 1
+    """With 2, neighbouring CTAs down the cluster share each MMA, and each holds only half of B's tile."""
+
+    def __post_init__(self) -> None:
+        if not self.block_scaled:
+            plain = self.dtype in ("f16", "bf16") and self.b_dtype in (None, self.dtype)
+            need(plain, f"the operands are {self.formats}: use f16 or bf16 for both, or two of {', '.join(FORMATS)}")
+            need(self.tile_k % 16 == 0, f"tile_k is {self.tile_k}, but an MMA is 16 deep: round it up")
+            return
+        depth = 128 if self.kind == "mxf8f6f4" else ScaleLayout.BLOCK_COLUMNS * FORMATS[self.dtype].block
+        need(self.tile_k % depth == 0, f"tile_k is {self.tile_k}, but scales come {depth} deep: use a multiple of that")
+        need(self.tile_m == 128, f"tile_m is {self.tile_m}, but scales come 128 rows at a time: use 128")
+        need(self.a_major == self.b_major == "k", "an operand is MN-major, but blocks run along K: use major 'k'")
+
+    @property
+    def block_scaled(self) -> bool:
+        return self.dtype in FORMATS
+
+    @property
+    def formats(self) -> tuple[str, str]:
+        return self.dtype, self.b_dtype or self.dtype
+
+    @property
+    def kind(self) -> str:
+        return scaled_kind(*self.formats) if self.block_scaled else "f16"
+
+    @cached_property
+    def a_tile(self) -> TileLayout:
+        return self._operand_tile(self.formats[0], self.tile_m, self.a_major, self.tile_m // self.cluster_n)
+
+    @cached_property
+    def b_tile(self) -> TileLayout:
+        rows = self.tile_n // self.cta_group
+        return self._operand_tile(self.formats[1], rows, self.b_major, self.tile_n // self.cluster_m)
+
+    @cached_property
+    def scale_tiles(self) -> dict[str, ScaleLayout]:
+        """A stage's scales, by their names in the plan. Each CTA of a pair needs all of B's."""
+        if not self.block_scaled:
+            return {}
+        columns = self.tile_k // FORMATS[self.dtype].block
+        return {"a_scales": ScaleLayout(self.tile_m, columns), "b_scales": ScaleLayout(self.tile_n, columns)}
+
+    @property
+    def stage_bytes(self) -> int:
+        return super().stage_bytes + self._scale_bytes
+
+    @property
+    def loaded_bytes(self) -> int:
+        """What TMA counts for one CTA's stage, which leaves out the padding that it gives narrow elements."""
+        bits = sum(tile.rows * tile.k * element_type(tile.dtype).bits for tile in (self.a_tile, self.b_tile))
+        return bits // 8 + self._scale_bytes
+
+    @property
+    def _scale_bytes(self) -> int:
+        return sum(layout.nbytes for layout in self.scale_tiles.values())
+
+    def _plan_words(self, plan: SharedMemoryPlan) -> None:
+        for name, layout in self.scale_tiles.items():
+            plan.raw(name, layout.nbytes, _TMA_ALIGNMENT, count=plan["a"].count)
+
+    def _operand_tile(self, dtype: str, rows: int, major: Major, share: int) -> TileLayout:
+        """The swizzle is the widest that suits the `share` of its rows that one CTA loads."""
+        element = element_type(FORMATS[dtype].element if self.block_scaled else dtype)
+        bits = KINDS[self.kind].container_bits
+        swizzle = widest_swizzle((self.tile_k if major == "k" else share) * bits // 8)
+        need(
+            share % 8 == 0 and swizzle is not Swizzle.NONE,
+            f"a CTA would load {share} rows of a tile, but TMA fills them {8 if major == 'k' else 16} at a time: "
+            "use a wider tile or a smaller cluster",
+        )
+        return TileLayout(rows, self.tile_k, element.name, major, swizzle, padded=element.bits < bits)

@@ -1,0 +1,110 @@
+"""Configurations of the two kernels whose warps multiply with `mma.sync`."""
+
+from dataclasses import dataclass
+
+from descriptors import Feature, ScaleLayout, architecture
+from gemm.kernels.configs.base import VECTOR, PersistentConfig, need
+from gemm.kernels.configs.scalable import ScalableConfig
+
+ALIGNMENTS = (16, 8, 4, 2)
+
+_QUARTER_OF_REGISTERS = 16384  # a warp lives in one quarter of an SM
+_MOST_REGISTERS = 255
+_BOOKKEEPING_REGISTERS = 60  # what a thread needs besides sums, so as not to spill
+
+
+@dataclass(frozen=True, kw_only=True)
+class WarpMmaConfig(PersistentConfig):
+    """A grid of warps covers the tile, each with `warp_m` by `warp_n` sums in its registers."""
+
+    tile_n: int = 128
+    tile_k: int = 32
+    warp_m: int = 64
+    warp_n: int = 64
+    staging_buffers: int = 1
+
+    def __post_init__(self) -> None:
+        need(self.cluster_size == 1, f"the cluster has {self.cluster_size} CTAs, but this kernel works alone: use 1")
+        need(self.tile_k % 16 == 0, f"tile_k is {self.tile_k}, but an MMA is 16 deep: round it up")
+        for axis, part, whole in (("m", self.warp_m, self.tile_m), ("n", self.warp_n, self.tile_n)):
+            need(
+                part > 0 and part % 16 == 0 and whole % part == 0,
+                f"warp_{axis} is {part}, but it must be a multiple of 16 that divides tile_{axis} = {whole}: change it",
+            )
+        warps_in_quarter = -(-self.threads // 32 * self.blocks_per_sm // 4)
+        registers = min(_QUARTER_OF_REGISTERS // (32 * warps_in_quarter), _MOST_REGISTERS)
+        need(
+            self.warp_m * self.warp_n // 32 + _BOOKKEEPING_REGISTERS <= registers,
+            f"a warp's {self.warp_m} x {self.warp_n} sums leave too few of a thread's {registers} registers: "
+            "use a smaller tile, or fewer blocks_per_sm",
+        )
+
+    @property
+    def warps_n(self) -> int:
+        return self.tile_n // self.warp_n
+
+    @property
+    def epilogue_warps(self) -> int:
+        return self.tile_m // self.warp_m * self.warps_n
+
+    @property
+    def epilogue_n(self) -> int:
+        return self.warp_n
+
+
+@dataclass(frozen=True, kw_only=True)
+class AmpereConfig(WarpMmaConfig):
+    KERNEL = "gemm.kernels.ampere:ampere_gemm"
+
+    arch: str = "sm_80"
+    max_stages: int = 4
+    tma_store: bool = False
+    a_alignment: int = 16
+    """The bytes that one load of A takes. Each of its lines must start on a multiple; with 2, any strides will do."""
+    b_alignment: int = 16
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        need(self.dtype in ("f16", "bf16"), f"dtype is {self.dtype}, but this kernel has no scales: use f16 or bf16")
+        need(not self.tma_store, "tma_store is set, but this kernel does without TMA: leave it out")
+        for tile, alignment in ((self.a_tile, self.a_alignment), (self.b_tile, self.b_alignment)):
+            need(alignment in ALIGNMENTS, f"an alignment is {alignment}, but loads take {ALIGNMENTS} bytes: use one")
+            vectors = (tile.k if tile.major == "k" else tile.rows) // VECTOR
+            need(
+                self.threads % vectors == 0 and tile.nbytes % (16 * self.threads) == 0,
+                f"{self.threads} threads cannot share the lines of a {tile.rows} x {tile.k} tile evenly, "
+                "16 bytes each: use powers of two, or a deeper tile",
+            )
+
+    @property
+    def threads(self) -> int:
+        return 32 * self.epilogue_warps
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sm120Config(WarpMmaConfig, ScalableConfig):
+    KERNEL = "gemm.kernels.sm120:sm120_gemm"
+
+    arch: str = "sm_120a"
+
+    def __post_init__(self) -> None:
+        architecture(self.arch).require(Feature.TMA)
+        WarpMmaConfig.__post_init__(self)
+        ScalableConfig.__post_init__(self)
+        need(self.cta_group == 1, f"cta_group is {self.cta_group}, but only tcgen05 has CTA pairs: use 1")
+        need(
+            not self.block_scaled or has_scaled_warp_mma(self.arch),
+            f"arch is {self.arch}, which has no block-scaled mma.sync: use sm_120a or sm_121a",
+        )
+        need(
+            not self.block_scaled or self.tile_n % ScaleLayout.BLOCK_ROWS == 0,
+            f"tile_n is {self.tile_n}, but scales come 128 rows at a time: use 128",
+        )
+
+    @property
+    def threads(self) -> int:
+        return 32 * (self.epilogue_warps + 1)
+
+
+def has_scaled_warp_mma(arch: str) -> bool:
+    return architecture(arch).name in ("sm_120a", "sm_120f", "sm_121a", "sm_121f")

@@ -1,0 +1,34 @@
+"""Ampere's asynchronous copies from global to shared memory. Each thread calls, and has its own groups."""
+
+from typing import Any
+
+from cutlass import Uint32
+
+from tcgen05.ptx.memory import global_address
+from tmem.inline import At, emit, shared_address
+
+__all__ = ["commit", "copy", "wait"]
+
+
+def copy(destination: Any, source: Any, nbytes: int = 16, *, valid: Any = None) -> None:
+    """Copy 4, 8 or 16 bytes between addresses that are multiples of that. It completes with its group.
+
+    Only the first `valid` bytes are read, and the rest arrive as zeros.
+    """
+    if nbytes not in (4, 8, 16):
+        raise ValueError(f"nbytes is {nbytes}, but cp.async copies 4, 8 or 16 bytes: use one of those")
+    if isinstance(valid, int) and not 0 <= valid <= nbytes:
+        raise ValueError(f"valid is {valid}, but the copy has {nbytes} bytes: give 0 to {nbytes}")
+    cache = "cg" if nbytes == 16 else "ca"  # only whole 16-byte copies can bypass L1
+    operands = [At(shared_address(destination)), At(global_address(source)), nbytes]
+    emit(f"cp.async.{cache}.shared.global.L2::128B", *operands, *([] if valid is None else [Uint32(valid)]))
+
+
+def commit() -> None:
+    """Close a group, which may be empty, that holds this thread's copies since the last one."""
+    emit("cp.async.commit_group")
+
+
+def wait(pending: int = 0) -> None:
+    """Wait for all but the newest `pending` groups. Other threads see the data after a barrier that follows."""
+    emit("cp.async.wait_group", pending)
