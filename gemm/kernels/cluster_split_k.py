@@ -11,6 +11,7 @@ import cutlass
 from cutlass import Uint32, cute
 
 from gemm.kernels.configs import ClusterSplitKConfig
+from gemm.kernels.edges import slide_inside, unless_repeated
 from gemm.kernels.hopper import multiply
 from gemm.kernels.output import Output, Result
 from gemm.kernels.reduction import ClusterSum, store_fragment
@@ -51,31 +52,22 @@ def cluster_split_k_gemm(
     dependent_launch.wait_for_previous()
     dependent_launch.release_next()
     if warp == cfg.consumer_warps:
-        load_operands(cfg, operands, tile, first_step, a_map, b_map)
+        load_operands(cfg, operands, tile, shape, first_step, a_map, b_map)
     else:
         compute_tile(cfg, operands, tile, partials, Result(cfg.fusion, output, shape), warp)
 
 
 def load_operands(
-    cfg: ClusterSplitKConfig, operands: Ring, tile: Tile, first_step: Uint32, a_map: Any, b_map: Any
+    cfg: ClusterSplitKConfig, operands: Ring, tile: Tile, shape: Shape, first_step: Uint32, a_map: Any, b_map: Any
 ) -> None:
     """Producer warp: stream this CTA's range of K through the ring. The weights are read once, so L2 may drop them."""
     once = tma.Eviction.FIRST
+    row, column = _corner(cfg, tile, shape)
     for step in loop(first_step, first_step + tile.k_steps):
         stage, k = operands.acquire(), step * cfg.tile_k
         stage.full.arrive_expecting(cfg.stage_bytes)
-        tma.load_tile(stage.a, a_map, (tile.batch, tile.row, k), stage.full, eviction=once if cfg.swapped else None)
-        tma.load_tile(stage.b, b_map, (tile.batch, tile.column, k), stage.full, eviction=None if cfg.swapped else once)
-        if cfg.ahead:
-            from tcgen05.ptx import emit
-
-            emit(
-                "cp.async.bulk.prefetch.tensor.3d.L2.global.L2::cache_hint",
-                tma._box(b_map, (tile.batch, tile.column, k + cfg.ahead * cfg.tile_k)),
-                cutlass.Uint64(+once),
-                elect=True,
-                when=step + cfg.ahead < first_step + tile.k_steps,
-            )
+        tma.load_tile(stage.a, a_map, (tile.batch, row, k), stage.full, eviction=once if cfg.swapped else None)
+        tma.load_tile(stage.b, b_map, (tile.batch, column, k), stage.full, eviction=None if cfg.swapped else once)
     if cfg.clustered:
         cluster.wait()
 
@@ -92,6 +84,18 @@ def compute_tile(
         for fragment, values in fragments:
             partials.send(fragment, values)
         fragments = partials.totals(warp, cfg.consumer_warps)
+    (top, left), (rows, columns) = _corner(cfg, tile, result.shape), _extents(cfg, result.shape)
     for fragment, totals in fragments:
-        row, column = tile.row + fragment // across * 16, tile.column + fragment % across * 8
+        row = unless_repeated(top + fragment // across * 16, tile.row, rows)
+        column = unless_repeated(left + fragment % across * 8, tile.column, columns)
         store_fragment(result, row, column, totals, cfg.swapped, cfg.paired)
+
+
+def _extents(cfg: ClusterSplitKConfig, shape: Shape) -> tuple[Uint32, Uint32]:
+    return (shape.n, shape.m) if cfg.swapped else (shape.m, shape.n)
+
+
+def _corner(cfg: ClusterSplitKConfig, tile: Tile, shape: Shape) -> tuple[Uint32, Uint32]:
+    """The first row and column that are computed for the tile."""
+    rows, columns = _extents(cfg, shape)
+    return slide_inside(tile.row, cfg.tile_m, rows, 16), slide_inside(tile.column, cfg.tile_n, columns, 8)

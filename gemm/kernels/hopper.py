@@ -15,10 +15,12 @@ from cutlass import Float32, Int32, Uint32, Uint64, cute
 from descriptors import TileLayout
 from gemm.kernels.backlog import Backlog
 from gemm.kernels.configs import ClusterSplitKConfig, HopperConfig
+from gemm.kernels.configs.base import CHUNK_ROWS
+from gemm.kernels.edges import slide_inside
 from gemm.kernels.epilogue import Epilogue
 from gemm.kernels.output import Output, Result
 from gemm.kernels.ring import Ring, Stage
-from gemm.kernels.scheduler import PersistentTiles, Shape
+from gemm.kernels.scheduler import PersistentTiles, Shape, Tile
 from tcgen05.ptx import (
     Mbarrier,
     SharedMemory,
@@ -65,16 +67,16 @@ def hopper_gemm(
         if cutlass.const_expr(cfg.moves_registers):
             threads.shrink_registers(cfg.PRODUCER_REGISTERS)
         if warp == cfg.consumer_warps:
-            load_operands(cfg, operands, tiles, a_map, b_map, streams_b)
+            load_operands(cfg, operands, tiles, shape, a_map, b_map, streams_b)
     else:
         if cutlass.const_expr(cfg.moves_registers):
             threads.grow_registers(cfg.consumer_registers)
         epilogue = Epilogue(cfg, shared, Result(cfg.fusion, output, shape), warp)
-        compute_tiles(cfg, operands, tiles, epilogue, warp)
+        compute_tiles(cfg, operands, tiles, shape, epilogue, warp)
 
 
 def load_operands(
-    cfg: HopperConfig, operands: Ring, tiles: PersistentTiles, a_map: Any, b_map: Any, streams_b: Uint32
+    cfg: HopperConfig, operands: Ring, tiles: PersistentTiles, shape: Shape, a_map: Any, b_map: Any, streams_b: Uint32
 ) -> None:
     """Producer warp: keep the ring full. A streamed B is not needed twice, so L2 may drop it first."""
     rank = threads.block_index() % cfg.cluster_size
@@ -85,33 +87,27 @@ def load_operands(
     b_options = {"multicast": same_columns if cfg.cluster_m > 1 else None}
     b_options["eviction"] = cutlass.select_(streams_b > 0, Uint64(+tma.Eviction.FIRST), Uint64(+tma.Eviction.NORMAL))
     for tile in tiles:
-        row, column = tile.row + across * cfg.a_share.rows, tile.column + down * cfg.b_share.rows
+        row, column = _corner(cfg, tile, shape)
+        row, column = row + across * cfg.a_share.rows, column + down * cfg.b_share.rows
         for step in loop(0, tile.k_steps):
             stage, k = operands.acquire(), step * cfg.tile_k
             stage.full.arrive_expecting(cfg.stage_bytes)  # this CTA's shares and the others' alike
             tma.load_tile(_share(stage.a, cfg.a_share, across), a_map, (tile.batch, row, k), stage.full, **a_options)
             tma.load_tile(_share(stage.b, cfg.b_share, down), b_map, (tile.batch, column, k), stage.full, **b_options)
-            if cfg.ahead:
-                from tcgen05.ptx import emit
-
-                emit(
-                    "cp.async.bulk.prefetch.tensor.3d.L2.global.L2::cache_hint",
-                    tma._box(b_map, (tile.batch, column, k + cfg.ahead * cfg.tile_k)),
-                    Uint64(b_options["eviction"]),
-                    elect=True,
-                    when=step + cfg.ahead < tile.k_steps,
-                )
     if cfg.cluster_size > 1:
         operands.drain()  # other CTAs still arrive on these barriers, so this one must outlive that
 
 
-def compute_tiles(cfg: HopperConfig, operands: Ring, tiles: PersistentTiles, epilogue: Epilogue, warp: Uint32) -> None:
+def compute_tiles(
+    cfg: HopperConfig, operands: Ring, tiles: PersistentTiles, shape: Shape, epilogue: Epilogue, warp: Uint32
+) -> None:
     """Consumer warpgroup: multiply each tile, and store the end of the one before it meanwhile."""
-    backlog = Backlog(cfg, epilogue)
+    backlog = Backlog(cfg, epilogue, shape)
     for tile in tiles:
-        bias = epilogue.load_bias(tile.column)
+        row, column = _corner(cfg, tile, shape)
+        bias = epilogue.load_bias(column)
         sums = multiply(cfg, operands, warp // 4, tile.k_steps, meanwhile=backlog.store_one)
-        backlog.add(tile, warp * 16, sums, bias)
+        backlog.add(tile, row + warp * CHUNK_ROWS, column, sums, bias)
     backlog.flush()
     epilogue.close()
 
@@ -134,19 +130,19 @@ def multiply(
         for k in range(0, cfg.tile_k, wgmma.K):
             wgmma.ss(accumulator, a.slice(k=k), stage.b.slice(k=k), accumulate=k > 0 or step > 0)
         wgmma.commit()
-        if cfg.eager:
-            meanwhile()
-            wgmma.wait()
-            _release(stage, cfg.cluster_size)
-            continue
         wgmma.wait(pending=1)  # this step keeps the tensor cores busy; the one before has read its stage
         _release(operands.stage(previous.value), cfg.cluster_size, when=step > 0)
         previous.value = stage.index
         meanwhile()
     wgmma.wait(accumulator)
-    if not cfg.eager:
-        _release(operands.stage(previous.value), cfg.cluster_size)
+    _release(operands.stage(previous.value), cfg.cluster_size)
     return accumulator.values
+
+
+def _corner(cfg: HopperConfig, tile: Tile, shape: Shape) -> tuple[Uint32, Uint32]:
+    """The first row and column that are computed for the tile."""
+    row = slide_inside(tile.row, cfg.tile_m, shape.m, CHUNK_ROWS)
+    return row, slide_inside(tile.column, cfg.tile_n, shape.n, cfg.chunk_n)
 
 
 def _share(tile: SharedTile, share: TileLayout, index: Uint32) -> SharedTile:

@@ -17,8 +17,6 @@ class HopperConfig(PersistentConfig):
     PRODUCER_REGISTERS: ClassVar[int] = 24
 
     arch: str = "sm_90a"
-    eager: bool = False
-    ahead: int = 0
 
     def __post_init__(self) -> None:
         _check_wgmma_tile(self)
@@ -72,8 +70,6 @@ class ClusterSplitKConfig(TiledConfig):
     """False for launches with one split: a CTA outside a cluster may not send, even to itself."""
     paired: bool = False
     """An even column of the result and the next may be stored in one access."""
-    eager: bool = False
-    ahead: int = 0
 
     def __post_init__(self) -> None:
         _check_wgmma_tile(self)

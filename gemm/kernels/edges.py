@@ -1,0 +1,19 @@
+"""Keeps TMA boxes inside their operands.
+
+TMA fills rows beyond an edge with zeros, but several times more slowly than it loads real ones, and the CTA with the
+ragged tile then finishes last. So that tile slides back inside, and leaves out what its neighbour has stored.
+"""
+
+import cutlass
+from cutlass import Int32, Uint32
+
+
+def slide_inside(start: Uint32, size: int, extent: Uint32, step: int) -> Uint32:
+    """Where a tile of `size` that is due at `start` loads from: back by whole `step`s, as far as it overhangs."""
+    last_start = cutlass.max(Int32(extent) + (step - 1 - size), 0) // step * step
+    return cutlass.min(start, Uint32(last_start))
+
+
+def unless_repeated(place: Uint32, start: Uint32, extent: Uint32) -> Uint32:
+    """`place`, or, if it precedes the tile's own `start`, the edge: nothing is stored there."""
+    return Uint32(cutlass.select_(place < start, extent, place))
