@@ -17,6 +17,11 @@ class SharedTile(Handle):
     """
 
     def __init__(self, layout: TileLayout, place: Any, origin: tuple[int, int] = (0, 0)) -> None:
+        if isinstance(place, int) and place % layout.alignment:
+            raise DescriptorError(
+                f"the address is {place:#x}, but a tile with {layout.swizzle} starts at a multiple of "
+                f"{layout.alignment}: place it with a SharedMemoryPlan"
+            )
         self.layout = layout
         self.address = shared_address(place)
         self.origin = origin

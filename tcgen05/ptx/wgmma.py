@@ -54,11 +54,12 @@ def ss(accumulator: Accumulator, a: SharedTile, b: SharedTile, *, accumulate: An
     dtype = a.layout.dtype
     if dtype != b.layout.dtype or dtype not in ("f16", "bf16"):
         raise DescriptorError(f"a is {dtype} and b is {b.layout.dtype}: wgmma.ss takes two f16 or two bf16 tiles")
-    if a.layout.rows < M or b.layout.rows < accumulator.n:
-        raise DescriptorError(
-            f"a has {a.layout.rows} rows and b has {b.layout.rows}, but this MMA reads {M} and {accumulator.n}: "
-            "use larger tiles or a narrower accumulator"
-        )
+    for name, tile, needed in (("a", a, M), ("b", b, accumulator.n)):
+        row, k = tile.origin
+        if (rows := tile.layout.rows - row) < needed:
+            raise DescriptorError(f"{name} has {rows} rows, but this MMA reads {needed}: use a larger tile")
+        if k % K:
+            raise DescriptorError(f"{name} starts at k = {k}, but each MMA reads {K}: slice at a multiple of that")
     accumulator.values = emit(
         f"wgmma.mma_async.sync.aligned.m{M}n{accumulator.n}k{K}.f32.{dtype}.{dtype}",
         [InOut(value) for value in accumulator.values],
