@@ -111,6 +111,11 @@ def buffer_at(warp: Warp, start: int, end: int, writes: bool) -> Buffer:
         raise warp.error("out-of-bounds", f"the kernel {'writes' if writes else 'reads'} {memory.explain(start, end)}")
     if writes and not buffer.is_writable(start, end):
         raise warp.error("out-of-bounds", f"the kernel writes {buffer.name}, which is read-only")
+    overlaps = any(first < end and start < last for first, last in buffer.in_use)
+    if overlaps and not warp.clock.knows(warp.cluster.number, warp.cluster.previous_grid, 1):
+        message = f"the kernel before may still be using {buffer.name}: execute griddepcontrol.wait first"
+        raise warp.error("race", message)
+    warp.cluster.reach(buffer, start, end)
     return buffer
 
 

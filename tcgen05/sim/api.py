@@ -31,8 +31,9 @@ def run(
     seed: int = 0,
     numerics: Numerics = "fast",
     buffers: Sequence[Array] = (),
+    in_use: Sequence[Array] = (),
     timeline: str | os.PathLike[str] | None = None,
-    max_steps: int = 2_000_000,
+    max_steps: int = 1_000_000,
     progress: bool | None = None,
 ) -> Report:
     """Execute one kernel launch on the CPU, writing the arrays in `args` in place.
@@ -47,8 +48,10 @@ def run(
         seed: Picks how warps interleave, and the order in which asynchronous work completes.
         numerics: "fast" multiplies in float32. "hardware" gives the tensor cores' own bits.
         buffers: Arrays that the kernel reaches only through pointers stored in other arguments.
+        in_use: For a dependent launch, the arrays that the kernel before may still be using. Touching one of them
+            before `griddepcontrol.wait` is a race.
         timeline: A file to write a trace to, for ui.perfetto.dev. It is written after an error too.
-        max_steps: Warp instructions that a cluster may run with no warp ending and no new output.
+        max_steps: Instructions that a cluster may run while no warp ends and it reaches no new global memory.
         progress: Whether long runs show a progress bar. By default they do on a terminal.
 
     Raises:
@@ -61,10 +64,12 @@ def run(
     for name, value in (("seed", seed), ("max_steps", max_steps)):
         if not isinstance(value, int | np.integer):
             raise SimulationError("launch", f"{name} must be an integer, not {value!r}")
+    for name, arrays in (("buffers", buffers), ("in_use", in_use)):
+        if not isinstance(arrays, list | tuple) or not all(isinstance(array, np.ndarray) for array in arrays):
+            raise SimulationError("launch", f"{name} must be a list of NumPy arrays")
     launch = Launch(load(ptx, entry), args, grid, block, cluster, shared_bytes, buffers)
-    machine = Machine(launch, int(seed), numerics, Timeline(timeline), max_steps)
-    try:
-        with np.errstate(all="ignore"), progress_bar.shown(machine, progress):
+    launch.memory.mark_in_use(in_use)
+    with Timeline(timeline) as trace, np.errstate(all="ignore"):
+        machine = Machine(launch, int(seed), numerics, trace, max_steps)
+        with progress_bar.shown(machine, progress):
             return machine.run()
-    finally:
-        machine.timeline.save()

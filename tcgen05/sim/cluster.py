@@ -14,8 +14,8 @@ from .clocks import Clock
 from .executor import run_path
 from .findings import SimulationError
 from .hazards import Access, Unit
-from .mbarrier import Mbarriers
-from .memory import OFFSET_MASK, RANK_SHIFT, SharedMemory
+from .mbarrier_table import MbarrierTable
+from .memory import OFFSET_MASK, RANK_SHIFT, Buffer, SharedMemory
 from .paths import Path
 from .queues import Warpgroup
 from .tensor_memory import TensorMemory
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from .machine import Machine
 
 _QUANTA = (3, 17, 80, 300, 600)  # instructions that a warp runs before another gets a turn
+_STEPS_WITH_NO_WAY_OUT = 50_000  # such a loop gets this long to show a more telling error
+_STEPS_PER_TILE = 50
 
 
 class Cluster:
@@ -33,8 +35,10 @@ class Cluster:
         self.machine = machine
         self.number = number
         self.new_agent = itertools.count().__next__
+        self.previous_grid = self.new_agent()  # whose one tick griddepcontrol.wait waits for
         self.polls_global_memory = False
-        self.idle_steps = 0  # since a warp ended, or a store reached a new page of global memory
+        self.idle_steps = 0  # since a warp ended, or an access went further into a buffer than any before
+        self._reached: dict[Buffer, tuple[int, int]] = {}
         self._events: list[tuple[Hashable, Callable[[], None]]] = []
         x, y, z = machine.launch.first_cta(number)
         nx, ny, nz = machine.launch.cluster
@@ -50,17 +54,20 @@ class Cluster:
         """Finish some asynchronous work once no warp can run. Events that share `after` keep their order."""
         self._events.append((event if after is None else after, event))
 
+    def reach(self, buffer: Buffer, start: int, end: int) -> None:
+        low, high = self._reached.get(buffer, (end, start))
+        if start < low or end > high:
+            self._reached[buffer], self.idle_steps = (min(start, low), max(end, high)), 0
+
+    def count_heavy_work(self) -> None:
+        """A tile takes far longer than an instruction, and an endless loop of them should end as quickly."""
+        self.idle_steps += _STEPS_PER_TILE
+
     def run(self) -> bool:
         """Run until nothing more can happen here, and say whether every warp has ended."""
         machine, random = self.machine, self.machine.random
         while True:
-            ready = [
-                path
-                for warp in self.warps
-                for path in warp.paths
-                if not path.missing and (path.wait is None or path.wait.ready())
-            ]
-            if ready:
+            if ready := self._ready():
                 path, start = random.choice(ready), machine.steps
                 executed = run_path(path, random.choice(_QUANTA))
                 machine.steps += executed
@@ -68,13 +75,20 @@ class Cluster:
                 machine.timeline.ran(path.warp, start)
                 machine.heartbeat()
                 self.idle_steps += executed
-                if self.idle_steps > machine.step_limit:
-                    raise self._endless(path)
+                if self.idle_steps > min(_STEPS_WITH_NO_WAY_OUT, machine.step_limit):
+                    self._check_for_endless_loop(path)
             elif self._events:
                 queue = random.choice(self._events)[0]
                 self._events.pop(next(i for i, (key, _) in enumerate(self._events) if key == queue))[1]()
             else:
                 return not self.warps
+
+    def can_run(self) -> bool:
+        return bool(self._ready())
+
+    def _ready(self) -> list[Path]:
+        every_path = (path for warp in self.warps for path in warp.paths)
+        return [path for path in every_path if not path.missing and (path.wait is None or path.wait.ready())]
 
     def wake_pollers(self) -> int:
         """Let every spinning warp look once more: it may be polling several things, or be about to time out."""
@@ -105,12 +119,15 @@ class Cluster:
             raise warp.error("cluster", f"the multicast mask {mask:#b} must select from {len(self.ctas)} CTAs")
         return [cta for cta in self.ctas if mask >> cta.rank & 1]
 
-    def _endless(self, path: Path) -> SimulationError:
-        message = (
-            f"{self.machine.step_limit} instructions have run with no warp ending and no new output: the loop here "
-            "looks endless. If it is only long, raise max_steps"
-        )
-        return path.warp.error("limit", message)
+    def _check_for_endless_loop(self, path: Path) -> None:
+        if path.pc in self.machine.launch.program.trapped:
+            raise path.warp.error("limit", "the loop here is endless: no branch leads out of it")
+        if self.idle_steps > self.machine.step_limit:
+            message = (
+                f"{self.machine.step_limit} steps have run with no warp ending and no new global memory reached: the "
+                "loop here looks endless. If it is only long, raise max_steps"
+            )
+            raise path.warp.error("limit", message)
 
 
 class Cta:
@@ -120,7 +137,7 @@ class Cta:
         self.rank = rank
         self.index = index
         self.shared = SharedMemory(launch.target.shared_start, launch.shared_end, index)
-        self.mbarriers = Mbarriers(self)
+        self.mbarriers = MbarrierTable(self)
         self.barriers = NamedBarriers(self)
         self.warps = [Warp(self, number) for number in range(launch.warps)]
         self.live_warps = launch.warps

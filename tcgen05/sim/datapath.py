@@ -87,13 +87,3 @@ def read_metadata(
     if not narrow:  # rows r and r + 8 share two lanes: one holds both first halves, the other both second halves
         halves = halves.reshape(-1, 2, 8, 2).transpose(0, 3, 2, 1).reshape(len(lanes), 2)
     return Fetched(unpack_fields(halves.view(np.uint8), 4))
-
-
-def zero_columns(word: int, parts: int, n: int) -> tuple[Array, int]:
-    """Decode a weight-stationary MMA's zero-column mask: which columns of B count as zero, and B's shift."""
-    zeroed, used, shift = (word >> 40 & 0xFF) + 1, (word >> 48 & 0xFF) + 1, word >> 56 & 0x3F
-    masks = []
-    for part in range(parts):
-        position = (np.arange(n // parts) + (word >> 8 * part & 0xFF)) % (zeroed + used)
-        masks.append(position < zeroed if word >> (32 + part) & 1 else position >= used)
-    return np.concatenate(masks) & bool(word >> 39 & 1), shift

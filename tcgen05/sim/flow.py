@@ -42,6 +42,17 @@ class ControlFlow:
                 points[instructions[-1]] = start
         return points
 
+    def without_a_way_out(self) -> set[int]:
+        """The instructions from which no path leads to the kernel's end or to a trap."""
+        ends = {len(self.blocks), *(number for number, onward in enumerate(self.successors) if not onward)}
+        known = 0
+        while known != len(ends):
+            known = len(ends)
+            for number in reversed(range(len(self.blocks))):
+                if not ends.isdisjoint(self.successors[number]):
+                    ends.add(number)
+        return {index for number, block in enumerate(self.blocks) if number not in ends for index in block}
+
     def read_before_written(self) -> set[int]:
         """The slots that some path reads before it has certainly written them."""
         uses, kills = [], []

@@ -14,13 +14,7 @@ from descriptors import element_type
 
 from .lanes import STORAGE, Array
 
-_ROUNDERS: dict[str, Callable[[Array], Array]] = {
-    "rn": np.rint,
-    "rz": np.trunc,
-    "rm": np.floor,
-    "rp": np.ceil,
-    "rna": lambda x: np.trunc(x + np.copysign(0.5, x)),
-}
+_ROUNDERS: dict[str, Callable[[Array], Array]] = {"rn": np.rint, "rz": np.trunc, "rm": np.floor, "rp": np.ceil}
 
 
 @dataclass(frozen=True)
@@ -61,7 +55,7 @@ class Format:
         """Round float32 or float64 values once. With `saturate`, what would be infinite is the largest number."""
         if saturate:
             values = np.clip(values, -self.largest, self.largest)
-        # ml_dtypes converts float64 by way of float32, which would round twice.
+        # Some versions of ml_dtypes convert float64 by way of float32, which would round twice.
         direct = self.name in ("f64", "f32", "f16") or (values.dtype == np.float32 and self.name != "tf32")
         if rounding != "rn" or not direct:
             values = self.round(values.astype(np.float64), rounding)

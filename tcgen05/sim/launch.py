@@ -18,7 +18,7 @@ from .lanes import STORAGE, WARP_SIZE, Array, splat
 from .memory import RANK_SHIFT, GlobalMemory
 from .operands import Number
 from .program import Program
-from .special import SPECIAL_REGISTERS
+from .special import special_values
 from .symbols import Storage
 from .syntax import TYPE_BITS, Variable
 from .warp import Twin
@@ -56,7 +56,7 @@ class Launch:
         self.block = as_dim3("block", block, (_MAX_THREADS, _MAX_THREADS, 64))
         required = directives.get("reqnctapercluster")
         self.cluster = as_dim3("cluster", (required or 1) if cluster is None else cluster, (_MAX_CLUSTER,) * 3)
-        self.explicit_cluster = bool(required) or math.prod(self.cluster) > 1
+        self.explicit_cluster = bool(required) or "explicitcluster" in directives or math.prod(self.cluster) > 1
         self.clusters = tuple(size // part for size, part in zip(self.grid, self.cluster, strict=True))
         self.threads = math.prod(self.block)
         self.warps = -(-self.threads // WARP_SIZE)
@@ -98,8 +98,9 @@ class Launch:
                 template[slot] = splat(window + self._addresses[storage] + offset, symbols.bits[slot])
             self._templates[rank] = template
         warp.registers = self._templates[rank].copy()
+        specials = special_values(warp)
         for slot, name in symbols.specials.items():
-            value = np.asarray(SPECIAL_REGISTERS[name](warp))
+            value = np.asarray(specials[name])
             bits = symbols.bits[slot]
             warp.registers[slot] = value.astype(STORAGE[bits]) if value.ndim else splat(int(value), bits)
         for slot in self.program.unwritten:
@@ -163,8 +164,6 @@ class Launch:
             raise SimulationError(
                 "launch", f"{entry.name} takes {len(entry.parameters)} arguments ({wanted}), but got {given}"
             )
-        if not all(isinstance(buffer, np.ndarray) and not buffer.dtype.hasobject for buffer in buffers):
-            raise SimulationError("launch", "buffers must be a list of NumPy arrays")
         arrays = [(f"buffers[{index}]", buffer) for index, buffer in enumerate(buffers)]
         contents = {}
         for position, (parameter, value) in enumerate(zip(entry.parameters, args, strict=True)):

@@ -10,12 +10,15 @@ from collections.abc import Callable, Sequence
 from . import paths
 from .cluster import Cluster
 from .findings import Finding, Kind, Report, SimulationError, Site
+from .hazards import Actor
 from .launch import Launch
+from .syntax import Instruction
 from .tensor_core import Numerics
 from .timeline import Timeline
 from .warp import Warp
 
-_PATIENCE = 4000  # polls that see nothing new, with nothing else left to run, before it counts as a deadlock
+# With nothing else to run, spinning is a deadlock once it has seen nothing new for this many polls or instructions.
+_PATIENCE_POLLS, _PATIENCE_STEPS = 1500, 15_000
 _MAX_BLOCKED_LISTED = 12
 
 
@@ -38,6 +41,8 @@ class Machine:
         self.on_progress: Callable[[int], None] = lambda clusters_done: None
         self.total = math.prod(launch.clusters)
         self._done = 0
+        self._stuck_at = -1  # the value of `progress` when nothing could run; the next two count from then
+        self._give_up_at = self._polls = 0
         self._warned: set[object] = set()
         self._postponed: SimulationError | None = None
         # A real GPU starts its first wave at once, in no set order; only later clusters can be cancelled.
@@ -58,12 +63,12 @@ class Machine:
         self.report.instructions = self.steps
         return self.report
 
-    def warn(self, kind: Kind, message: str, warp: Warp, others: Sequence[Site]) -> None:
+    def warn(self, kind: Kind, message: str, actor: Actor, instruction: Instruction, others: Sequence[Site]) -> None:
         """Record a warning, once for each line of source."""
-        key = (message, warp.instruction.source or warp.instruction.line)
+        key = (message, instruction.source or instruction.line)
         if key not in self._warned:
             self._warned.add(key)
-            self.report.warnings.append(Finding(kind, message, (warp.site(), *others)))
+            self.report.warnings.append(Finding(kind, message, (actor.site(instruction), *others)))
 
     def postpone(self, error: SimulationError) -> None:
         self._postponed = self._postponed or error
@@ -81,7 +86,6 @@ class Machine:
 
     def _run_clusters(self) -> None:
         resident: list[Cluster] = []
-        patience, last_progress = _PATIENCE, -1
         while resident or self._first_wave or self._unlaunched:
             steps = self.steps
             for cluster in resident.copy():
@@ -89,29 +93,32 @@ class Machine:
                     resident.remove(cluster)
                     self._done += 1
                     self.report.ctas += len(cluster.ctas)
-            if self.steps != steps and len(resident) > 1:
+            if self.steps != steps and any(cluster.can_run() for cluster in resident):
                 continue
-            hopeless = [cluster for cluster in resident if not cluster.polls_global_memory]
-            if (
-                not hopeless
-                and len(resident) < self.launch.resident_clusters
-                and (self._first_wave or self._unlaunched)
-            ):
-                resident.append(
-                    Cluster(self, self._first_wave.pop() if self._first_wave else self._unlaunched.popleft())
-                )
+            # No other cluster can help one that does not watch global memory.
+            on_its_own = [cluster for cluster in resident if not cluster.polls_global_memory][:1]
+            has_room = len(resident) < self.launch.resident_clusters
+            if has_room and not on_its_own and (self._first_wave or self._unlaunched):
+                number = self._first_wave.pop() if self._first_wave else self._unlaunched.popleft()
+                resident.append(Cluster(self, number))
             elif resident:
-                if self.progress != last_progress:
-                    patience, last_progress = _PATIENCE, self.progress
-                stuck = hopeless[:1] or resident
-                woken = sum(cluster.wake_pollers() for cluster in stuck) if patience > 0 else 0
-                patience -= woken
-                if not woken:
-                    error = self._deadlock(stuck)
-                    if not any(cluster.release_a_join() for cluster in stuck):
-                        raise error
+                self._nudge(on_its_own or resident)
         if self._postponed:
             raise self._postponed
+
+    def _nudge(self, stuck: list[Cluster]) -> None:
+        """Nothing can run. Try what hardware would still do, and failing that report the deadlock."""
+        if self.progress != self._stuck_at:
+            self._stuck_at, self._give_up_at, self._polls = self.progress, self.steps + _PATIENCE_STEPS, 0
+        if self._polls and any(cluster.release_a_join() for cluster in stuck):
+            return
+        for warp in (warp for cluster in stuck for warp in cluster.warps):
+            paths.check_convergence(warp)
+        patient = self._polls < _PATIENCE_POLLS and self.steps < self._give_up_at
+        woken = sum(cluster.wake_pollers() for cluster in stuck) if patient else 0
+        self._polls += woken
+        if not woken and not any(cluster.release_a_join() for cluster in stuck):
+            raise self._deadlock(stuck)
 
     def _deadlock(self, clusters: list[Cluster]) -> SimulationError:
         """Describe what every warp is waiting for. Warps that wait alike are listed once."""
@@ -119,9 +126,9 @@ class Machine:
         kind: Kind = "deadlock"
         blocked: dict[tuple[int, str], list[Warp]] = {}
         for warp in (warp for cluster in clusters for warp in cluster.warps):
-            paths.check_convergence(warp)
             for path in warp.paths:
                 reason = path.wait.describe() if path.wait else f"waits for its lanes {path.missing:#010x}"
+                self.timeline.waited(warp, code[path.pc].instruction, path.waiting_since, reason)
                 blocked.setdefault((path.pc, reason), []).append(warp)
                 kind = path.wait.kind if path.wait and path.wait.kind != "deadlock" else kind
         # Warps at CTA and cluster barriers are usually only waiting for the ones that are really stuck.

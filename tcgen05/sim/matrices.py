@@ -56,12 +56,13 @@ def checked(warp: Warp, decoding: Decoding[T], what: str) -> T:
     return decoding.descriptor
 
 
-_decode_tcgen05, _decode_wgmma = (lru_cache(maxsize=4096)(kind.decode) for kind in (SmemDescriptor, WgmmaDescriptor))
+_decode_tcgen05 = lru_cache(maxsize=4096)(SmemDescriptor.decode)
+_decode_wgmma = lru_cache(maxsize=4096)(WgmmaDescriptor.decode)
 
 
 def tcgen05_descriptor(warp: Warp, word: int, operand: str) -> MatrixDescriptor:
     descriptor = checked(warp, _decode_tcgen05(word), f"the descriptor of {operand}")
-    if isinstance(descriptor, SmemDescriptor) and descriptor.leading_absolute:
+    if descriptor.leading_absolute:
         warp.launch.target.architecture.require(*descriptor.features)
     return descriptor
 
@@ -80,7 +81,12 @@ def _cells(descriptor: MatrixDescriptor, rows: range, k: int, bits: int, transpo
     if transposed:
         addresses = descriptor.address_of(np.array(rows[::step]), np.arange(k)[:, None], bits=bits, major="mn")
     else:
-        addresses = descriptor.address_of(np.array(rows)[:, None], np.arange(0, k, step), bits=bits)
+        # A sparse MMA's K can be wider than the swizzle. An H100 then steps by the leading offset, as without one.
+        spans, along = np.divmod(np.arange(0, k, step), 8 * descriptor.swizzle.bytes // bits)
+        starts = [descriptor.advance(span * descriptor.leading_byte_offset) for span in spans.tolist()]
+        addresses = np.array(
+            [start.address_of(np.array(rows), at, bits=bits) for start, at in zip(starts, along, strict=True)]
+        ).T
     return addresses.ravel() // CELL_BYTES, int(addresses.min()), int(addresses.max()) + CELL_BYTES
 
 
@@ -103,6 +109,7 @@ def read_matrix(
 def read_cells(warp: Warp, cta: Cta, access: Access, cells: Array) -> Fetched:
     """Whole 16-byte cells of shared memory."""
     touched = [(WHOLE_CELL, cells)]
+    warp.cluster.count_heavy_work()
     cta.shared.record(access, warp, touched)
     data, twin = (array.view(f"V{CELL_BYTES}").take(cells) for array in (cta.shared.data, cta.shared.twin))
     return Fetched(data, Twin(twin, cta.shared.origin_of_poison(warp, touched)) if differs(data, twin) else None)

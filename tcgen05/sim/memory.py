@@ -10,7 +10,7 @@ from __future__ import annotations
 import bisect
 import ctypes
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -112,12 +112,11 @@ class Extent(NamedTuple):
 class Buffer(Memory):
     """The global memory under one array, or under several that overlap."""
 
-    shadow: PagedShadow | None = None
-
     def __init__(self, extents: list[Extent]) -> None:
         self.extents = extents
         self.start, self.end = extents[0].start, max(extent.end for extent in extents)
         self.name = extents[0].name
+        self.in_use: list[tuple[int, int]] = []  # by the kernel that a dependent launch overlaps
         self.read_only = not any(extent.writable for extent in extents)
         # The view is rounded outwards so that it can be indexed in aligned units. The extra bytes are never touched.
         self.base = self.start // _WIDEST_ACCESS * _WIDEST_ACCESS
@@ -145,11 +144,8 @@ class Buffer(Memory):
             while self._early_reads:
                 read, cells = self._early_reads.popleft()
                 self.shadow.remember_read(read, cells())
-        pages = self.shadow.used
         super().record(access, warp, touched, unchanged)
         warp.machine.progress += not access.strong
-        if self.shadow.used != pages:
-            warp.cluster.idle_steps = 0
 
     def describe(self, offset: int) -> str:
         return f"byte {self.base + offset - self.start} of {self.name}"
@@ -173,6 +169,11 @@ class GlobalMemory:
                 groups.append([extent])
         self.buffers = [Buffer(group) for group in groups]
         self._starts = [buffer.start for buffer in self.buffers]
+
+    def mark_in_use(self, arrays: Sequence[Array]) -> None:
+        for start, end in map(np.lib.array_utils.byte_bounds, arrays):
+            for buffer in self.buffers:
+                buffer.in_use += [(start, end)] * (start < buffer.end and buffer.start < end)
 
     def find(self, start: int, end: int) -> Buffer | None:
         """The buffer that holds all of these bytes."""

@@ -10,6 +10,8 @@ from .operands import IDENTIFIER, Name, parse_integer, parse_operands, split_lis
 from .syntax import TYPE_BITS, Function, Instruction, Module, Scope, Variable
 
 _COMMENT = re.compile(r'("[^"\n]*")|//[^\n]*|/\*.*?(?:\*/|\Z)', re.S)
+_INLINE_ASSEMBLY = re.compile(r"// begin inline asm.*?(?:// end inline asm|\Z)", re.S)
+_LOCATION = re.compile(r"^[ \t]*\.loc\b.*", re.M)
 _FILE = re.compile(r'^\s*\.file\s+(\d{1,9})\s+"([^"\n]*)"(?:\s+"([^"\n]*)")?', re.M)
 _LINKAGE = r"(?:\.(?:visible|extern|weak|common)\s+)*"
 _STATEMENT = re.compile(
@@ -43,6 +45,8 @@ def parse(text: str) -> Module:
 
 class _Parser:
     def __init__(self, text: str) -> None:
+        # LLVM counts the source line up through an inline assembly's lines, which would point past the call.
+        text = _INLINE_ASSEMBLY.sub(lambda found: _LOCATION.sub("", found[0]), text)
         self.text = _COMMENT.sub(lambda found: found[1] or "\n" * found[0].count("\n"), text).rstrip("\0 \t\r\n")
         self.files = {int(number): "/".join(filter(None, path)) for number, *path in _FILE.findall(self.text)}
         self.module = Module()

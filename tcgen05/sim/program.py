@@ -32,6 +32,7 @@ class Program:
         self.code.append(Op(end, lambda warp, mask: EXIT, targets=(EXIT,), falls_through=False))
         flow = ControlFlow(self.code)
         self.meeting_points = flow.meeting_points()
+        self.trapped = flow.without_a_way_out()
         self.unwritten = sorted(flow.read_before_written() & self.symbols.register_names.keys())
 
     def _expand(self, frame: Frame, depth: int) -> None:

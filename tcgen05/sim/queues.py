@@ -53,6 +53,7 @@ class Warpgroup:
     SIZE = 4
 
     def __init__(self, agent: int) -> None:
+        self.agent = agent
         self.queues = [Queue(Unit.WGMMA, agent) for _ in range(self.SIZE)]
         self.fenced = [False] * self.SIZE
 

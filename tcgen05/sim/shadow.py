@@ -106,7 +106,9 @@ class Shadow:
         if earlier.strong and access.strong:
             return
         # Compilers let several warps store one value to one place, and hardware keeps it.
-        harmless = unchanged if earlier.writes and earlier.unit is access.unit else None
+        harmless = (
+            unchanged if earlier.writes and earlier.unit is access.unit and earlier.strong == access.strong else None
+        )
         for cell in cells.tolist():
             if not (harmless and harmless(cell, overlap)):
                 raise race(earlier, access, self.describe(cell, lowest(overlap)))

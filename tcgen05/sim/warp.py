@@ -52,7 +52,9 @@ class Warp:
         self.clock = Clock(self.cluster.number)
         self.clock.learn(self.actor.agent, self.tick)
         self.at_release_fence: Clock | None = None  # what a relaxed write publishes
-        self.awaiting_acquire_fence = Clock(self.cluster.number)  # what relaxed reads have seen
+        self.has_fenced_beyond_cta = False
+        # What relaxed reads have seen of this CTA, and of others, for an acquire fence to take in.
+        self.seen_nearby, self.seen_afar = Clock(self.cluster.number), Clock(self.cluster.number)
         self.at_tcgen05_fence = Clock(self.cluster.number)
         self.queues: dict[tuple[Unit, Hashable], Queue] = {}
         self.polls: dict[object, object] = {}  # what each poll saw last, to notice a spin
@@ -186,9 +188,9 @@ class Warp:
         self.advance()
         return clock
 
-    def acquire(self, clock: Clock, relaxed: bool = False) -> None:
+    def acquire(self, clock: Clock, relaxed: bool = False, afar: bool = False) -> None:
         if relaxed:
-            self.awaiting_acquire_fence.join(clock)
+            (self.seen_afar if afar else self.seen_nearby).join(clock)
             clock = clock.without_visibility()
         self.clock.join(clock)
 
@@ -201,7 +203,7 @@ class Warp:
         return SimulationError(kind, message, self.site(), *others)
 
     def warn(self, kind: Kind, message: str, *others: Site) -> None:
-        self.machine.warn(kind, message, self, others)
+        self.machine.warn(kind, message, self.actor, self.instruction, others)
 
     def poison_reaches(self, what: str, origin: Site | str) -> Postponed:
         if isinstance(origin, str):

@@ -88,13 +88,15 @@ def fence(decoder: Decoder) -> Execute:
     decoder.take("mbarrier_init")
     decoder.take_prefixed("sync_restrict::")
     semantics = decoder.take("sc", "acq_rel", "acquire", "release")
-    decoder.need(*SCOPES, "gl")
+    beyond_cta = decoder.need(*SCOPES, "gl") != "cta"
 
     def execute(warp: Warp, mask: int) -> None:
         if semantics != "release":
-            warp.acquire(warp.awaiting_acquire_fence)
+            for seen in (warp.seen_nearby, warp.seen_afar)[: 1 + beyond_cta]:
+                warp.acquire(seen)
         if semantics != "acquire":
             warp.at_release_fence = warp.release()
+            warp.has_fenced_beyond_cta |= beyond_cta
 
     return execute
 

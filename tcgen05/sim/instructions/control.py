@@ -110,9 +110,9 @@ def hint(decoder: Decoder) -> Execute:
 
 @instruction("griddepcontrol")
 def dependent_launch(decoder: Decoder) -> Execute:
-    """Launches run one after another, so the grid before this one has always ended."""
     decoder.require_target(decoder.symbols.target.generation >= 9)
-    decoder.need("wait", "launch_dependents")
+    if decoder.need("wait", "launch_dependents") == "wait":
+        return lambda warp, mask: warp.clock.learn(warp.cluster.previous_grid, 1)
     return lambda warp, mask: None
 
 

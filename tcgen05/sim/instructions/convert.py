@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -84,17 +85,33 @@ def _float_to_integer(decoder: Decoder, result: str, source: str) -> Convert:
 
 
 def _between_floats(decoder: Decoder, result: str, source: str) -> Convert:
-    format_, flush = FORMATS[result], bool(decoder.take("ftz"))
+    format_, flush, unit = FORMATS[result], bool(decoder.take("ftz")), "sat" in decoder.modifiers
     if (result, source) == ("f32", "bf16") and not flush and not decoder.modifiers:
         return lambda a: a.astype(np.uint32) << 16
+    if result == "tf32" and decoder.take("rna"):
+        return partial(_to_tf32_ties_away, finite=bool(decoder.take("satfinite")))
     decode, whole = _decoder_of(FORMATS[source], flush), _TO_INTEGER.get(decoder.take(*_TO_INTEGER))
-    finish = _finisher(decoder, format_, decoder.take(*ROUNDINGS, "rna") or "rn")
+    finish = _finisher(decoder, format_, decoder.take(*ROUNDINGS) or "rn")
 
     def function(a: Array) -> Array:
         codes = finish(whole(decode(a)) if whole else decode(a))
+        if source == "f64" and result != "f64" and not unit:
+            codes = np.where(np.isnan(a.view(np.float64)), _narrowed_nan(a, format_), codes)
         return F32.flush(codes) if flush and format_ is F32 else codes
 
     return function
+
+
+def _narrowed_nan(a: Array, format_: Format) -> Array:
+    """A float64 NaN keeps its sign and the top of its payload."""
+    quiet = format_.nan >> (format_.mantissa - 1) << (format_.mantissa - 1)
+    return (a >> 63 << (format_.bits - 1) | quiet | a << 12 >> (64 - format_.mantissa)).astype(format_.storage)
+
+
+def _to_tf32_ties_away(a: Array, finite: bool) -> Array:
+    """Hardware does this with integer arithmetic, which shows in what it makes of a NaN."""
+    rounded = (a + np.isfinite(F32.decode(a)) * np.uint32(0x1000)) & 0xFFFFE000
+    return rounded - ~np.isfinite(F32.decode(rounded)) * np.uint32(0x2000 * finite)
 
 
 def _decoder_of(format_: Format, flush: bool) -> Convert:

@@ -82,7 +82,7 @@ def arrive_when_copied(decoder: Decoder) -> Execute:
     def execute(warp: Warp, mask: int) -> None:
         queue = warp.queue(Unit.CP_ASYNC)
         for lane, lanes in warp.lane_groups(mask, address.base):
-            barrier, access, clock = barrier_at(warp, space, address, lane), warp.access(True), warp.release()
+            barrier, access, clock = barrier_at(warp, space, address, lane), queue.issue(warp, True), warp.release()
             clock.learn(queue.agent, queue.issued)
             if not counted:
                 barrier.pending += lanes.bit_count()

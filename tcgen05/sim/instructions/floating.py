@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from fractions import Fraction
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -42,6 +42,16 @@ def format_of(type_: str) -> Format:
     return FORMATS[type_.removesuffix("x2")]
 
 
+def _keeping_payloads(function: Callable[..., Array], first_wins: bool, *codes: Array) -> Array:
+    """Unlike the narrower types, float64 passes an operand's NaN on, quieted. Of two, the second usually wins."""
+    result = function(*codes)
+    nans = np.isnan(result.view(np.float64))
+    if np.count_nonzero(nans):
+        for code in codes[::-1] if first_wins else (codes[0], *codes[:0:-1]):
+            result = np.where(nans & np.isnan(code.view(np.float64)), code | 1 << 51, result)
+    return result
+
+
 def on_elements(function: Callable[..., Array], type_: str, flush: bool) -> Callable[..., Array]:
     """Lift a function of element codes to registers, which may hold pairs, and apply `.ftz` on both sides."""
     format_, storage = format_of(type_), STORAGE[TYPE_BITS[type_]]
@@ -55,29 +65,35 @@ def on_elements(function: Callable[..., Array], type_: str, flush: bool) -> Call
 def arithmetic(decoder: Decoder) -> Execute:
     name, type_ = "fma" if decoder.name == "mad" else decoder.name, decoder.need(*FLOATS)
     format_, flush = format_of(type_), bool(decoder.take("ftz"))
-    if name in ("min", "max"):
-        count = len(decoder.operands(3, 4)) - 1
-        return decoder.elementwise(on_elements(_extreme(decoder, format_), type_, flush), *[type_] * (1 + count))
     if name == "copysign":
         return decoder.elementwise(lambda a, b: a & format_.sign | b & (format_.sign - 1), *[type_] * 3)
-    if name in ("abs", "neg"):
-        return decoder.elementwise(on_elements(_change_sign(name, format_), type_, flush), type_, type_)
+    if name in ("min", "max"):
+        function, types = _extreme(decoder, format_), [type_] * (len(decoder.operands(3, 4)) - 1)
+    elif name in ("abs", "neg"):
+        function, types = _change_sign(name, format_), [type_]
+    else:
+        function, types = _rounded(decoder, name, type_)
+    if type_ == "f64":
+        function = partial(_keeping_payloads, function, name == "div")
+    return decoder.elementwise(on_elements(function, type_, flush), type_, *types)
+
+
+def _rounded(decoder: Decoder, name: str, type_: str) -> tuple[Callable[..., Array], list[str]]:
+    """An operation that rounds, as a function of codes, and the types of its operands."""
     if name not in _FUNCTIONS:
         raise decoder.unsupported()
-
-    count, rounding = _ARITY.get(name, 1), decoder.take(*ROUNDINGS) or "rn"
+    format_, rounding = format_of(type_), decoder.take(*ROUNDINGS) or "rn"
     decoder.take("approx", "full")
     # Mixed precision: every operand but the last is a 16-bit float.
     narrow = decoder.take("f16", "bf16") if type_ == "f32" and name in ("add", "sub", "fma") else ""
-    inputs = [FORMATS[narrow] if narrow else format_] * (count - 1) + [format_]
-    exact = operation(name, format_, rounding)
+    types = [narrow or type_] * (_ARITY.get(name, 1) - 1) + [type_]
+    inputs, exact = [format_of(each) for each in types], operation(name, format_, rounding)
     unit, relu = bool(decoder.take("sat")), bool(decoder.take("relu"))
 
     def function(*codes: Array) -> Array:
         return format_.encode(clamp(exact(*map(Format.decode, inputs, codes)), unit, relu), rounding)
 
-    types = [narrow or type_] * (count - 1) + [type_]
-    return decoder.elementwise(on_elements(function, type_, flush), type_, *types)
+    return function, types
 
 
 def clamp(values: Array, unit: bool, relu: bool) -> Array:

@@ -32,10 +32,8 @@ class Ordering(NamedTuple):
         found = {id(signal): signal for address in _addresses(span) if (signal := signals.get(address))}
         for signal in found.values():
             in_scope = _covers(self.scope, signal, warp) and _covers(signal.scope, signal, warp)
-            warp.acquire(
-                signal.clock if in_scope else signal.clock.without_visibility(),
-                self.semantics not in ("acquire", "acq_rel"),
-            )
+            clock = signal.clock if in_scope else signal.clock.without_visibility()
+            warp.acquire(clock, self.semantics not in ("acquire", "acq_rel"), afar=signal.actor.cta != warp.actor.cta)
 
     def release(self, warp: Warp, span: Span, continues: bool) -> None:
         """`continues` is for a read-modify-write, which passes on the releases before it."""
@@ -44,13 +42,13 @@ class Ordering(NamedTuple):
             for address in () if continues else _addresses(span):
                 signals.pop(address, None)
             return
-        clock = warp.release(relaxed)
+        clock, scope = warp.release(relaxed), self.scope if warp.has_fenced_beyond_cta or not relaxed else "cta"
         successors: dict[int, Signal] = {}
         for address, earlier in [
             (address, signals.get(address) if continues else None) for address in _addresses(span)
         ]:
             if id(earlier) not in successors:
-                successors[id(earlier)] = Signal(clock.copy(), warp.actor, self.scope)
+                successors[id(earlier)] = Signal(clock.copy(), warp.actor, scope)
                 if earlier:
                     successors[id(earlier)].clock.join(earlier.clock)
             signals[address] = successors[id(earlier)]

@@ -76,7 +76,8 @@ def count_bytes(decoder: Decoder) -> Execute:
             if expects:
                 barrier.expect(warp, nbytes)
             else:
-                barrier.receive(nbytes, warp.release(relaxed=True), warp.access(True))
+                access = warp.access(True)
+                barrier.receive(nbytes, warp.release(relaxed=True), access)
 
     return execute
 
@@ -129,11 +130,9 @@ def wait(decoder: Decoder) -> Execute:
             barrier, parity = barrier_at(warp, space, address, lane), warp.registers[phase].item(lane) & 1
             if barrier.cta is not warp.cta:
                 raise warp.error("cluster", f"a warp can wait only on its own CTA's mbarriers, not {barrier}")
-            passed = barrier.has_passed(parity)
+            passed = barrier.try_wait(warp, parity, relaxed)
             warp.write(done, splat(passed, 1), lanes)
-            if passed and barrier.completed:
-                warp.acquire(barrier.completed, relaxed)
-            elif not passed and warp.is_spinning(barrier.offset, barrier.tick):
+            if not passed and warp.is_spinning(barrier.offset, barrier.current.tick):
                 flow = _until_next_phase(barrier, parity)
         return flow
 

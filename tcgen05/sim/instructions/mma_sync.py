@@ -66,6 +66,16 @@ def _chain_of_fmas(a: Array, b: Array, c: Array) -> Array:
     return total.view(np.uint64).reshape(c.shape)
 
 
+def _fp8_through_f16(a: Array, b: Array, c: Array, d_type: str) -> Array:
+    """Data-centre GPUs have no FP8 `mma.sync`. The assembler widens alternate pairs for two f16 ones, then adds C."""
+    mma, format_, total = Mma("f16", "f16", d_type), FORMATS[d_type], None
+    second = np.arange(a.shape[1]) % 4 >= 2
+    for columns in (~second, second) if a.shape[1] > 16 else (slice(None),):
+        total = mma("hardware", a[:, columns], b[:, columns], total)
+    assert total is not None
+    return format_.encode(operation("add", format_, "rn")(format_.decode(total), format_.decode(c)))
+
+
 def _take_types(decoder: Decoder, m: int, n: int, stored_k: int) -> tuple[str, str, str, int]:
     """The types of D, A and B, and the bits that an element of A or B takes in a register."""
     d_type, a_type, b_type = decoder.need(*_ACCUMULATORS), decoder.need(*INPUT_BITS), decoder.need(*INPUT_BITS)
@@ -105,7 +115,7 @@ def multiply(decoder: Decoder) -> Execute:
     a, b, c = ([decoder.source(item, word) for item in decoder.vector(operands[i], counts[i])] for i in range(3))
     d = decoder.destinations(target, word, len(c))
     metadata = (decoder.source(operands[3], "b32"), decoder.integer(operands[4])) if sparse else None
-    readers = None
+    readers, widened = None, a_type in ("e4m3", "e5m2") and decoder.symbols.target.generation in (9, 10, 11)
     if scale:
         count = int((decoder.take("scale_vec::1X", "scale_vec::2X", "scale_vec::4X") or f"{8 // bits}X")[-2])
         readers = [_scale_reader(decoder, operands[at : at + 2], count, rows, scale) for at, rows in ((3, m), (5, n))]
@@ -120,6 +130,8 @@ def multiply(decoder: Decoder) -> Execute:
             left = expand_fragment(warp, left, warp.registers[metadata[0]], metadata[1], a_type, bits)
         if d_type == "f64":
             result = _chain_of_fmas(left, right, addend)
+        elif widened and warp.machine.numerics == "hardware":
+            result = _fp8_through_f16(left, right, addend, d_type)
         else:
             scales = (readers[0](warp, mask), readers[1](warp, mask)) if readers else None
             result = mma(warp.machine.numerics, left, right, addend, scales)

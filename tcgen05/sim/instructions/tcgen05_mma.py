@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from descriptors import KINDS, Decoding, Feature, InstructionDescriptor
+from descriptors import KINDS, Decoding, Feature, InstructionDescriptor, ZeroColumnMask
 
-from ..datapath import Datapath, read_metadata, read_scales, zero_columns
+from ..datapath import Datapath, read_metadata, read_scales
 from ..decoder import Address, Decoder, instruction, is_address
 from ..formats import FORMATS
 from ..hazards import Access
@@ -115,7 +115,7 @@ class _Issue(NamedTuple):
         ctas = group_of(warp, shape.cta_group)
         first_lane, column = split_address(self.operands.d.at(warp, self.lane))
         datapath = Datapath.of(warp, shape, first_lane)
-        b = self._b(ctas, datapath)
+        b = self._b(ctas)
         for index, cta in enumerate(ctas):
             shared_a = self._shared_a(cta, datapath)
             for part, lanes in enumerate(datapath.parts):
@@ -161,14 +161,16 @@ class _Issue(NamedTuple):
         words = cta.tensor_memory.read(self.warp, self.read, block)
         return words.map(lambda data: decode_elements(data.copy().view(np.uint8), shape.a, self._bits))
 
-    def _b(self, ctas: list[Cta], datapath: Datapath) -> Fetched:
+    def _b(self, ctas: list[Cta]) -> Fetched:
         """Each CTA of a pair holds half of B's rows."""
         shape, slot = self.shape, self.operands.column_mask
-        zeros, shift = (None, 0) if slot is None else zero_columns(self._register(slot), len(datapath.parts), shape.n)
+        zeros, shift = None, 0
+        if slot is not None:
+            columns = checked(self.warp, ZeroColumnMask.decode(self._register(slot)), "the zero-column mask")
+            zeros, shift = columns.zeroed(shape), columns.column_shift
+        if shift and shape.transpose_b:
+            raise self.warp.error("unsupported", "the simulator shifts B's columns only when B is K-major")
         rows = range(shift, shift + shape.n // len(ctas))
-        if shift and (shape.transpose_b or shift > shape.max_shift):
-            message = f"B is shifted by {shift} columns, which needs a K-major B and a max_shift of that or more"
-            raise self.warp.error("descriptor", message)
         halves = [self._from_shared(cta, self.operands.b, "b", rows, shape.k) for cta in ctas]
         b = on_both(lambda *parts: np.concatenate(parts), *halves) if halves[1:] else halves[0]
         return b if zeros is None else b.map(lambda values: np.where(zeros[:, None], 0, values))

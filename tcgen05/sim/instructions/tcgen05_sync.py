@@ -171,7 +171,7 @@ def commit(decoder: Decoder) -> Execute:
         targets = [cta] if ctas is None else warp.cluster.ctas_in(warp, warp.registers[ctas].item(lane))
         barriers = [target.mbarriers.find(warp, offset) for target in targets]
         warp.clock.promote(Plane.TCGEN05)  # a commit implies tcgen05.fence::before_thread_sync
-        by, clock = warp.access(True), warp.release()
+        by, clock = queue.issue(warp, True), warp.release()
         clock.learn(queue.agent, queue.issued, Plane.COUNT)
         warp.cluster.later(partial(arrive, warp, barriers, clock, by, warp.machine.steps), after=queue)
 

@@ -21,7 +21,7 @@ from ..operands import Group
 from ..shadow import CELL_BYTES, WHOLE_CELL, Cells
 from ..warp import Warp
 from .atomics import REDUCTIONS
-from .bulk_copies import CELL, SHARED_SPACES, cell_reduction, deliver, receivers, shared_operand, start_store
+from .bulk_copies import CELL, SHARED_SPACES, Reduce, cell_reduction, deliver, receivers, shared_operand, start_store
 from .load_store import take_hints
 from .tensor_maps import read_tensor_map
 
@@ -123,32 +123,49 @@ def _load_box(tensor: TensorMap, box: Box) -> Array:
     return tile.view(CELL).ravel()
 
 
-def _store_box(warp: Warp, tensor: TensorMap, box: Box, lanes: int, cells: Array, operation: str) -> None:
+def _reduction_for(warp: Warp, tensor: TensorMap, operation: str) -> Reduce:
+    type_ = tensor.dtype.removeprefix("t").removesuffix(".ftz")
+    if tensor.element_bits <= 8 or not (reduce := cell_reduction(operation, type_)):
+        raise warp.error("descriptor", f"TMA has no .{operation} reduction for a tensor of {tensor.dtype}")
+    return reduce
+
+
+def _bytes_written(warp: Warp, tensor: TensorMap, box: Box, cells: Array) -> Array:
+    """How many bytes of each cell a store changes.
+
+    Where a row ends inside a cell, an H100 writes the whole cell, unless the tensor ends there too.
+    """
+    lengths, tail = np.full(cells.shape, CELL_BYTES), box.columns.stop % CELL_BYTES
+    if tail and box.buffer:
+        last_row = sum((size - 1) * stride for size, stride in zip(tensor.shape[:-1], tensor.strides, strict=False))
+        last_byte = tensor.address + last_row + tensor.shape[-1] * tensor.element_bits // 8 - 1
+        overruns = cells[:, -1] != (last_byte - box.buffer.base) // CELL_BYTES
+        lengths[~overruns, -1] = tail
+        if overruns.any():
+            message = f"TMA stores whole 16 bytes, so it also overwrites the {CELL_BYTES - tail} bytes after each row"
+            warp.warn("out-of-bounds", f"{message}: make the rows a multiple of 16 bytes, or leave padding there")
+    return lengths
+
+
+def _store_box(warp: Warp, tensor: TensorMap, box: Box, lanes: int, tile: Array, operation: str) -> None:
     if _is_padded(tensor):
         raise warp.error("unsupported", f"the simulator does not implement TMA stores of {tensor.dtype}")
-    reduce = (
-        cell_reduction(operation, tensor.dtype.removeprefix("t").removesuffix(".ftz"))
-        if operation and tensor.element_bits > 8
-        else None
-    )
-    if operation and not reduce:
-        raise warp.error("descriptor", f"TMA has no .{operation} reduction for a tensor of {tensor.dtype}")
-    staged, write = start_store(warp, lanes, cells, bool(operation))
+    reduce = _reduction_for(warp, tensor, operation) if operation else None
+    staged, write = start_store(warp, lanes, tile, bool(reduce))
     if box.buffer is None:
         return
-    values, twin = staged.map(lambda data: data.view(np.uint8).reshape(box.rows, -1)[box.inside, box.columns])
-    if twin and differs(twin.value, values):
+    cells, memory = box.cells(), box.buffer.data.view(CELL)
+    lengths = _bytes_written(warp, tensor, box, cells).ravel()
+    values, twin = staged.map(lambda data: data.reshape(box.rows, -1)[box.inside, : cells.shape[1]].ravel())
+    cells, written = cells.ravel(), (np.arange(CELL_BYTES) < lengths[:, None]).ravel()
+    if twin and differs(twin.value.view(np.uint8)[written], values.view(np.uint8)[written]):
         raise warp.poison_reaches("the tile stored to global memory", twin.origin)
-    box.buffer.record(write, warp, box.touched())
-    memory, places, tail = box.buffer.data.reshape(-1, CELL_BYTES), box.cells(), box.columns.stop % CELL_BYTES
-    new = np.ascontiguousarray(np.pad(values, ((0, 0), (0, CELL_BYTES - tail))) if tail else values).view(CELL).ravel()
-    if reduce:
-        operand, new = new, box.buffer.data.view(CELL)[places.ravel()]
-        for _ in range(lanes.bit_count()):
-            new = reduce(new, operand)
-    rows, whole = new.view(np.uint8).reshape(*places.shape, CELL_BYTES), places.shape[1] - bool(tail)
-    memory[places[:, :whole]] = rows[:, :whole]
-    memory[places[:, whole:], :tail] = rows[:, whole:, :tail]
+    box.buffer.record(write, warp, [((1 << n) - 1, cells[lengths == n]) for n in {CELL_BYTES, int(lengths.min())}])
+    for _ in range(lanes.bit_count() if reduce else 1):
+        new, whole = reduce(memory[cells], values) if reduce else values, lengths == CELL_BYTES
+        memory[cells[whole]] = new[whole]
+        if (tail := lengths.min()) < CELL_BYTES:
+            box.buffer.data.reshape(-1, CELL_BYTES)[cells[~whole], :tail] = new[~whole, None].view(np.uint8)[:, :tail]
 
 
 @instruction("cp.async.bulk.tensor", "cp.reduce.async.bulk.tensor")

@@ -33,7 +33,9 @@ class Draw:
     def floats(self, dtype, *shape, spread=3):
         """Finite values with full mantissas, and exponents within `spread` of zero."""
         mantissas = self.integers(-(1 << 53), 1 << 53, *shape) / 2.0**52
-        return np.ldexp(mantissas, self.integers(-spread, spread + 1, *shape)).astype(dtype)
+        values = np.ldexp(mantissas, self.integers(-spread, spread + 1, *shape))
+        # Versions of ml_dtypes differ in how they round a float64.
+        return (values if issubclass(np.dtype(dtype).type, np.floating) else values.astype(np.float32)).astype(dtype)
 
 
 @dataclass
@@ -90,18 +92,22 @@ cvt.u64.u32 %q0, %r0; add.u64 %q0, %q0, %image; add.u32 %r1, %r0, %smem; {move.f
 add.u32 %r0, %r0, {16 * self.block}; bra next;
 done: }}"""
 
-    def run(self, executor):
-        """The registers, the image and the tensor afterwards."""
-        threads = self.inputs.shape[1]
-        outputs = np.zeros((max(self.outputs, 1), threads), np.uint32)
+    def arguments(self):
+        """The kernel's arguments, and those arrays among them that it writes."""
+        outputs = np.zeros((max(self.outputs, 1), self.inputs.shape[1]), np.uint32)
         image = np.concatenate([self.image.ravel().view(np.uint8), np.zeros(16, np.uint8)])
         args, results = [np.ascontiguousarray(self.inputs), outputs, image], [outputs, image]
         if self.tensor is not None:
             results.append(self.tensor.copy())
             options = dict(self.map_options)
             args.append(TensorMap.for_array(results[-1][..., : options.pop("width")], **options))
-        kernel = Kernel.from_ptx(self.ptx(executor.arch), block=self.block, shared_bytes=image.nbytes)
-        executor.run(Launch(kernel, tuple(args), grid=threads // self.block))
+        return args, results
+
+    def run(self, executor):
+        """The registers, the image and the tensor afterwards."""
+        args, results = self.arguments()
+        kernel = Kernel.from_ptx(self.ptx(executor.arch), block=self.block, shared_bytes=results[1].nbytes)
+        executor.run(Launch(kernel, tuple(args), grid=self.inputs.shape[1] // self.block))
         return results
 
 

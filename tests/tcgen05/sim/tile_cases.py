@@ -51,11 +51,27 @@ def tma_case(name):
             {tile}, {place}, [%bar];
         {WAIT}"""
     else:
-        opcode = f"async.bulk.tensor.{rank}d.global.shared::cta"
-        opcode = f"cp.{opcode}" if operation == "store" else f"cp.reduce.{opcode}.{operation}"
-        body = f"@%first {opcode}.bulk_group {place}, {tile}; cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;"
+        body = store_box(operation, rank, place, tile)
     image = values(draw, type_, (tensor_map.shared_bytes // 1024 + 3) * 1024 // size)
     return Case(body, NO_REGISTERS, image=image, tensor=tensor, map_options={**options, "width": shape[-1]})
+
+
+def ragged_row_case(name):
+    """A box that covers the end of rows whose length is not a multiple of 16 bytes, with padding after them."""
+    draw, (_, operation, type_, *sizes) = Draw(name), name.split()
+    (*outer, width), dtype = map(int, sizes), element_type(type_).numpy
+    box = [*[4] * len(outer), 64 // dtype.itemsize]
+    tensor = values(draw, type_, *outer, 64).view(dtype)
+    place = f"[%map, {{{', '.join('0' * len(box))}}}]"
+    options = {"box": box, "swizzle": draw.choice((Swizzle.NONE, Swizzle.B64)), "width": width}
+    image = values(draw, type_, 2048 // dtype.itemsize)
+    return Case(store_box(operation, len(box), place, "[%smem]"), NO_REGISTERS, 0, image, tensor, options)
+
+
+def store_box(operation, rank, place, tile):
+    opcode = f"async.bulk.tensor.{rank}d.global.shared::cta"
+    opcode = f"cp.{opcode}" if operation == "store" else f"cp.reduce.{opcode}.{operation}"
+    return f"@%first {opcode}.bulk_group {place}, {tile}; cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;"
 
 
 def metadata(draw, type_, threads):
@@ -103,6 +119,8 @@ def mma_case(name):
     stored = "s8" if type_ == "s4" else type_
     a, b, c = m * k * width // 1024 // (1 + sparse), k * width // 128, m // (8 if d_type == "f16" else 4)
     inputs = [registers(draw, stored, a + b, 128), registers(draw, d_type, c, 128), metadata(draw, type_, 128)]
+    if type_ == "e5m2":  # exponents far apart, to show in what order the products are summed
+        inputs[0] = draw.floats(element_type(type_).numpy, a + b, 512, spread=12).view(np.uint32)
     operands = [vector("d", c), vector("a", a), vector("a", b, a), vector("a", c, a + b)]
     operands += [f"%a{a + b + c}", "0" if (width, k) == (8, 64) else "1"] if sparse else []
     opcode = f"mma{'.sp::ordered_metadata' * sparse}.sync.aligned.{shape}.row.col.{d_type}.{type_}.{type_}.{d_type}"
@@ -145,17 +163,21 @@ _WGMMA = [
 _MMA = [
     *("m16n8k16 f32 f16", "m16n8k16 f16 f16", "m16n8k16 f32 bf16", "m16n8k8 f32 tf32", "m16n8k32 s32 s8"),
     *("m16n8k8 f32 f16", "m16n8k4 f32 tf32", "m16n8k16 s32 u8", "m8n8k16 s32 s8", "m16n8k64 s32 s4"),
-    *("m16n8k32 f32 e4m3", "m16n8k32 f32 e5m2"),
+    *("m16n8k32 f32 e4m3", "m16n8k32 f32 e5m2", "m16n8k16 f32 e4m3", "m16n8k32 f16 e4m3"),
 ]
 _SPARSE_MMA = [*_MMA[:5], "m16n8k32 f32 bf16", "m16n8k16 f32 tf32", "m16n8k64 s32 s8"]
 _ATOMICS = (
     *("add.u32", "min.s32", "max.u32", "inc.u32", "dec.u32", "and.b32", "exch.b32", "cas.b32"),
     *("add.f32", "add.noftz.f16x2", "add.noftz.bf16x2"),
 )
+_RAGGED = product(
+    ("store u8", "store bf16", "store f32", "add bf16", "add f32"), ("5", "1 5", "3 13", "9 3", "2 3 5", "1 3 9")
+)
 BUILDERS = {
+    **dict.fromkeys((f"ragged {how} {shape}" for how, shape in _RAGGED), ragged_row_case),
     **dict.fromkeys((f"tma {row} {n}" for n, row in enumerate(_TMA * 4)), tma_case),
     **dict.fromkeys((f"wgmma {row} {n}" for row, n in product(_WGMMA, range(10))), wgmma_case),
-    **dict.fromkeys((f"wgmma.sp {row} {n}" for row, n in product(_WGMMA, range(2))), wgmma_case),
+    **dict.fromkeys((f"wgmma.sp {row} {n}" for row, n in product(_WGMMA, range(8))), wgmma_case),
     **dict.fromkeys([*(f"mma {row}" for row in _MMA), *(f"mma.sp {row}" for row in _SPARSE_MMA)], mma_case),
     **dict.fromkeys(
         (f"{way}matrix x{n}{trans}" for way, n, trans in product(("ld", "st"), "124", ("", ".trans"))), matrix_move_case

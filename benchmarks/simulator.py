@@ -1,0 +1,132 @@
+"""How fast the simulator is, with every check on: python benchmarks/simulator.py
+
+The two comparisons need `pip install sentryward mmasim torch`, and are left out without them. Each time is the best
+of a few runs and leaves out compiling the kernel, but includes parsing its PTX.
+"""
+
+import json
+import math
+import multiprocessing
+import os
+import resource
+import tempfile
+import time
+import warnings
+from collections.abc import Callable
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import triton
+import triton.language as tl
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
+
+from gemm.kernels.configs import BlackwellConfig, Fusion
+from gemm.launches import Choice, gemm_launch
+from gemm.problem import Problem
+from tcgen05 import sim
+from tcgen05.runtime import Simulator
+from tcgen05.sim.program import load
+
+
+def best_time(function: Callable[[], object], runs: int = 3) -> float:
+    best = math.inf
+    for _ in range(runs):
+        load.cache_clear()
+        start = time.perf_counter()
+        function()
+        best = min(best, time.perf_counter() - start)
+    return best
+
+
+def blackwell_gemm(m: int, n: int, k: int, numerics: Any = "fast", runs: int = 3) -> tuple[float, Problem]:
+    random = np.random.default_rng(0)
+    a, b = (random.standard_normal((rows, k), np.float32).astype(ml_dtypes.bfloat16) for rows in (m, n))
+    problem, simulator = Problem(a, b, np.zeros((m, n), np.float32), None, 1.0, None), Simulator(numerics=numerics)
+    launch = gemm_launch(problem, Choice(BlackwellConfig(fusion=Fusion("f32"))), simulator)
+    seconds = best_time(lambda: simulator.run(launch), runs)
+    np.testing.assert_allclose(problem.out[:64], a[:64].astype(np.float32) @ b.astype(np.float32).T, atol=0.05)
+    return seconds, problem
+
+
+def measure_large_gemm(m: int) -> tuple[float, float]:
+    """Seconds, and the peak MiB of the whole process, arrays and interpreter included."""
+    seconds, _ = blackwell_gemm(m, 1024, 1024, runs=3 if m == 1024 else 1)
+    return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
+def scaling() -> None:
+    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+        (small, _), (large, peak) = pool.map(measure_large_gemm, (1024, 10240), chunksize=1)
+    print(f"1024-cubed Blackwell GEMM: {small:.2f} s")
+    print(f"ten times the work: {large:.1f} s, {large / small:.1f} times as long; the process peaks at {peak:.0f} MiB")
+
+
+@triton.jit
+def one_tile(a, b, c):  # type: ignore[no-untyped-def]
+    at, k = tl.arange(0, 128), tl.arange(0, 64)
+    total = tl.zeros((128, 128), tl.float32)
+    for start in range(0, 512, 64):
+        x = tl.load(a + at[:, None] * 512 + start + k[None, :])
+        total = tl.dot(x, tl.load(b + (start + k[:, None]) * 128 + at[None, :]), total)
+    tl.store(c + at[:, None] * 128 + at[None, :], total)
+
+
+def against_sentryward() -> None:
+    from sentryward import verify
+
+    aligned = {(i,): [["tt.divisibility", 16]] for i in range(3)}
+    source = ASTSource(one_tile, {"a": "*fp16", "b": "*fp16", "c": "*fp32"}, {}, aligned)
+    with warnings.catch_warnings(action="ignore"):
+        kernel = triton.compile(source, GPUTarget("cuda", 100, 32))
+    args = [np.ones((128, 512), np.float16), np.ones((512, 128), np.float16), np.zeros((128, 128), np.float32)]
+    ours = best_time(lambda: sim.run_triton(kernel, args, grid=1), runs=5)
+    assert (args[2] == 512).all()
+
+    launch = {"grid_dim": [1, 1, 1], "block_dim": [128, 1, 1], "dynamic_shared_bytes": kernel.metadata.shared}
+    pointers = [{"parameter": i, "type": "pointer", "space": "global", "object": name} for i, name in enumerate("abc")]
+    verdicts = []
+    with tempfile.TemporaryDirectory() as folder:
+        ptx, settings = Path(folder, "kernel.ptx"), Path(folder, "input.json")
+        ptx.write_text(kernel.asm["ptx"])
+        settings.write_text(
+            json.dumps({"schema": "spverify.kernel-input/v1", "launch": launch, "declarations": pointers})
+        )
+        theirs = best_time(lambda: verdicts.append(verify(ptx, input=settings)["result"]), runs=2)
+    print(f"128x128x512 Triton GEMM: {ours:.3f} s")
+    print(f"  sentryward finds it {verdicts[0]} in {theirs:.1f} s, {theirs / ours:.0f} times as long")
+
+
+def against_mmasim() -> None:
+    """The whole simulated kernel, against mmasim's arithmetic alone for the same chain of instructions."""
+    import torch
+    from mmasim.nv_ptx import TCGen05MMA
+
+    ours, problem = blackwell_gemm(128, 256, 2048, "hardware")
+    a, b = (torch.from_numpy(np.asarray(x).view(np.int16)).view(torch.bfloat16) for x in (problem.a, problem.b))
+    instruction = TCGen05MMA("Blackwell", "m128n256k16.kind::f16.f32.bf16.bf16")
+
+    def chain() -> None:
+        total = torch.zeros(128, 256)
+        for k in range(0, 2048, 16):
+            total = instruction(a[:, k : k + 16], b[:, k : k + 16].T, total)
+        assert total.numpy().tobytes() == np.asarray(problem.out).tobytes()
+
+    times = []
+    for threads in sorted({1, os.cpu_count() or 1}):
+        torch.set_num_threads(threads)
+        times.append(best_time(chain, runs=2))
+    print(f"128x256x2048 Blackwell GEMM with hardware numerics: {ours:.2f} s")
+    print(f"  mmasim gives the same bits in {min(times):.1f} s, {min(times) / ours:.0f} times as long")
+
+
+if __name__ == "__main__":
+    scaling()
+    for package, compare in (("sentryward", against_sentryward), ("mmasim", against_mmasim)):
+        if find_spec(package):
+            compare()
+        else:
+            print(f"{package} is not installed, so that comparison is left out")

@@ -1,0 +1,42 @@
+"""Wraps a few lines of PTX in a kernel, for tests of one rule at a time."""
+
+import numpy as np
+import pytest
+
+from tcgen05 import sim
+
+
+def module(body, target="sm_100a", before=""):
+    """The body finds its thread in %t, its CTA in %cta, `out` in %base, out[%t] at %out, and shared[%t] at %mine."""
+    return f""".version 8.8
+.target {target}
+.address_size 64
+{before}
+.visible .entry snippet(.param .u64 out) {{
+.shared .align 1024 .b8 shared[32768];
+.reg .b32 %r<40>, %t, %cta, %mine, %smem; .reg .b64 %q<8>, %base, %out; .reg .b16 %h<8>; .reg .pred %p<8>;
+mov.u32 %t, %tid.x; mov.u32 %cta, %ctaid.x; mov.u32 %smem, shared; mad.lo.u32 %mine, %t, 4, %smem;
+ld.param.u64 %base, [out]; mad.wide.u32 %out, %t, 4, %base;
+{body}
+}}"""
+
+
+def run(body, block=32, grid=1, out=None, target="sm_100a", before="", **options):
+    """Returns `out`. A warning fails the test."""
+    out = np.zeros(1024, np.int32) if out is None else out
+    report = sim.run(module(body, target, before), [out], grid=grid, block=block, **options)
+    assert report.warnings == []
+    return out
+
+
+def fails(kind, words, body, **options):
+    """The same error on every seed."""
+    for seed in range(6):
+        with pytest.raises(sim.SimulationError, match=words) as caught:
+            run(body, seed=seed, **options)
+        assert caught.value.kind == kind, caught.value
+    return caught.value
+
+
+def wait(address, parity):
+    return f"{{ again: mbarrier.try_wait.parity.shared.b64 %p7, [{address}], {parity}; @!%p7 bra again; }}"
