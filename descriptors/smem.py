@@ -65,9 +65,9 @@ class MatrixDescriptor:
         """The canonical layouts: byte `along` of the contiguous dimension, in `line` of the other."""
         span, atom_rows = self.swizzle.bytes, self.swizzle.atom_rows
         next_span, next_lines = self.leading_byte_offset, self.stride_byte_offset
-        if major == "k" and self.swizzle is not Swizzle.NONE:
-            next_span = span  # the leading offset is not used
-        elif major == "mn" and self.swizzle is Swizzle.NONE:
+        # The ISA calls the leading offset unused when a K-major operand is swizzled. An H100 does use it
+        # once an instruction's K is wider than the swizzle, as a sparse B's is under Swizzle.B32.
+        if major == "mn" and self.swizzle is Swizzle.NONE:
             next_span, next_lines = next_lines, next_span
         within_atom = line % atom_rows * span + along % span
         return self.start_address + along // span * next_span + line // atom_rows * next_lines + within_atom

@@ -85,6 +85,11 @@ def test_a_slice_steps_along_k_as_its_buffer_does():
     assert TileLayout(128, 64, "bf16").descriptor(0x400).pack() == 0x4000404000010040
 
 
+def test_a_k_wider_than_its_swizzle_continues_at_the_leading_offset():
+    descriptor = SmemDescriptor(0, 0x800, 256, Swizzle.B32)
+    assert [descriptor.address_of(0, k, bits=16) for k in (15, 16, 31)] == [30, 0x800, 0x81E]
+
+
 def test_an_absolute_leading_address_continues_a_line_elsewhere():
     descriptor = SmemDescriptor(96, 0x4000, 1024, Swizzle.B128, leading_absolute=True)
     assert [descriptor.address_of(0, k, bits=4) for k in (0, 32, 64, 94)] == [96, 112, 0x4000, 0x400F]
