@@ -1,6 +1,29 @@
 """Matrix products on tensor cores, from kernels that also run in the CPU simulator."""
 
-from gemm.api import matmul
-from gemm.errors import GemmError, SimulatedWarning
+from gemm.api import Support, matmul, plan, supports
+from gemm.errors import GemmError, SimulatedWarning, TuningWarning
+from gemm.flashinfer import mm_bf16
+from gemm.plans import Plan
+from gemm.quantization import quantize
+from gemm.runner import GemmRunner
+from gemm.scaled import scaled_matmul
+from gemm.scaled_tensor import ScaledTensor
+from gemm.tuning.tuner import autotune, load_tuning
 
-__all__ = ["GemmError", "SimulatedWarning", "matmul"]
+__all__ = [
+    "GemmError",
+    "GemmRunner",
+    "Plan",
+    "ScaledTensor",
+    "SimulatedWarning",
+    "Support",
+    "TuningWarning",
+    "autotune",
+    "load_tuning",
+    "matmul",
+    "mm_bf16",
+    "plan",
+    "quantize",
+    "scaled_matmul",
+    "supports",
+]

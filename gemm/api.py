@@ -1,22 +1,27 @@
-"""`matmul`, and the choice of where it runs."""
+"""`matmul`, its plans and its capability query."""
 
-import functools
-import warnings
-from typing import Any, Literal
+import threading
+from dataclasses import dataclass
+from typing import Any
 
-from descriptors import architecture
-from gemm.dispatch import launches_for
-from gemm.errors import GemmError, SimulatedWarning
-from gemm.launches import Executor
-from gemm.libraries import library_of
-from gemm.problem import Activation, Problem, check_result_type, result_shape
-from tcgen05.runtime import DeviceArray, Gpu, Simulator
-from tcgen05.runtime.arrays import numpy_dtype
-from tcgen05.runtime.gpu import stream_handle
+from descriptors import DescriptorError
+from gemm.errors import GemmError
+from gemm.executors import Backend, executor_for
+from gemm.libraries import Library, kind_of
+from gemm.plans import Call, Options, Plan, describe_all
+from gemm.problem import Activation
+from gemm.tracing import needs_operator, through_operator
+from gemm.tuning import tuner
+from tcgen05.runtime import BundleError, CompileError, DriverError, Gpu, LaunchError, streams
 
-Backend = Literal["auto", "generated", "sim"]
+__all__ = ["Support", "executor_for", "matmul", "plan", "supports"]
 
-_REFERENCE_ARCH = "sm_100a"
+REFUSALS = (GemmError, DescriptorError, BundleError, CompileError, DriverError, LaunchError)
+
+_MOST_PLANS = 8192  # a few KiB each
+
+_plans: dict[Any, Plan] = {}
+_storing = threading.Lock()
 
 
 def matmul(
@@ -33,75 +38,108 @@ def matmul(
     pdl: bool = False,
     stream: Any = None,
 ) -> Any:
-    """`activation(alpha * a @ b + bias)`, for fp16 or bf16 matrices, summed in fp32.
+    """`activation(alpha * a @ b + bias)`, for fp16 or bf16 operands of any strides, summed in fp32.
 
-    Arrays come from NumPy, torch, CuPy or any DLPack library, and the result is of the same kind. `bias` has one
-    value for each column. `activation` is "silu", "relu", "gelu", or a function that is traced on one DSL `Float32`.
-    The result has the operands' type unless `out` or `out_dtype` says float16, bfloat16 or float32.
+    Vectors, matrices and batches broadcast as in `torch.matmul`. Arrays come from NumPy, torch, CuPy or any DLPack
+    library, and the result is of the same kind. `bias` has one value for each column. `activation` is "silu", "relu",
+    "gelu", or a function that is traced on one DSL `Float32`. The result has the operands' type unless `out` or
+    `out_dtype` says float16, bfloat16 or float32.
 
-    `backend` "generated" runs our kernels on the GPU, and "sim" runs those for `arch` in the simulator. "auto" is
-    the first where there is a GPU that fits, and otherwise the second, with one warning. GPU work goes on `stream`,
-    by default the library's current one. `pdl` lets it start while the kernel before it is ending.
+    `backend` "generated" runs our kernels on the GPU, "cublaslt" runs NVIDIA's, and "sim" runs ours for `arch` in the
+    simulator. "auto" takes what tuning found fastest, or else ours; with no GPU that fits it simulates, and warns once.
+    GPU work goes on `stream`, by default the library's current one. `pdl` lets it start while the kernel before it
+    is ending.
     """
-    arrays = {
-        name: x for name, x in (("a", a), ("b", b), ("bias", bias), ("out", out)) if x is not None or len(name) == 1
-    }
-    library = library_of(arrays)
-    views = {name: library.view(array) for name, array in arrays.items()}
-    shape = result_shape(views["a"], views["b"])
-    dtype = _result_type(views["a"], views.get("out"), out_dtype)
-    executor = executor_for(backend, arch, views["a"])
-    handle = library.current_stream() if stream is None else stream_handle(stream)
-
-    with library.allocating_on(handle):
-        if out is None:
-            out = library.empty(shape, dtype)
-            views["out"] = library.view(out)
-        problem = Problem(views["a"], views["b"].mT, views["out"], views.get("bias"), alpha, activation)
-        launches = launches_for(problem, executor, lambda *layout: library.view(library.empty(*layout)), pdl)
-        if isinstance(executor, Gpu):
-            executor.run(*launches, stream=handle)
-        else:
-            executor.run(*launches)
-    return out
+    options = activation, alpha, out_dtype, backend, arch, pdl
+    if needs_operator(a, b, bias, out):
+        return through_operator(a, b, bias, out, stream, options)
+    return run_eagerly(a, b, bias, out, stream, options)
 
 
-def executor_for(backend: str, arch: str | None, array: Any = None, quiet: bool = False) -> Executor:
-    """Where `matmul` would run with these arguments. `array` is a view of one operand."""
-    if backend not in ("auto", "generated", "sim"):
-        raise GemmError(f"backend is {backend!r}, which is unknown: use 'auto', 'generated' or 'sim'")
-    wanted = architecture(arch).name if arch else None
-    on_gpu = isinstance(array, DeviceArray)
-    if backend == "sim":
-        if on_gpu:
-            raise GemmError(
-                "backend is 'sim', which runs on the CPU, and the arrays are on a GPU: copy them to the host"
-            )
-        return Simulator(wanted or _REFERENCE_ARCH)
-    if backend == "auto" and not on_gpu and ((found := Gpu.find()) is None or wanted not in (None, found.arch)):
-        if not quiet:
-            _say_once(wanted or _REFERENCE_ARCH)
-        return Simulator(wanted or _REFERENCE_ARCH)
-    gpu = Gpu.get(array.device if on_gpu else 0)
-    if wanted not in (None, gpu.arch):
-        raise GemmError(f"arch is {arch!r}, but {gpu.name} runs {gpu.arch}: leave arch out, or use backend='sim'")
-    return gpu
+def plan(
+    a: Any,
+    b: Any,
+    *,
+    bias: Any = None,
+    activation: Activation = None,
+    alpha: float = 1.0,
+    out: Any = None,
+    out_dtype: Any = None,
+    backend: Backend = "auto",
+    arch: str | None = None,
+    pdl: bool = False,
+) -> Plan:
+    """What `matmul` would do with these arguments, ready to be called as `plan(a, b, bias=, out=, stream=)`.
+
+    The arrays are only examples: they are neither read nor kept.
+    """
+    return _plan_for(a, b, bias, out, None, (activation, alpha, out_dtype, backend, arch, pdl))[0]
 
 
-def _result_type(a: Any, out: Any, out_dtype: Any) -> Any:
-    if out_dtype is None:
-        return (a if out is None else out).dtype
+@dataclass(frozen=True)
+class Support:
+    """True if the call would run. Otherwise `reason` is the message that it would raise."""
+
+    reason: str = ""
+
+    def __bool__(self) -> bool:
+        return not self.reason
+
+
+def supports(
+    a: Any,
+    b: Any,
+    *,
+    bias: Any = None,
+    activation: Activation = None,
+    alpha: float = 1.0,
+    out: Any = None,
+    out_dtype: Any = None,
+    backend: Backend = "auto",
+    arch: str | None = None,
+    pdl: bool = False,
+) -> Support:
+    """Whether `matmul` can run with these arguments here, and why not. Nothing is compiled or launched."""
     try:
-        dtype = numpy_dtype(out_dtype)
-    except TypeError:
-        raise GemmError(f"out_dtype is {out_dtype!r}, which is no type: use float16, bfloat16 or float32") from None
-    check_result_type("out_dtype", dtype)
-    if out is not None and out.dtype != dtype:
-        raise GemmError(f"out is {out.dtype} and out_dtype is {dtype}, but they must agree: leave out_dtype out")
-    return dtype
+        call = Call((a, b, bias, out), Options(activation, alpha, out_dtype, backend, arch, pdl), quiet=True)
+        call.check_kernels(call.route())
+    except REFUSALS as error:
+        return Support(str(error))
+    return Support()
 
 
-@functools.cache
-def _say_once(arch: str) -> None:
-    message = f"no {arch} GPU was found, so its kernel runs in the CPU simulator; pass backend='sim' to ask for that"
-    warnings.warn(message, SimulatedWarning, stacklevel=4)
+def run_eagerly(a: Any, b: Any, bias: Any, out: Any, stream: Any, options: tuple[Any, ...]) -> Any:
+    found, addresses = _plan_for(a, b, bias, out, stream, options)
+    return found._run(a, b, bias, out, addresses, stream)
+
+
+def _plan_for(
+    a: Any, b: Any, bias: Any, out: Any, stream: Any, options: tuple[Any, ...]
+) -> tuple[Plan, tuple[int, ...]]:
+    describe = (kind_of(type(a)) or Library).describe
+    addresses, signature = describe_all(describe, a, b, bias, out)
+    key = signature, options, tuner.generation
+    try:
+        return _plans[key], addresses
+    except (KeyError, TypeError):  # what cannot be hashed is refused below
+        pass
+    call = Call((a, b, bias, out), Options(*options))
+    if signature is None:  # they are of one library, so describing one of them failed: let that say why
+        for array in (a, b, bias, out):
+            _ = array is None or describe(array)
+    postponed = tuner.is_active() and _is_capturing(call, stream)
+    made = Plan(call, call.route(may_tune=tuner.is_active() and not postponed), signature)
+    # A function's globals may change between calls, and a thread's current GPU may too.
+    if not (postponed or callable(call.options.activation) or made._staged):
+        with _storing:
+            if len(_plans) >= _MOST_PLANS:
+                del _plans[next(iter(_plans))]
+            _plans[key] = made
+    return made, addresses
+
+
+def _is_capturing(call: Call, stream: Any) -> bool:
+    if not isinstance(call.executor, Gpu):
+        return False
+    with call.executor.current():
+        return streams.is_capturing(call.library.current_stream() if stream is None else streams.stream_handle(stream))

@@ -1,61 +1,128 @@
-"""From a problem to the launches that compute it."""
+"""Each backend's routes for a problem, best first."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
-import numpy as np
-
+from gemm import cublaslt
+from gemm.errors import GemmError
 from gemm.heuristics import Request, rank
-from gemm.kernels.configs import Fusion
-from gemm.launches import Executor, ceil_div, copy_launch, gemm_launch
-from gemm.problem import INPUT_TYPES, RESULT_TYPES, Array, Problem
-from gemm.views import ALIGNMENT, has_aligned_rows, major_of
-from tcgen05.runtime import Launch
+from gemm.kernels.configs import Config, Fusion
+from gemm.launches import Choice, Executor, compile_config
+from gemm.operand_maps import operand_access
+from gemm.problem import INPUT_TYPES, RESULT_TYPES, Problem
+from gemm.routes import Route, stages_of
+from gemm.views import major_of, takes_tma_stores
+from tcgen05.runtime import CompileError, Gpu
+from tcgen05.runtime.cache import can_compile
 
-Allocate = Callable[[tuple[int, ...], np.dtype], Array]
+TYPICAL_SM_COUNT = 132
+
+_OPERANDS = ("a", "b")
+_LARGE = 4096
+_USES_THAT_REPAY_A_COPY = 256
+
+_ranked = functools.lru_cache(maxsize=4096)(rank)
 
 
-def launches_for(problem: Problem, executor: Executor, allocate: Allocate, pdl: bool = False) -> list[Launch]:
-    """The GEMM, after a copy of each operand that no kernel can read as it is. An empty result needs none."""
-    if problem.m == 0 or problem.n == 0:
-        return []
-    launches = []
-    for name in ("a", "b"):
-        operand = getattr(problem, name)
-        if problem.k and major_of(operand) is None:
-            # Copy along whichever axis is nearer to contiguous, so that the reads coalesce.
-            transposed = 0 < abs(operand.strides[0]) < abs(operand.strides[1])
-            source = operand.mT if transposed else operand
-            copy = _padded_like(source, allocate)
-            launches.append(copy_launch(source, copy, executor.arch))
-            problem = replace(problem, **{name: copy.mT if transposed else copy})
-    choice = rank(request_for(problem), executor.arch, executor.sm_count)[0]
-    return [*launches, gemm_launch(problem, choice, executor, pdl)]
+def trivial_route(problem: Problem) -> Route | None:
+    """The route of a problem with no products in it, which is the same on every backend."""
+    if 0 in problem.out.shape:
+        return Route(None, reasons=("the result is empty",))
+    return None if problem.k else Route(None, separate=True, reasons=("K is 0, so every sum is zero",))
+
+
+def generated_routes(problem: Problem, executor: Executor) -> Iterator[Route]:
+    """Our kernels in the heuristic's order. Without a compiler, only those that the bundle holds; at least one."""
+    unaligned = tuple(name for name in _OPERANDS if major_of(getattr(problem, name)) is None)
+    routes = [aligned := _copying(problem, unaligned, "our fast kernels read contiguous, 16-byte aligned rows")]
+    if unaligned and not _copy_pays(problem, unaligned):
+        routes.insert(0, Route(None, reasons=(f"narrow loads read {' and '.join(unaligned)} in place",)))
+    if can_compile():
+        request = request_for(stages_of(problem, routes[0]).product)
+        yield from (replace(routes[0], engine=c) for c in _ranked(request, executor.arch, executor.sm_count))
+        return
+    unfused = (*aligned.reasons, "the bundle has no fused kernel for this call")
+    for route in (*routes, replace(aligned, separate=True, reasons=unfused)):
+        request = request_for(stages_of(problem, route).product)
+        choices = _ranked(request, executor.arch, executor.sm_count)
+        choices = [*choices, *(c for c in general_choices(request, executor.arch) if c not in choices)]
+        held = (replace(route, engine=choice) for choice in choices if is_held(choice.config))
+        if first := next(held, None):
+            yield first
+            yield from held
+            return
+    raise CompileError(
+        f"no bundle has a {executor.arch} GEMM for {problem.a.dtype}, and compiling one needs the CuTe DSL: point "
+        f"TCGEN05_BUNDLE at the output of `tcgen05-gemm build --arch {executor.arch}`, "
+        "or pip install nvidia-cutlass-dsl"
+    )
+
+
+def general_choices(request: Request, arch: str) -> list[Choice]:
+    """Kernels for the request's types and layouts that take any shape. They are a bundle's last resort."""
+    large = replace(request, m=_LARGE, n=_LARGE, k=_LARGE, batches=2)
+    stores = dict.fromkeys([request.tma_store, False])
+    return [choice for by_tma in stores for choice in _ranked(replace(large, tma_store=by_tma), arch, TYPICAL_SM_COUNT)]
+
+
+def cublaslt_routes(problem: Problem, gpu: Gpu) -> Iterator[Route]:
+    """cuBLASLt's algorithms in the order of its own heuristic; at least one."""
+    unreadable = tuple(name for name in _OPERANDS if cublaslt.major_of(getattr(problem, name)) is None)
+    direct = _copying(problem, unreadable, "cuBLASLt reads contiguous rows or columns in rising order")
+    copied = _copying(problem, _OPERANDS, "cuBLASLt has no algorithm for the operands as they are")
+    refusal = cublaslt.why_not_fused(problem)
+    attempts = [] if refusal else [direct]
+    refusal = refusal or "cuBLASLt has no algorithm that fuses this epilogue"
+    attempts += [replace(route, separate=True, reasons=(*route.reasons, refusal)) for route in (direct, copied)]
+    for route in attempts:
+        if count := len(cublaslt.Matmul(stages_of(problem, route).product, gpu).algorithms):
+            yield from (replace(route, engine=cublaslt.Algorithm(index)) for index in range(count))
+            return
+    raise GemmError(
+        f"cuBLASLt has no algorithm for M, N, K = {problem.m}, {problem.n}, {problem.k} in {problem.a.dtype} "
+        f"on {gpu.name}: use backend='generated'"
+    )
 
 
 def request_for(problem: Problem) -> Request:
-    out, bias = problem.out, problem.bias
-    fusion = Fusion(
-        dtype=RESULT_TYPES[out.dtype],
-        scaled=problem.alpha != 1,
-        bias=None if bias is None else RESULT_TYPES[bias.dtype],
-        activation=problem.activation,
-    )
-    majors = major_of(problem.a) or "k", major_of(problem.b) or "k"
+    (a_major, a_alignment), (b_major, b_alignment) = operand_access(problem.a), operand_access(problem.b)
     return Request(
         problem.m,
         problem.n,
         problem.k,
         INPUT_TYPES[problem.a.dtype],
-        *majors,
-        fusion,
-        has_aligned_rows(out),
+        a_major,
+        b_major,
+        fusion_for(problem),
+        takes_tma_stores(problem.out),
         problem.batches,
+        a_alignment,
+        b_alignment,
     )
 
 
-def _padded_like(source: Array, allocate: Allocate) -> Array:
-    rows, columns = source.shape
-    per_vector = ALIGNMENT // source.dtype.itemsize
-    padded = allocate((rows, ceil_div(columns, per_vector) * per_vector), source.dtype)
-    return padded[:, :columns] if isinstance(padded, np.ndarray) else replace(padded, shape=source.shape)
+def fusion_for(problem: Any) -> Fusion:
+    """The epilogue of anything with `out`, `bias`, `alpha` and `activation`."""
+    bias = None if problem.bias is None else RESULT_TYPES[problem.bias.dtype]
+    return Fusion(RESULT_TYPES[problem.out.dtype], bool(problem.alpha != 1), bias, problem.activation)
+
+
+def _copy_pays(problem: Problem, names: tuple[str, ...]) -> bool:
+    """Narrow loads cost about half the speed, and a copy costs a launch and a pass over the operand."""
+    uses = min(problem.n if name == "a" else problem.m for name in names)
+    return uses >= _USES_THAT_REPAY_A_COPY and problem.batches * problem.m * problem.n * problem.k >= 2**30
+
+
+def _copying(problem: Problem, names: tuple[str, ...], rule: str) -> Route:
+    copies = tuple((name, operand_access(getattr(problem, name))[0]) for name in names)
+    return Route(None, copies, reasons=tuple(f"{name} is copied, as {rule}" for name in names))
+
+
+def is_held(config: Config) -> bool:
+    try:
+        compile_config(config)
+    except CompileError:
+        return False
+    return True

@@ -7,3 +7,7 @@ class GemmError(ValueError):
 
 class SimulatedWarning(UserWarning):
     """There is no GPU, so a product runs in the simulator, which is right but slow."""
+
+
+class TuningWarning(UserWarning):
+    """Tuning left out a candidate, or a tuned choice cannot be used here."""

@@ -1,29 +1,65 @@
 """The array libraries that `matmul` takes: how to view their arrays, make new ones and find their stream."""
 
 import contextlib
+import contextvars
+import functools
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from gemm.errors import GemmError
 from gemm.problem import Array
-from tcgen05.runtime import DeviceArray
-from tcgen05.runtime.arrays import is_on_gpu, numpy_dtype
+from gemm.views import ALIGNMENT
+from tcgen05.runtime import DeviceArray, Gpu, dlpack, memory, streams
+from tcgen05.runtime.arrays import address_of, host_view, is_on_gpu, numpy_dtype, numpy_view
+
+Description = tuple[int, Any]
+"""An array's address, and a hashable value that holds all else that a plan depends on."""
 
 
 class Library:
     """NumPy, and the defaults for the others. `like` is one of the library's arrays, and fixes the device."""
 
+    tracks_streams = False
+    """Whether its allocator knows the current stream, so that work there needs no further care."""
+
     def __init__(self, like: Any) -> None:
-        self.like = like
+        self.device: int | None = None
+        """The GPU's index, or None for the host."""
+
+    @staticmethod
+    def describe(array: Any) -> Description:
+        address = address_of(array)
+        return address, (
+            type(array),
+            array.shape,
+            array.strides,
+            array.dtype,
+            address % ALIGNMENT,
+            array.flags.writeable,
+        )
 
     def view(self, array: Any) -> Array:
         return np.asarray(array)
 
+    def address(self, made: Any) -> int:
+        """The address of an array from `empty`."""
+        return address_of(made)
+
+    def allocator(self, shape: tuple[int, ...], dtype: np.dtype) -> Callable[[], Any]:
+        return functools.partial(np.empty, shape, dtype)
+
     def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> Any:
-        return np.empty(shape, dtype)
+        return self.allocator(shape, dtype)()
+
+    def result(self, made: Any) -> Any:
+        """An array from `empty`, as the caller's kind. Call it after leaving `working_on`."""
+        return made
+
+    def note_written(self, out: Any) -> None:
+        """Tell the library that we changed one of its arrays."""
 
     def current_stream(self) -> int:
         return 0
@@ -32,82 +68,206 @@ class Library:
         """Within this, `empty` gives memory that is not reused until `stream` has finished with it."""
         return contextlib.nullcontext()
 
+    @contextlib.contextmanager
+    def working_on(self, stream: int, arrays: Iterable[Any]) -> Iterator[None]:
+        """Work queued on `stream` within this follows whatever produced `arrays`, and their memory outlasts it."""
+        if self.device is None or (self.tracks_streams and stream == self.current_stream()):
+            yield
+            return
+        with Gpu.get(self.device).current():
+            streams.order(self.current_stream(), stream)
+            with self.allocating_on(stream):
+                yield
+            self._keep_alive([array for array in arrays if array is not None], stream)
+
+    def _keep_alive(self, arrays: list[Any], stream: int) -> None:
+        streams.keep_until_done(stream, arrays)
+
 
 class Torch(Library):
+    tracks_streams = True
+
+    def __init__(self, like: Any) -> None:
+        self._torch = torch = sys.modules["torch"]
+        self._place, self.device = like.device, like.get_device() if like.is_cuda else None
+        # These run on every call, so they are bound straight to torch's own functions.
+        self.address = torch.Tensor.data_ptr  # type: ignore[method-assign]
+        self.note_written = torch.autograd.graph.increment_version  # type: ignore[method-assign]
+        if like.is_cuda:
+            self.current_stream = functools.partial(torch._C._cuda_getCurrentRawStream, self.device)  # type: ignore[method-assign]
+
+    @staticmethod
+    def describe(array: Any) -> Description:
+        address = array.data_ptr()
+        return address, (array.shape, array.stride(), array.dtype, array.device, address % ALIGNMENT, array.is_neg())
+
     def view(self, array: Any) -> Array:
-        if array.is_cuda:
-            return DeviceArray.of(array)
-        if array.dtype == sys.modules["torch"].bfloat16:  # torch cannot hand this type to NumPy
-            return array.detach().view(sys.modules["torch"].int16).numpy().view(numpy_dtype(array.dtype))
-        return array.detach().numpy()
+        if array.layout != self._torch.strided or array.is_nested or not (array.is_cuda or array.is_cpu):
+            raise GemmError(
+                f"a tensor is {array.layout} on {array.device}, but it must be dense, on the CPU or CUDA: convert it"
+            )
+        if array.is_neg():
+            raise GemmError("a tensor is a lazily negated view, which its memory does not show: call resolve_neg()")
+        dtype = numpy_dtype(array.dtype)
+        strides = tuple(step * dtype.itemsize for step in array.stride())
+        view = DeviceArray(array.data_ptr(), tuple(array.shape), strides, dtype, array.get_device(), array)
+        return view if array.is_cuda else numpy_view(view)
 
-    def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> Any:
-        return self.like.new_empty(shape, dtype=getattr(sys.modules["torch"], dtype.name))
-
-    def current_stream(self) -> int:
-        return sys.modules["torch"].cuda.current_stream(self.like.device).cuda_stream if self.like.is_cuda else 0
+    def allocator(self, shape: tuple[int, ...], dtype: np.dtype) -> Callable[[], Any]:
+        like = self._torch.empty(0, dtype=getattr(self._torch, dtype.name), device=self._place)
+        return functools.partial(like.new_empty, shape)
 
     def allocating_on(self, stream: int) -> contextlib.AbstractContextManager[Any]:
-        cuda = sys.modules["torch"].cuda
-        if not self.like.is_cuda or stream == self.current_stream():
+        if self.device is None or stream == self.current_stream():
             return contextlib.nullcontext()
-        device = self.like.device
-        return cuda.stream(cuda.ExternalStream(stream, device) if stream else cuda.default_stream(device))
+        return self._torch.cuda.stream(self._stream(stream))
+
+    def _keep_alive(self, arrays: list[Any], stream: int) -> None:
+        for array in arrays:
+            array.record_stream(self._stream(stream))
+
+    def _stream(self, handle: int) -> Any:
+        cuda = self._torch.cuda
+        return cuda.ExternalStream(handle, self._place) if handle else cuda.default_stream(self._place)
 
 
 class CuPy(Library):
-    def view(self, array: Any) -> Array:
-        return DeviceArray.of(array)
+    tracks_streams = True
 
-    def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> Any:
-        with self.like.device:
-            return sys.modules["cupy"].empty(shape, dtype)
+    def __init__(self, like: Any) -> None:
+        self._cupy, self.device = sys.modules["cupy"], like.device.id
+
+    @staticmethod
+    def describe(array: Any) -> Description:
+        data = array.data
+        return data.ptr, (array.shape, array.strides, array.dtype, data.device_id, data.ptr % ALIGNMENT)
+
+    def view(self, array: Any) -> Array:
+        return DeviceArray(array.data.ptr, array.shape, array.strides, array.dtype, array.device.id, array)
+
+    def address(self, made: Any) -> int:
+        return made.data.ptr
+
+    def allocator(self, shape: tuple[int, ...], dtype: np.dtype) -> Callable[[], Any]:
+        def allocate() -> Any:
+            with self._cupy.cuda.Device(self.device):
+                return self._cupy.empty(shape, dtype)
+
+        return allocate
 
     def current_stream(self) -> int:
-        return sys.modules["cupy"].cuda.get_current_stream(self.like.device.id).ptr
+        return self._cupy.cuda.get_current_stream(self.device).ptr
 
     def allocating_on(self, stream: int) -> contextlib.AbstractContextManager[Any]:
+        cuda = self._cupy.cuda
         if stream == self.current_stream():
             return contextlib.nullcontext()
-        return sys.modules["cupy"].cuda.ExternalStream(stream)
+        if stream and hasattr(cuda.Stream, "from_external"):
+            return cuda.Stream.from_external(_StreamHandle(stream))
+        return cuda.ExternalStream(stream) if stream else cuda.Stream.null
+
+
+class _StreamHandle(int):
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, int(self)
 
 
 class DLPack(Library):
-    """Any other library, through DLPack and the array API standard."""
+    """Any other library. Its arrays may be immutable, so we allocate results ourselves and it imports them."""
+
+    _call: contextvars.ContextVar[tuple[int, list[memory.Memory]]] = contextvars.ContextVar("call")
+
+    def __init__(self, like: Any) -> None:
+        self.device = like.__dlpack_device__()[1] if is_on_gpu(like) else None
+        has_namespace = hasattr(like, "__array_namespace__")
+        namespace = like.__array_namespace__() if has_namespace else sys.modules[type(like).__module__.split(".")[0]]
+        self._import = getattr(namespace, "from_dlpack", None)
+
+    @staticmethod
+    def describe(array: Any) -> Description:
+        view = DLPack._view(array)
+        address, place = address_of(view), view.flags.writeable if isinstance(view, np.ndarray) else str(view.device)
+        return address, (type(array), view.shape, view.strides, view.dtype, address % ALIGNMENT, place)
 
     def view(self, array: Any) -> Array:
-        return DeviceArray.of(array) if is_on_gpu(array) else np.from_dlpack(array)
+        return self._view(array)
 
-    def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> Any:
-        if hasattr(self.like, "__array_namespace__"):
-            namespace = self.like.__array_namespace__()
-            return namespace.empty(shape, dtype=getattr(namespace, dtype.name), device=self.like.device)
-        if is_on_gpu(self.like):
-            raise GemmError(
-                f"{type(self.like).__name__} has no __array_namespace__ to allocate with: pass `out`, and aligned rows"
-            )
-        return np.empty(shape, dtype)
+    def allocator(self, shape: tuple[int, ...], dtype: np.dtype) -> Callable[[], Any]:
+        def allocate() -> DeviceArray:
+            stream, made = self._call.get()
+            if streams.is_capturing(stream):
+                raise GemmError("a graph is being captured, and it cannot own a result of this library's: pass `out`")
+            array = memory.empty(shape, dtype, stream)
+            made.append(array.owner)
+            return array
+
+        return super().allocator(shape, dtype) if self.device is None else allocate
+
+    def result(self, made: Any) -> Any:
+        if self._import is None:
+            return made
+        return self._import(made if isinstance(made, DeviceArray) else _HostArray(made))
+
+    @contextlib.contextmanager
+    def allocating_on(self, stream: int) -> Iterator[None]:
+        made: list[memory.Memory] = []
+        token = self._call.set((stream, made))
+        try:
+            yield
+        finally:
+            self._call.reset(token)
+        if made:
+            streams.keep_until_done(stream, made)
+        for allocation in made:
+            allocation.written = streams.Event(stream)
+
+    @staticmethod
+    def _view(array: Any) -> Array:
+        if isinstance(array, np.ndarray):
+            return array
+        if isinstance(array, DeviceArray):
+            array.wait_on(0)
+        return DeviceArray.of(array) if is_on_gpu(array) else host_view(array)
+
+
+class _HostArray:
+    """Exports a NumPy array, even one of bfloat16."""
+
+    def __init__(self, array: np.ndarray) -> None:
+        self._array = array
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return dlpack.CPU, 0
+
+    def __dlpack__(self, **_: Any) -> Any:
+        return dlpack.export(self._array, self.__dlpack_device__())
 
 
 def library_of(arrays: Mapping[str, Any]) -> Library:
     """The one library that all of these named arrays come from."""
-    kinds = {name: _kind(name, array) for name, array in arrays.items()}
-    places = {name: "the host" if not is_on_gpu(array) else "a GPU" for name, array in arrays.items()}
+    for name, array in arrays.items():
+        if kind_of(type(array)) is None:
+            raise GemmError(
+                f"{name} is a {type(array).__name__}, not an array: pass one from NumPy, torch, CuPy or DLPack"
+            )
+    kinds = {name: (kind_of(type(array)) or Library, _place(array)) for name, array in arrays.items()}
     first, *others = arrays
     for name in others:
-        if (kinds[name], places[name]) != (kinds[first], places[first]):
-            described = [f"{key} is a {type(arrays[key]).__name__} on {places[key]}" for key in (first, name)]
+        if kinds[name] != kinds[first]:
+            described = [f"{key} is a {type(arrays[key]).__name__} on {kinds[key][1]}" for key in (first, name)]
             raise GemmError(f"{' and '.join(described)}, but all arrays must be of one kind in one place: convert one")
-    return kinds[first](arrays[first])
+    return kinds[first][0](arrays[first])
 
 
-def _kind(name: str, array: Any) -> type[Library]:
-    if isinstance(array, np.ndarray):
-        return Library
-    if "torch" in sys.modules and isinstance(array, sys.modules["torch"].Tensor):
-        return Torch
-    if "cupy" in sys.modules and isinstance(array, sys.modules["cupy"].ndarray):
-        return CuPy
-    if hasattr(array, "__dlpack__"):
-        return DLPack
-    raise GemmError(f"{name} is a {type(array).__name__}, not an array: pass one from NumPy, torch, CuPy or DLPack")
+@functools.lru_cache(maxsize=64)
+def kind_of(array_type: type) -> type[Library] | None:
+    for module, name, kind in (("numpy", "ndarray", Library), ("torch", "Tensor", Torch), ("cupy", "ndarray", CuPy)):
+        if issubclass(array_type, getattr(sys.modules.get(module), name, ())):
+            return kind
+    return DLPack if hasattr(array_type, "__dlpack__") else None
+
+
+def _place(array: Any) -> str:
+    if kind_of(type(array)) is Torch:
+        return str(array.device)
+    return f"GPU {array.__dlpack_device__()[1]}" if is_on_gpu(array) else "the host"

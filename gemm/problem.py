@@ -10,7 +10,7 @@ import numpy as np
 
 from gemm.errors import GemmError
 from tcgen05.runtime import DeviceArray
-from tcgen05.runtime.arrays import address_of, byte_bounds
+from tcgen05.runtime.arrays import address_of, byte_bounds, numpy_dtype, numpy_view
 
 Array = np.ndarray | DeviceArray
 Activation = Literal["silu", "relu", "gelu"] | Callable[[Any], Any] | None
@@ -19,7 +19,7 @@ INPUT_TYPES = {np.dtype(np.float16): "f16", np.dtype(ml_dtypes.bfloat16): "bf16"
 RESULT_TYPES = {**INPUT_TYPES, np.dtype(np.float32): "f32"}
 ACTIVATIONS = ("silu", "relu", "gelu")
 
-_MAX_EXTENT = 2**31 - 2**16  # coordinates are 32-bit and signed, and a ragged tile reaches past the edge
+MAX_EXTENT = 2**31 - 2**16  # coordinates are 32-bit and signed, and a ragged tile reaches past the edge
 
 
 @dataclass(frozen=True)
@@ -37,23 +37,12 @@ class Problem:
     activation: Activation = None
 
     def __post_init__(self) -> None:
-        shape = result_shape(self.a, self.b.mT)
-        check_result_type("out", self.out.dtype)
-        if self.out.shape != shape:
-            raise GemmError(f"out has shape {self.out.shape}, but the result has {shape}: pass that, or leave it out")
-        if self.bias is not None:
-            check_result_type("bias", self.bias.dtype)
-            if self.bias.shape != (self.n,):
-                raise GemmError(
-                    f"bias has shape {self.bias.shape}, but it takes one value for each column: pass ({self.n},)"
-                )
-        if not isinstance(self.alpha, numbers.Real | ml_dtypes.bfloat16):
-            raise GemmError(f"alpha is {self.alpha!r}, but it must be a real number on the host: pass a float")
-        if not (self.activation is None or callable(self.activation) or self.activation in ACTIVATIONS):
+        check_arguments(self.a, self.b.mT, self.out, self.bias, self.alpha, self.activation)
+        if self.a.ndim not in (2, 3) or self.a.shape[:-2] != self.b.shape[:-2]:
             raise GemmError(
-                f"activation is {self.activation!r}, which is unknown: use one of {ACTIVATIONS}, None or a function"
+                f"a has shape {self.a.shape} and b has {self.b.shape}, but a kernel takes two matrices or two equally "
+                "deep stacks: use matmul, which broadcasts"
             )
-        self._check_memory()
 
     @property
     def batches(self) -> int:
@@ -71,37 +60,96 @@ class Problem:
     def k(self) -> int:
         return self.a.shape[-1]
 
-    def _check_memory(self) -> None:
-        inputs = {"a": self.a, "b": self.b} | ({} if self.bias is None else {"bias": self.bias})
-        for name, array in {**inputs, "out": self.out}.items():
-            if any(value % array.dtype.itemsize for value in (address_of(array), *array.strides)):
-                raise GemmError(f"{name} is not aligned to its {array.dtype.itemsize}-byte elements: pass a copy")
-        if isinstance(self.out, np.ndarray) and not self.out.flags.writeable:
-            raise GemmError("out is read-only, and the result is written to it: pass a writeable array")
-        if _overlaps_itself(self.out):
-            raise GemmError(f"out has strides {self.out.strides}, so its elements share memory: pass a dense array")
-        for name, array in inputs.items():
-            if _overlap(self.out, array):
-                raise GemmError(f"out overlaps {name}, which is still being read as it is written: pass another array")
+
+def check_arguments(a: Array, b: Array, out: Array, bias: Array | None, alpha: Any, activation: Any) -> None:
+    """Refuse whatever `matmul` cannot compute. `b` is as `matmul` takes it."""
+    check_output(result_shape(a, b), {"a": a, "b": b}, out, bias, alpha, activation, b.shape[1:][-1:] or (1,))
+
+
+def check_output(
+    shape: tuple[int, ...],
+    inputs: dict[str, Array],
+    out: Array,
+    bias: Array | None,
+    alpha: Any,
+    activation: Any,
+    bias_shape: tuple[int, ...] | None = None,
+) -> None:
+    """Check a result of `shape`, and its epilogue. By default the bias is as long as the last axis."""
+    check_result_type("out", out.dtype)
+    if out.shape != shape:
+        raise GemmError(f"out has shape {out.shape}, but the result has {shape}: pass that, or leave it out")
+    if bias is not None:
+        check_result_type("bias", bias.dtype)
+        check_bias_shape(bias.shape, bias_shape or shape[-1:])
+    check_epilogue(alpha, activation)
+    inputs = inputs | ({} if bias is None else {"bias": bias})
+    for name, array in {**inputs, "out": out}.items():
+        if any(value % array.dtype.itemsize for value in (address_of(array), *array.strides)):
+            raise GemmError(f"{name} is not aligned to its {array.dtype.itemsize}-byte elements: pass a copy")
+    if isinstance(out, np.ndarray) and not out.flags.writeable:
+        raise GemmError("out is read-only, and the result is written to it: pass a writeable array")
+    if _overlaps_itself(out):
+        raise GemmError(f"out has strides {out.strides}, so its elements share memory: pass a dense array")
+    for name, array in inputs.items():
+        check_apart(out, name, array)
+
+
+def check_epilogue(alpha: Any, activation: Any) -> None:
+    if not isinstance(alpha, numbers.Real | ml_dtypes.bfloat16):
+        raise GemmError(f"alpha is {alpha!r}, but it must be a real number on the host: pass a float")
+    if not (activation is None or callable(activation) or (isinstance(activation, str) and activation in ACTIVATIONS)):
+        raise GemmError(f"activation is {activation!r}, which is unknown: use one of {ACTIVATIONS}, None or a function")
+
+
+def check_bias_shape(shape: tuple[int, ...], wanted: tuple[int, ...]) -> None:
+    if shape != wanted:
+        raise GemmError(f"bias has shape {shape}, but it takes one value for each column: pass {wanted}")
+
+
+def check_apart(out: Array, name: str, array: Array) -> None:
+    (start, stop), (other_start, other_stop) = byte_bounds(out), byte_bounds(array)
+    if max(start, other_start) >= min(stop, other_stop):
+        return
+    # Interleaved views, such as two column ranges of one buffer, share no byte. NumPy can tell without reading.
+    first, second = (x if isinstance(x, np.ndarray) else numpy_view(x) for x in (out, array))
+    if np.may_share_memory(first, second, max_work=100_000):
+        raise GemmError(f"out overlaps {name}, which is still being read as it is written: pass another array")
 
 
 def result_shape(a: Array, b: Array) -> tuple[int, ...]:
-    """The shape of `a @ b`, after checking that our kernels can multiply the two."""
+    """The shape of `a @ b` under NumPy's and torch's rules, after checking that we can multiply the two."""
     for name, array in (("a", a), ("b", b)):
-        if array.ndim not in (2, 3):
-            raise GemmError(f"{name} has shape {array.shape}, but an operand is a matrix or a stack: reshape it")
+        if array.ndim == 0:
+            raise GemmError(f"{name} has shape (), but an operand has at least one axis: reshape it")
         if array.dtype not in INPUT_TYPES:
             raise GemmError(f"{name} is {array.dtype}, but operands must be float16 or bfloat16: convert it to either")
-        if max(array.shape) > _MAX_EXTENT:
-            raise GemmError(f"{name} has shape {array.shape}, but an axis is at most {_MAX_EXTENT} long: split it")
+        if max(array.shape) > MAX_EXTENT:
+            raise GemmError(f"{name} has shape {array.shape}, but an axis is at most {MAX_EXTENT} long: split it")
     if a.dtype != b.dtype:
         raise GemmError(f"a is {a.dtype} and b is {b.dtype}, but operands must have one type: convert one of them")
-    if a.shape[:-2] != b.shape[:-2]:
-        raise GemmError(f"a has shape {a.shape} and b has {b.shape}, but stacks must be equally deep: broadcast one")
-    if a.shape[-1] != b.shape[-2]:
+    shapes = f"a has shape {a.shape} and b has {b.shape}"
+    if a.shape[-1] != b.shape[-min(2, b.ndim)]:
         remedy = "transpose b" if a.shape[-1] == b.shape[-1] else "pass (m, k) and (k, n)"
-        raise GemmError(f"a has shape {a.shape} and b has {b.shape}, but a's columns must equal b's rows: {remedy}")
-    return *a.shape[:-1], b.shape[-1]
+        raise GemmError(f"{shapes}, but a's columns must equal b's rows: {remedy}")
+    try:
+        batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    except ValueError:
+        raise GemmError(f"{shapes}, but the axes before the last two must be equal or 1: reshape one") from None
+    return *batch, *a.shape[-2:-1], *b.shape[1:][-1:]
+
+
+def result_type(a: Array, out: Array | None, out_dtype: Any) -> np.dtype:
+    if out_dtype is None:
+        return (a if out is None else out).dtype
+    try:
+        dtype = numpy_dtype(out_dtype)
+    except TypeError:
+        raise GemmError(f"out_dtype is {out_dtype!r}, which is no type: use float16, bfloat16 or float32") from None
+    check_result_type("out_dtype", dtype)
+    if out is not None and out.dtype != dtype:
+        raise GemmError(f"out is {out.dtype} and out_dtype is {dtype}, but they must agree: leave out_dtype out")
+    return dtype
 
 
 def check_result_type(name: str, dtype: np.dtype) -> None:
@@ -116,24 +164,3 @@ def _overlaps_itself(array: Array) -> bool:
             return True
         reach += stride * (extent - 1)
     return False
-
-
-def _overlap(first: Array, second: Array) -> bool:
-    (start, stop), (other_start, other_stop) = byte_bounds(first), byte_bounds(second)
-    if max(start, other_start) >= min(stop, other_stop):
-        return False
-    # Interleaved views, such as two column ranges of one buffer, share no byte. NumPy can tell without reading.
-    return bool(np.may_share_memory(_Outline(first), _Outline(second), max_work=100_000))
-
-
-class _Outline:
-    """An array's addresses without its contents."""
-
-    def __init__(self, array: Array) -> None:
-        self.__array_interface__ = {
-            "version": 3,
-            "data": (address_of(array), True),
-            "shape": array.shape,
-            "strides": array.strides,
-            "typestr": f"|V{array.dtype.itemsize}",
-        }

@@ -33,19 +33,33 @@ def reference(a: np.ndarray, b: np.ndarray, bias: Any = None, activation: Any = 
         return _ACTIVATIONS[activation](product if bias is None else product + bias.astype(np.float64))
 
 
+class Expected:
+    """Holds each element to its own bound: one rounding of the result, and one truncation in fp32 for every 16 of K."""
+
+    def __init__(
+        self, a: np.ndarray, b: np.ndarray, dtype: Any, bias: Any = None, activation: Any = None, alpha: float = 1.0
+    ) -> None:
+        self._exact = np.asarray(reference(a, b, bias, activation, alpha))
+        magnitude = reference(abs(a), abs(b), None if bias is None else abs(bias), None, abs(alpha))
+        limits = ml_dtypes.finfo(dtype)
+        with np.errstate(all="ignore"):
+            bound = _STEEPEST * (a.shape[-1] / 16 + 4) * 2.0**-22 * magnitude
+            if activation:
+                bound += _ACTIVATION_ERROR * abs(reference(a, b, bias, None, alpha))
+            bound += float(limits.eps) / 2 * (abs(self._exact) + bound) + float(limits.smallest_subnormal)
+        self._bound = np.asarray(bound)
+
+    def compare(self, result: np.ndarray, index: Any = ...) -> Comparison:
+        """Compare `result` with the elements of the product that `index` picks."""
+        exact, bound = self._exact[index], self._bound[index]
+        with np.errstate(all="ignore"):
+            got, rounded = result.astype(np.float64), exact.astype(result.dtype).astype(np.float64)
+            same = (got == rounded) | (np.isnan(got) & np.isnan(rounded))  # infinities and NaNs have no distance
+            error = np.where(same & ~np.isfinite(got), 0, abs(got - exact))
+        return Comparison(int(np.sum(~same & ~(np.isfinite(error) & (error <= bound)))), float(error.max(initial=0)))
+
+
 def compare(
     result: np.ndarray, a: np.ndarray, b: np.ndarray, bias: Any = None, activation: Any = None, alpha: float = 1.0
 ) -> Comparison:
-    """Hold each element to its own bound: one rounding of the result, and one truncation in fp32 for every 16 of K."""
-    exact = reference(a, b, bias, activation, alpha)
-    magnitude = reference(abs(a), abs(b), None if bias is None else abs(bias), None, abs(alpha))
-    limits = ml_dtypes.finfo(result.dtype)
-    with np.errstate(all="ignore"):
-        bound = _STEEPEST * (a.shape[1] / 16 + 4) * 2.0**-22 * magnitude
-        if activation:
-            bound += _ACTIVATION_ERROR * abs(reference(a, b, bias, None, alpha))
-        bound += float(limits.eps) / 2 * (abs(exact) + bound) + float(limits.smallest_subnormal)
-        got, rounded = result.astype(np.float64), exact.astype(result.dtype).astype(np.float64)
-        same = (got == rounded) | (np.isnan(got) & np.isnan(rounded))  # infinities and NaNs have no distance
-        error = np.where(same & ~np.isfinite(got), 0, abs(got - exact))
-    return Comparison(int(np.sum(~same & ~(np.isfinite(error) & (error <= bound)))), float(error.max(initial=0)))
+    return Expected(a, b, result.dtype, bias, activation, alpha).compare(result)

@@ -6,9 +6,10 @@ from gemm.cli.bench import bench
 from gemm.cli.build import build
 from gemm.cli.common import explained
 from gemm.cli.run import run
+from gemm.cli.tune import tune
 
-app = typer.Typer(help="Run, time and ship the GEMM kernels.", no_args_is_help=True, add_completion=False)
-for command in (run, bench, build):
+app = typer.Typer(help="Run, time, tune and ship the GEMM kernels.", no_args_is_help=True, add_completion=False)
+for command in (run, bench, tune, build):
     app.command()(explained(command))
 
 __all__ = ["app"]

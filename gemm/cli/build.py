@@ -12,27 +12,53 @@ from rich.console import Console
 from rich.progress import track
 
 from descriptors import architecture
+from gemm.bundling import fallback_configs, specialised_configs
 from gemm.cli.common import InputType, dtype_of
+from gemm.cli.workloads import Epilogues, Layouts, requests_for
+from gemm.dispatch import TYPICAL_SM_COUNT
 from gemm.heuristics import stock_configs
-from gemm.launches import compile_config, compile_copy
+from gemm.launches import compile_config
+from gemm.passes import compile_copy, compile_epilogue
 from gemm.problem import INPUT_TYPES
 from tcgen05.runtime import Bundle
+
+_TYPICAL_SHAPE = "4096,4096,4096"
 
 
 def build(
     arch: Annotated[str, typer.Option(help="The GPUs to build for, such as sm_90a or sm_100a.")],
     out: Annotated[Path, typer.Option(help="The bundle's folder. Kernels already there are kept.")],
     dtype: Annotated[list[InputType] | None, typer.Option(help="Only this operand type. By default, both.")] = None,
+    stock: Annotated[bool, typer.Option(help="Include every tile for plain and bias+SiLU products.")] = True,
+    shape: Annotated[
+        list[str] | None, typer.Option(metavar="M,N,K", help="Add the best kernels for this shape and smaller M.")
+    ] = None,
+    epilogue: Epilogues = None,
+    layout: Layouts = None,
+    candidates: Annotated[int, typer.Option(min=1, help="How many kernels to add for each such case.")] = 1,
+    sm_count: Annotated[int, typer.Option(min=1, help="The SMs of the GPU to choose them for.")] = TYPICAL_SM_COUNT,
     jobs: Annotated[int, typer.Option(min=1, help="How many kernels to compile at once.")] = os.cpu_count() or 1,
 ) -> None:
-    """Compile the GEMM kernels into a bundle, for machines without the DSL. Point TCGEN05_BUNDLE at it there."""
+    """Compile the GEMM kernels into a bundle, for machines without the DSL. Point TCGEN05_BUNDLE at it there.
+
+    Any bundle serves every matmul call. The options add fused kernels, which save a second pass.
+    """
     target = architecture(arch).name
     types = [INPUT_TYPES[dtype_of(choice)] for choice in dtype or InputType]
-    configs = list(itertools.chain.from_iterable(stock_configs(target, name) for name in types))
+    configs = list(itertools.chain.from_iterable(fallback_configs(target, name) for name in types))
+    if stock:
+        configs += itertools.chain.from_iterable(stock_configs(target, name) for name in types)
+    if shape or epilogue or layout:
+        requests = requests_for(shape or [_TYPICAL_SHAPE], types, epilogue, layout)
+        configs += specialised_configs(requests, target, sm_count, candidates)
+    configs = list(dict.fromkeys(configs))
+
     bundle = Bundle(out)
-    bundle.add(compile_copy(target))
+    helpers = [compile_copy(target), compile_epilogue(target)]
+    for kernel in helpers:
+        bundle.add(kernel)
     with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
-        kernels = pool.map(compile_config, configs)
+        kernels = pool.map(compile_config, configs) if jobs > 1 else map(compile_config, configs)
         for kernel in track(kernels, "Compiling", len(configs), console=Console(stderr=True), transient=True):
             bundle.add(kernel)
-    typer.echo(f"Wrote {len(configs) + 1} kernels for {target} to {out}")
+    typer.echo(f"Wrote {len(configs) + len(helpers)} kernels for {target} to {out}")

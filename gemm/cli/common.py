@@ -11,14 +11,12 @@ from typing import Any
 import numpy as np
 import typer
 
-from descriptors import DescriptorError
+from gemm.api import REFUSALS
 from gemm.errors import GemmError
 from gemm.kernels.configs import ConfigError
 from gemm.problem import RESULT_TYPES
-from tcgen05.runtime import BundleError, CompileError, DriverError, LaunchError
 from tcgen05.sim import SimulationError
 
-_EXPECTED = (GemmError, ConfigError, DescriptorError, BundleError, CompileError, DriverError, LaunchError)
 _BAD_INPUT = 2
 
 
@@ -64,7 +62,7 @@ def explained(command: Callable[..., None]) -> Callable[..., None]:
     def wrapper(*args: Any, **kwargs: Any) -> None:
         try:
             command(*args, **kwargs)
-        except (*_EXPECTED, SimulationError, OSError) as error:
+        except (*REFUSALS, ConfigError, SimulationError, OSError) as error:
             typer.echo(f"error: {error}", err=True)
             raise typer.Exit(_BAD_INPUT) from None
         except MemoryError as error:

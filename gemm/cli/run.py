@@ -1,6 +1,7 @@
 """`tcgen05-gemm run`"""
 
 import enum
+import math
 import time
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,9 +11,10 @@ import numpy as np
 import typer
 
 from gemm import reference
-from gemm.api import executor_for, matmul
+from gemm.api import matmul
 from gemm.cli.common import Activation, InputType, ResultType, check_writeable, dtype_of, parse_shape
 from gemm.errors import GemmError
+from gemm.executors import executor_for
 from gemm.problem import INPUT_TYPES, result_shape
 from tcgen05.runtime import Gpu
 
@@ -22,6 +24,7 @@ _SLOW_SIMULATION = 2**32  # multiply-adds
 class Backend(enum.StrEnum):
     AUTO = "auto"
     GENERATED = "generated"
+    CUBLASLT = "cublaslt"
     SIM = "sim"
 
 
@@ -52,7 +55,8 @@ def run(
         left, right = (random.standard_normal(size, np.float32).astype(kind) for size in ((m, k), (k, n)))
     else:
         raise GemmError("run takes either two .npy files or --shape M,N,K: give one of those")
-    (m, n), k = result_shape(left, right), left.shape[1]
+    result_shape(left, right)
+    m, n, k = math.prod(left.shape[-2:-1]), math.prod(right.shape[1:][-1:]), left.shape[-1]
     fused: dict[str, Any] = {"activation": activation and activation.value, "alpha": alpha}
     fused["bias"] = None if bias is None else _load(bias)
 
@@ -63,7 +67,7 @@ def run(
     if not on_gpu and m * n * k > _SLOW_SIMULATION:
         typer.echo("A product of this size takes minutes to simulate, or longer.")
     start = time.perf_counter()
-    options: dict[str, Any] = {"backend": "generated" if on_gpu else "sim", "arch": executor.arch}
+    options: dict[str, Any] = {"backend": backend.value if on_gpu else "sim", "arch": executor.arch}
     result = matmul(left, right, out_dtype=out_dtype and dtype_of(out_dtype), **options, **fused)
     typer.echo(f"Finished in {time.perf_counter() - start:.1f} s, compiling included")
 

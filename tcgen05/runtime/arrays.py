@@ -1,15 +1,16 @@
 """Arrays in GPU memory, whichever library made them."""
 
 import functools
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
+from tcgen05.runtime import dlpack
 from tcgen05.runtime.errors import LaunchError
-
-_DLPACK_CUDA_KINDS = (2, 13)  # device memory and managed memory
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +26,10 @@ class DeviceArray:
 
     @classmethod
     def of(cls, array: Any) -> "DeviceArray":
-        """View a torch tensor, a CuPy array or any DLPack array that is on a GPU. Nothing is copied or synchronised."""
+        """View a torch tensor, a CuPy array or any DLPack array that is on a GPU. Nothing is copied.
+
+        A library that is known only through DLPack makes the default stream wait until the contents are ready.
+        """
         if isinstance(array, DeviceArray):
             return array
         if getattr(array, "is_cuda", False):
@@ -37,14 +41,29 @@ class DeviceArray:
                 f"got a {type(array).__name__} that is not on a GPU, where an array is needed: "
                 "pass a NumPy array, or a CUDA array from torch, CuPy or another DLPack library"
             )
-        if type(array).__module__ == "cupy":
+        if type(array).__module__.partition(".")[0] == "cupy":
             return cls(array.data.ptr, array.shape, array.strides, array.dtype, array.device.id, array)
-        from cuda.core.utils import StridedMemoryView
+        return cls._imported(dlpack.read(array, dlpack.LEGACY_STREAM))
 
-        view = StridedMemoryView.from_dlpack(array, stream_ptr=-1)
-        dtype = np.dtype(view.dtype)
-        strides = tuple(step * dtype.itemsize for step in view.strides or ()) or dense_strides(view.shape, dtype)
-        return cls(view.ptr, tuple(view.shape), strides, dtype, view.device_id, view)
+    @classmethod
+    def _imported(cls, found: dlpack.Imported) -> "DeviceArray":
+        strides = found.strides or dense_strides(found.shape, found.dtype)
+        return cls(found.address, found.shape, strides, found.dtype, found.device, found)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return dlpack.CUDA, self.device
+
+    def __dlpack__(self, *, stream: int | None = None, copy: bool | None = None, **_: Any) -> Any:
+        if copy:
+            raise BufferError("a DeviceArray is exported in place: copy it afterwards")
+        if stream != -1:
+            self.wait_on(stream or 0)
+        return dlpack.export(numpy_view(self), self.__dlpack_device__())
+
+    def wait_on(self, stream: int) -> None:
+        """If this is a result that we allocated, make later work on `stream` wait until it is written."""
+        if written := getattr(self.owner, "written", None):
+            written.hold_back(stream)
 
     @property
     def ndim(self) -> int:
@@ -57,10 +76,33 @@ class DeviceArray:
         return replace(self, shape=shape, strides=strides)
 
 
+class _Addresses:
+    def __init__(self, array: DeviceArray, writeable: bool) -> None:
+        self.array = array
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (array.address or 1, not writeable),  # an empty array may have no address, and NumPy wants one
+            "shape": array.shape,
+            "strides": array.strides,
+            "typestr": f"|u{array.dtype.itemsize}" if array.dtype.itemsize <= 8 else array.dtype.str,
+        }
+
+
+def numpy_view(array: DeviceArray, writeable: bool = True) -> np.ndarray:
+    """A NumPy array over the same addresses. Unless they are the host's, its elements must never be touched."""
+    return np.asarray(_Addresses(array, writeable)).view(array.dtype)
+
+
+def host_view(array: Any) -> np.ndarray:
+    """View a DLPack array that is on the host."""
+    found = dlpack.read(array)
+    return numpy_view(DeviceArray._imported(found), found.writeable)
+
+
 def is_on_gpu(array: Any) -> bool:
     if isinstance(array, DeviceArray):
         return True
-    return hasattr(array, "__dlpack_device__") and array.__dlpack_device__()[0] in _DLPACK_CUDA_KINDS
+    return hasattr(array, "__dlpack_device__") and array.__dlpack_device__()[0] in (dlpack.CUDA, dlpack.CUDA_MANAGED)
 
 
 def address_of(array: np.ndarray | DeviceArray) -> int:
@@ -77,8 +119,16 @@ def byte_bounds(array: np.ndarray | DeviceArray) -> tuple[int, int]:
     return start + low, start + high + array.dtype.itemsize
 
 
+def find_home(address: int, arrays: Sequence[DeviceArray | None]) -> tuple[int, int] | None:
+    """Which of `arrays` spans this address, and how far from that array's own address it is."""
+    for index, array in enumerate(arrays):
+        if array is not None and address in range(*byte_bounds(array)):
+            return index, address - array.address
+    return None
+
+
 def dense_strides(shape: tuple[int, ...], dtype: np.dtype) -> tuple[int, ...]:
-    return tuple(int(np.prod(shape[axis + 1 :])) * dtype.itemsize for axis in range(len(shape)))
+    return tuple(math.prod(shape[axis + 1 :]) * dtype.itemsize for axis in range(len(shape)))
 
 
 @functools.cache

@@ -4,6 +4,7 @@ A `.kernel` file is a ZIP archive of `kernel.json`, `kernel.ptx` and `kernel.cub
 and reading one runs no code from it.
 """
 
+import contextlib
 import hashlib
 import json
 import os
@@ -35,12 +36,8 @@ class Bundle:
             kernel = replace(kernel, key=f"{kernel.name} {hashlib.sha256(kernel.ptx.encode()).hexdigest()}")
         path = self.path(kernel.key)
         self.folder.mkdir(parents=True, exist_ok=True)
-        partial = path.with_suffix(f".{uuid.uuid4().hex}.partial")
-        try:
+        with replacing(path) as partial:
             _write(partial, kernel)
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
         return path
 
     def find(self, key: str) -> Kernel | None:
@@ -56,6 +53,17 @@ class Bundle:
         if not self.folder.is_dir():
             raise BundleError(f"{self.folder} is not a folder: name one that `tcgen05-gemm build` or Bundle.add wrote")
         return map(_read, sorted(self.folder.glob("*.kernel")))
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Gives a file to write, which then takes `path`'s place in one step. If the writing fails, `path` is untouched."""
+    partial = path.with_suffix(f".{uuid.uuid4().hex}.partial")
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def _write(path: Path, kernel: Kernel) -> None:

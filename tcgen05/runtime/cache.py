@@ -1,10 +1,11 @@
 """`compile`: find a kernel in memory, in the bundle or on disk, and only then ask the DSL for it."""
 
 import contextlib
+import contextvars
 import os
 import pkgutil
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -21,11 +22,26 @@ from tcgen05.runtime.kernel import Kernel, as_dims
 _LOCK_SECONDS = 120  # after this, a stuck holder costs a second compilation rather than a hang
 
 _loaded: dict[tuple[str, str], Kernel] = {}
+_only: contextvars.ContextVar[Bundle | None] = contextvars.ContextVar("only", default=None)
 
 
 def cache_directory() -> Path:
     """Where compiled kernels are kept: `TCGEN05_CACHE_DIR`, or the user's cache folder. It is safe to delete."""
     return Path(os.environ.get("TCGEN05_CACHE_DIR") or platformdirs.user_cache_dir("tcgen05"))
+
+
+@contextlib.contextmanager
+def only_from(bundle: Bundle) -> Iterator[None]:
+    """Within this, the thread's `compile` takes kernels from `bundle` as they are, and compiles none."""
+    token = _only.set(bundle)
+    try:
+        yield
+    finally:
+        _only.reset(token)
+
+
+def can_compile() -> bool:
+    return _only.get() is None and fingerprint.dsl_version() is not None
 
 
 def compile(
@@ -52,7 +68,7 @@ def compile(
     name = kernel if isinstance(kernel, str) else f"{kernel.__module__}:{kernel.__qualname__}"
 
     def build() -> Kernel:
-        if fingerprint.dsl_version() is None:
+        if not can_compile():
             raise CompileError(
                 f"{name}{constants} for {arch} is in no bundle, and compiling it needs the CuTe DSL: "
                 "pip install nvidia-cutlass-dsl, or set TCGEN05_BUNDLE to a folder that holds it"
@@ -65,6 +81,8 @@ def compile(
     speller = fingerprint.Speller(name.partition(":")[0])
     try:
         key = f"{name} {target.name} {speller.spell((constants, threads, shared_bytes, blocks_per_sm))}"
+        if only := _only.get():
+            return only.find(key) or build()
         source = speller.source_digest(speller.spell(kernel))
     except fingerprint.Unstable:
         return build()

@@ -2,13 +2,14 @@
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from descriptors import TensorMap, architecture
-from tcgen05.runtime.arrays import DeviceArray
+from tcgen05.runtime.arrays import DeviceArray, address_of
 from tcgen05.runtime.errors import LaunchError
 from tcgen05.runtime.kernel import TENSOR_MAP_BYTES, Kernel, Parameter, as_dims
 
@@ -52,6 +53,17 @@ class Launch:
                 f"cluster is {self.cluster} in a grid of {self.grid}, but a cluster has at most {_MAX_CLUSTER} CTAs "
                 "and must divide the grid: change one of them"
             )
+
+    def with_arrays(self, move: Callable[[Any], Any]) -> "Launch":
+        """The same launch on `move(array)` in place of each array, those under tensor maps included."""
+
+        def moved(value: Any) -> Any:
+            if isinstance(value, TensorMap) and isinstance(value.array, np.ndarray | DeviceArray):
+                array = move(value.array)
+                return replace(value, address=value.address - address_of(value.array) + address_of(array), array=array)
+            return move(value) if isinstance(value, np.ndarray | DeviceArray) else value
+
+        return Launch(self.kernel, list(map(moved, self.args)), grid=self.grid, cluster=self.cluster, pdl=self.pdl)
 
 
 def _argument(parameter: Parameter, value: Any) -> Any:

@@ -1,9 +1,8 @@
 """Copies NumPy arguments to the GPU and back, so that one launch description serves both executors."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -33,21 +32,22 @@ def host_arrays(launches: Sequence[Launch]) -> list[np.ndarray]:
 @contextlib.contextmanager
 def staged(launches: Sequence[Launch], stream: int) -> Iterator[Sequence[Launch]]:
     """The same launches on device copies of their NumPy arrays. On leaving, the writeable ones are copied back."""
-    spans = _spans(host_arrays(launches))
-    if not spans:
+    if not (arrays := host_arrays(launches)):
         yield launches
         return
-    device = int(driver.call("cuCtxGetDevice"))
+    with mirrored(arrays, stream) as on_device:
+        yield [launch.with_arrays(lambda x: on_device(x) if isinstance(x, np.ndarray) else x) for launch in launches]
 
-    def moved(value: Any) -> Any:
-        if isinstance(value, TensorMap) and isinstance(value.array, np.ndarray):
-            array = moved(value.array)
-            return replace(value, address=array.address + value.address - address_of(value.array), array=array)
-        if not isinstance(value, np.ndarray):
-            return value
-        host = address_of(value)
+
+@contextlib.contextmanager
+def mirrored(arrays: list[np.ndarray], stream: int) -> Iterator[Callable[[np.ndarray], DeviceArray]]:
+    """Copy arrays to the GPU, and give the function from one to its copy. On leaving, writeable ones come back."""
+    spans, device = _spans(arrays), int(driver.call("cuCtxGetDevice"))
+
+    def on_device(array: np.ndarray) -> DeviceArray:
+        host = address_of(array)
         address = next((span.on_device + host - span.start for span in spans if span.start <= host < span.stop), 0)
-        return DeviceArray(address, value.shape, value.strides, value.dtype, device)
+        return DeviceArray(address, array.shape, array.strides, array.dtype, device)
 
     with contextlib.ExitStack() as allocations:
         for span in spans:
@@ -56,12 +56,8 @@ def staged(launches: Sequence[Launch], stream: int) -> Iterator[Sequence[Launch]
             allocations.callback(driver.api().cuMemFree, memory)
             span.on_device = int(memory) + span.start % _ALIGNMENT
             driver.call("cuMemcpyHtoDAsync", span.on_device, span.start, size, stream)
-        yield [
-            Launch(old.kernel, list(map(moved, old.args)), grid=old.grid, cluster=old.cluster, pdl=old.pdl)
-            for old in launches
-        ]
-        names = ", ".join(launch.kernel.name for launch in launches)
-        driver.call("cuStreamSynchronize", stream, doing=f"running {names}")
+        yield on_device
+        driver.call("cuStreamSynchronize", stream, doing="waiting for the GPU")
         for span in spans:
             if span.writeable:
                 driver.call("cuMemcpyDtoH", span.start, span.on_device, span.stop - span.start)
@@ -69,11 +65,11 @@ def staged(launches: Sequence[Launch], stream: int) -> Iterator[Sequence[Launch]
 
 def _spans(arrays: list[np.ndarray]) -> list[_Span]:
     spans: list[_Span] = []
-    for array in sorted(arrays, key=byte_bounds):
+    for array in sorted((array for array in arrays if array.size), key=byte_bounds):
         start, stop = byte_bounds(array)
         if spans and start < spans[-1].stop:
             spans[-1].stop = max(spans[-1].stop, stop)
             spans[-1].writeable |= array.flags.writeable
         else:
-            spans.append(_Span(start, max(stop, start + 1), array.flags.writeable and stop > start))
+            spans.append(_Span(start, stop, array.flags.writeable))
     return spans

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import gemm
-from gemm import api, reference
+from gemm import api, executors, reference
 from tcgen05.runtime import DriverError, Gpu
 from tests.gemm.operands import GUARD, small_integers
 
@@ -87,7 +87,10 @@ SQUARE = np.ones((16, 16), np.float16)
     ("a", "b", "options", "message"),
     [
         (A, B.T, {}, r"a has shape \(8, 16\) and b has \(24, 16\).*transpose b"),
-        (A[0], B, {}, r"a has shape \(16,\)"),
+        (A[0, 0, ...], B, {}, r"a has shape \(\)"),
+        (np.stack([A] * 2), np.stack([B] * 3), {}, "axes before the last two must be equal or 1"),
+        (A, B, {"activation": ["silu"]}, r"activation is \['silu'\]"),
+        (A, B, {"stream": "default"}, "stream is 'default'"),
         (A.astype(np.float32), B, {}, "a is float32, but operands must be float16 or bfloat16"),
         (A, B.astype(ml_dtypes.bfloat16), {}, "a is float16 and b is bfloat16"),
         ([[1.0]], B, {}, "a is a list"),
@@ -120,7 +123,8 @@ def test_out_may_interleave_with_an_input():
 
 def test_without_a_gpu_auto_simulates_and_says_so_once(monkeypatch):
     monkeypatch.setattr(Gpu, "find", lambda: None)
-    api._say_once.cache_clear()
+    monkeypatch.setattr(executors, "_announced", set())
+    monkeypatch.setattr(api, "_plans", {})
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         results = [gemm.matmul(A, B) for _ in range(2)]

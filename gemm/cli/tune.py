@@ -1,0 +1,55 @@
+"""`tcgen05-gemm tune`"""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+from rich.table import Table
+
+from descriptors import element_type
+from gemm.api import plan
+from gemm.cli.common import InputType, dtype_of
+from gemm.cli.workloads import Epilogues, Layouts, requests_for
+from gemm.heuristics import Request
+from gemm.problem import INPUT_TYPES
+from gemm.tuning import tuner
+from tcgen05.runtime import DeviceArray, Gpu
+from tcgen05.runtime.arrays import dense_strides
+
+
+def tune(
+    shape: Annotated[list[str], typer.Option(metavar="M,N,K", help="Tune this and every smaller M; repeatable.")],
+    out: Annotated[Path, typer.Option(help="The tuning file. What it holds is kept, and not tuned again.")],
+    dtype: InputType = InputType.BF16,
+    epilogue: Epilogues = None,
+    layout: Layouts = None,
+) -> None:
+    """Time our kernels and cuBLASLt's on this GPU, and save the winners. Point TCGEN05_TUNING at the file."""
+    requests = requests_for(shape, [INPUT_TYPES[dtype_of(dtype)]], epilogue, layout)
+    gpu, console = Gpu.get(), Console()
+    for request in requests:
+        with tuner.autotune(out), console.status(f"Tuning {request.m} x {request.n} x {request.k}"):
+            known = tuner.verdicts()
+            _plan(request, gpu.index)
+        found = {key: verdict for key, verdict in tuner.verdicts().items() if key not in known}
+        if found:
+            table = Table("M", "Fastest", "us", title=next(iter(found))[1])
+            for verdict in found.values():
+                table.add_row(str(verdict.m), verdict.winner, f"{verdict.microseconds[verdict.winner]:.1f}")
+            console.print(table)
+    typer.echo(f"{out} holds the verdicts for {gpu.name}")
+
+
+def _plan(request: Request, device: int) -> None:
+    """Planning reads no array, so these need no memory."""
+
+    def dense(dtype: str, *shape: int) -> DeviceArray:
+        kind = element_type(dtype).numpy
+        return DeviceArray(0, shape, dense_strides(shape, kind), kind, device)
+
+    m, n, k, dtype, fusion = request.m, request.n, request.k, request.dtype, request.fusion
+    a = dense(dtype, m, k) if request.a_major == "k" else dense(dtype, k, m).mT
+    b = dense(dtype, n, k).mT if request.b_major == "k" else dense(dtype, k, n)
+    fused: dict[str, Any] = {"activation": fusion.activation, "bias": dense(fusion.bias, n) if fusion.bias else None}
+    plan(a, b, alpha=0.5 if fusion.scaled else 1.0, out_dtype=element_type(fusion.dtype).numpy, **fused)

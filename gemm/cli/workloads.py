@@ -1,0 +1,66 @@
+"""How `build` and `tune` are told which products matter."""
+
+import enum
+import itertools
+from dataclasses import replace
+from typing import Annotated
+
+import typer
+
+from gemm.cli.common import ResultType, dtype_of, parse_shape
+from gemm.errors import GemmError
+from gemm.heuristics import Request
+from gemm.kernels.configs import Fusion, Major
+from gemm.problem import ACTIVATIONS, RESULT_TYPES
+
+
+class Layout(enum.StrEnum):
+    """As in BLAS, for row-major arrays: nt is A @ B.T."""
+
+    NT = "nt"
+    NN = "nn"
+    TN = "tn"
+    TT = "tt"
+
+
+Epilogues = Annotated[
+    list[str] | None,
+    typer.Option(help="plain, or any of alpha, bias, an activation and a result type, as in bias+gelu+fp32."),
+]
+Layouts = Annotated[list[Layout] | None, typer.Option(help="Which operands are transposed. By default nt: A @ B.T.")]
+
+
+def requests_for(
+    shapes: list[str], types: list[str], epilogues: list[str] | None, layouts: list[Layout] | None
+) -> list[Request]:
+    """Every combination."""
+    requests = []
+    for text, dtype, epilogue, layout in itertools.product(shapes, types, epilogues or ["plain"], layouts or ["nt"]):
+        m, n, k = sizes = parse_shape(text)
+        if 0 in sizes:
+            raise GemmError(f"the shape {text!r} is empty, so no kernel runs for it: give sizes of 1 or more")
+        a_major: Major = "k" if layout[0] == "n" else "mn"
+        b_major: Major = "k" if layout[1] == "t" else "mn"
+        fusion = _parse_epilogue(epilogue, dtype)
+        aligned_rows = n * (4 if fusion.dtype == "f32" else 2) % 16 == 0
+        requests.append(Request(m, n, k, dtype, a_major, b_major, fusion, aligned_rows))
+    return requests
+
+
+def _parse_epilogue(text: str, dtype: str) -> Fusion:
+    fusion, types = Fusion(dtype), [choice.value for choice in ResultType]
+    for word in text.split("+"):
+        if word == "alpha":
+            fusion = replace(fusion, scaled=True)
+        elif word == "bias":
+            fusion = replace(fusion, bias=dtype)
+        elif word in ACTIVATIONS and fusion.activation is None:
+            fusion = replace(fusion, activation=word)
+        elif word in types:
+            fusion = replace(fusion, dtype=RESULT_TYPES[dtype_of(ResultType(word))])
+        elif word != "plain":
+            raise GemmError(
+                f"the epilogue {text!r} has {word!r}, but it joins alpha, bias, one of {', '.join(ACTIVATIONS)} and "
+                f"one of {', '.join(types)}: write it as in bias+silu"
+            )
+    return fusion

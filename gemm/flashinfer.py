@@ -1,0 +1,48 @@
+"""`mm_bf16`, for callers that were written against FlashInfer's function of that name."""
+
+from typing import Any
+
+from gemm.api import matmul
+from gemm.errors import GemmError
+from gemm.executors import Backend
+from tcgen05.runtime.arrays import is_on_gpu
+
+BACKENDS: dict[str, Backend] = {
+    "auto": "auto",
+    "cudnn": "auto",
+    "cublaslt": "cublaslt",
+    **dict.fromkeys(("cutlass", "tgv", "tinygemm", "cutile", "cute-dsl", "generated"), "generated"),
+    "sim": "sim",
+}
+
+
+def mm_bf16(
+    a: Any,
+    b: Any,
+    bias: Any = None,
+    pdl: bool = False,
+    out: Any = None,
+    out_dtype: Any = "bfloat16",
+    backend: str = "auto",
+) -> Any:
+    """`a @ b + bias` for bfloat16 `a` of (m, k) and `b` of (k, n), as bfloat16, float16 or float32.
+
+    It is fastest with `a` row-major and `b` column-major, and right for any strides. Every backend name of
+    FlashInfer's is served by one of ours. For arrays on the host, a name that means our kernels acts as "auto".
+    """
+    if backend not in BACKENDS:
+        raise GemmError(f"backend is {backend!r}, which is unknown: use one of {tuple(BACKENDS)}")
+    for name, array in (("a", a), ("b", b)):
+        if getattr(array, "ndim", 2) != 2 or "bfloat16" not in str(getattr(array, "dtype", "bfloat16")):
+            raise GemmError(
+                f"{name} is {array.dtype} of shape {tuple(array.shape)}, but mm_bf16 takes bfloat16 matrices: "
+                "convert it, or use matmul"
+            )
+    ours = BACKENDS[backend]
+    if ours == "generated" != backend and not _is_on_gpu(a):
+        ours = "auto"
+    return matmul(a, b, bias=bias, out=out, out_dtype=out_dtype, backend=ours, pdl=pdl)
+
+
+def _is_on_gpu(array: Any) -> bool:
+    return array.is_cuda if hasattr(array, "is_cuda") else is_on_gpu(array)

@@ -1,0 +1,138 @@
+"""`torch.ops.tcgen05.matmul`: what autograd, `torch.compile` and `torch.export` see. Importing this registers it."""
+
+from typing import Any
+
+import torch
+
+from gemm.api import run_eagerly
+from gemm.errors import GemmError
+from gemm.problem import check_bias_shape, check_epilogue
+
+_NAME = "tcgen05::matmul"
+_TYPES = {"float16": torch.float16, "bfloat16": torch.bfloat16, "float32": torch.float32}
+
+torch.library.define(
+    _NAME,
+    "(Tensor a, Tensor b, Tensor? bias=None, str? activation=None, float alpha=1.0, ScalarType? out_dtype=None, "
+    'str backend="auto", str? arch=None, bool pdl=False) -> Tensor',
+    tags=[torch.Tag.pt2_compliant_tag],
+)
+
+
+def call(
+    a: Any, b: Any, bias: Any, out: Any, stream: Any, activation: Any, alpha: Any, out_dtype: Any, *where: Any
+) -> Any:
+    """`gemm.matmul`, by way of the operator."""
+    situation = "torch is tracing this call or recording its gradient"
+    if callable(activation):
+        raise GemmError(f"activation is a function, but {situation}: apply it in torch, or use a built-in one")
+    if stream is not None:
+        raise GemmError(f"stream is given, but {situation}: leave it out, and use `with torch.cuda.stream(...)`")
+    for name, array in (("bias", bias), ("out", out)):
+        if array is not None and not isinstance(array, torch.Tensor):
+            raise GemmError(f"{name} is a {type(array).__name__} and a is a Tensor, but all must be of one kind")
+    if not torch.compiler.is_compiling():
+        check_epilogue(alpha, activation)
+    dtype = _torch_type(out_dtype) or (None if out is None else out.dtype)
+    backend, arch, pdl = where
+    result = torch.ops.tcgen05.matmul(a, b, bias, activation, float(alpha), dtype, backend, arch, bool(pdl))
+    if out is None:
+        return result
+    if result.requires_grad:
+        raise GemmError("out is given and an input needs a gradient: leave out out, or call under torch.no_grad()")
+    if (out.shape, out.dtype, out.device) != (result.shape, result.dtype, result.device):
+        raise GemmError(
+            f"out is {out.dtype} of shape {tuple(out.shape)} on {out.device}, but the result is {result.dtype} of "
+            f"shape {tuple(result.shape)} on {result.device}: pass that, or leave it out"
+        )
+    return out.copy_(result)
+
+
+def _torch_type(dtype: Any) -> Any:
+    if dtype is None or isinstance(dtype, torch.dtype):
+        return dtype
+    name = dtype if isinstance(dtype, str) else getattr(dtype, "__name__", str(dtype))
+    if name not in _TYPES:
+        raise GemmError(f"out_dtype is {name}, but it must be float16, bfloat16 or float32: use one of those")
+    return _TYPES[name]
+
+
+@torch.library.impl(_NAME, ("cpu", "cuda"))
+def _run(
+    a: Any,
+    b: Any,
+    bias: Any = None,
+    activation: Any = None,
+    alpha: float = 1.0,
+    out_dtype: Any = None,
+    backend: str = "auto",
+    arch: str | None = None,
+    pdl: bool = False,
+) -> Any:
+    return run_eagerly(a, b, bias, None, None, (activation, alpha, out_dtype, backend, arch, pdl))
+
+
+@torch.library.register_fake(_NAME)
+def _fake(
+    a: Any, b: Any, bias: Any = None, activation: Any = None, alpha: Any = 1, out_dtype: Any = None, *_: Any
+) -> Any:
+    if a.dtype != b.dtype or a.dtype not in (torch.float16, torch.bfloat16):
+        raise GemmError(f"a is {a.dtype} and b is {b.dtype}, but both must be float16 or both bfloat16: convert them")
+    if bias is not None:
+        check_bias_shape(tuple(bias.shape), (b.shape[-1] if b.ndim > 1 else 1,))
+    torch._check(
+        a.shape[-1] == b.shape[-min(2, b.ndim)],
+        lambda: f"a has shape {tuple(a.shape)} and b has {tuple(b.shape)}, but a's columns must equal b's rows",
+    )
+    batch = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    return a.new_empty((*batch, *a.shape[-2:-1], *b.shape[1:][-1:]), dtype=out_dtype or a.dtype)
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+    a, b, bias, ctx.activation, ctx.alpha, _, *ctx.where = inputs
+    ctx.save_for_backward(a, b, bias)
+
+
+def _backward(ctx: Any, gradient: Any) -> tuple[Any, ...]:
+    a, b, bias = ctx.saved_tensors
+    needs = (*ctx.needs_input_grad, False)
+
+    def product(left: Any, right: Any, dtype: Any, bias: Any = None) -> Any:
+        return torch.ops.tcgen05.matmul(left, right, bias, None, ctx.alpha, dtype, *ctx.where)
+
+    if ctx.activation:  # its input was never stored, so it is computed again
+        gradient = _through_activation(ctx.activation, gradient.float(), product(a, b, torch.float32, bias))
+    left, right = a, b
+    if b.ndim == 1:
+        right, gradient = b.unsqueeze(-1), gradient.unsqueeze(-1)
+    if a.ndim == 1:
+        left, gradient = a.unsqueeze(0), gradient.unsqueeze(-2)
+    rounded = gradient.to(a.dtype)
+
+    def summed(first: Any, second: Any, like: Any) -> Any:
+        """A broadcast operand's gradient is a sum over its copies, which is taken in fp32."""
+        if like.shape[:-2] == rounded.shape[:-2]:
+            return product(first, second, like.dtype)
+        return product(first, second, torch.float32).sum_to_size(like.shape).to(like.dtype)
+
+    a_gradient = summed(rounded, right.mT, left).reshape(a.shape) if needs[0] else None
+    b_gradient = bias_gradient = None
+    if needs[1] and right.ndim == 2:  # all the rows share it, so one long product does the sum
+        b_gradient = product(left.flatten(0, -2).mT, rounded.flatten(0, -2), b.dtype).reshape(b.shape)
+    elif needs[1]:
+        b_gradient = summed(left.mT, rounded, right)
+    if needs[2]:
+        bias_gradient = gradient.flatten(0, -2).sum(0, dtype=torch.float32).to(bias.dtype)
+    return a_gradient, b_gradient, bias_gradient, *[None] * 6
+
+
+def _through_activation(name: str, gradient: Any, before: Any) -> Any:
+    if name == "relu":
+        return torch.ops.aten.threshold_backward(gradient, before, 0)
+    if name == "gelu":
+        return torch.ops.aten.gelu_backward(gradient, before)
+    sigmoid = before.sigmoid()  # torch's own SiLU gradient cannot be differentiated again
+    return gradient * sigmoid * (1 + before * (1 - sigmoid))
+
+
+torch.library.register_autograd(_NAME, _backward, setup_context=_save)

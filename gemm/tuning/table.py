@@ -1,0 +1,77 @@
+"""What tuning found, and its file."""
+
+import json
+import os
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import filelock
+
+from gemm.errors import GemmError
+from tcgen05.runtime.bundle import replacing
+
+FORMAT_VERSION = 1
+
+_LOCK_SECONDS = 60
+_FINE_FROM = 64  # from here on there is a bucket halfway between powers of two as well
+
+Key = tuple[str, str, int]
+"""The GPU, the problem apart from its M, and M's bucket."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    m: int
+    """The M that was timed."""
+    winner: str
+    """The engine, as `describe_engine` names it."""
+    microseconds: dict[str, float]
+    """Every candidate that was timed."""
+
+
+def bucket_of(m: int) -> int:
+    """The least of 1, 2, 4, ... 64, 96, 128, 192, 256, 384, ... that is no less than `m`."""
+    power = 1 << (m - 1).bit_length()
+    return power * 3 // 4 if _FINE_FROM < m <= power * 3 // 4 else power
+
+
+def sizes_up_to(m: int) -> list[int]:
+    """`m`, then the top of each smaller bucket."""
+    tops = {bucket_of(size) for shift in range(m.bit_length()) for size in (1 << shift, 3 << shift >> 1)}
+    return [m, *sorted((top for top in tops if top < m), reverse=True)]
+
+
+def read(path: Path) -> dict[Key, Verdict]:
+    try:
+        content = json.loads(path.read_text("utf-8"))
+        if (version := content["version"]) == FORMAT_VERSION:
+            return dict(map(_entry, content["entries"]))
+    except OSError as error:
+        raise GemmError(f"the tuning file {path} cannot be read ({error.strerror}): check the path") from None
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise GemmError(
+            f"{path} is not a whole tuning file ({error!r}): make it again with `tcgen05-gemm tune`"
+        ) from None
+    raise GemmError(f"{path} has format {version}, and this release reads format {FORMAT_VERSION}: upgrade tcgen05")
+
+
+def check_writeable(path: Path) -> None:
+    if path.is_dir() or not os.access(path.parent, os.W_OK):
+        raise GemmError(f"{path} cannot be written: name a file in a folder that exists and is writeable")
+
+
+def merge_into(path: Path, verdicts: dict[Key, Verdict]) -> None:
+    """Add to the file, keeping what other processes have put there. Readers see the old file or the new."""
+    with filelock.FileLock(f"{path}.lock", timeout=_LOCK_SECONDS):
+        merged = (read(path) if path.exists() else {}) | verdicts
+        entries = [{"gpu": key[0], "problem": key[1], **asdict(merged[key])} for key in sorted(merged)]
+        with replacing(path) as partial:
+            partial.write_text(json.dumps({"version": FORMAT_VERSION, "entries": entries}, indent=1), "utf-8")
+
+
+def _entry(fields: dict) -> tuple[Key, Verdict]:
+    times = {str(name): float(time) for name, time in fields["microseconds"].items()}
+    verdict = Verdict(int(fields["m"]), fields["winner"], times)
+    if verdict.m < 1 or verdict.winner not in times:
+        raise ValueError(f"the entry for {fields['problem']} names no timed winner")
+    return (str(fields["gpu"]), str(fields["problem"]), bucket_of(verdict.m)), verdict

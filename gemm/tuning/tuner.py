@@ -1,0 +1,139 @@
+"""Decides when to tune, remembers the verdicts, and turns one into a route."""
+
+import contextlib
+import functools
+import itertools
+import os
+import threading
+import warnings
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from gemm import cublaslt, dispatch
+from gemm.errors import GemmError, TuningWarning
+from gemm.problem import RESULT_TYPES, Problem
+from gemm.routes import Route, describe_engine
+from gemm.tuning import table
+from gemm.tuning.table import Key, Verdict, bucket_of
+from gemm.tuning.trial import Trial
+from gemm.views import major_of, takes_tma_stores
+from tcgen05.runtime import Gpu
+
+_OUR_CANDIDATES = 6
+_CUBLASLT_CANDIDATES = 4
+_TILE_ROWS = 128
+
+generation = 0
+"""Changes whenever cached plans may no longer be the best."""
+
+_verdicts: dict[Key, Verdict] = {}
+_sessions: list[dict[Key, Verdict]] = []  # what each open `autotune` has found
+_lock = threading.RLock()  # two trials at once would disturb each other's times
+
+
+@contextlib.contextmanager
+def autotune(path: str | os.PathLike[str] | None = None) -> Iterator[None]:
+    """Within this, a `backend="auto"` call on a GPU whose M bucket is untuned first tunes it and every smaller one.
+
+    That waits for the GPU, so use it for a warm-up. It applies to all threads, and never happens during graph
+    capture. The verdicts last for the process. `path` is a file to start from, if it exists, and to add them to.
+    """
+    global generation
+    if path is not None:
+        table.check_writeable(Path(path))
+        if Path(path).exists():
+            load_tuning(path)
+    found: dict[Key, Verdict] = {}
+    with _lock:
+        _sessions.append(found)
+        generation += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _sessions[:] = [session for session in _sessions if session is not found]
+            generation += 1
+        if path is not None:
+            table.merge_into(Path(path), _verdicts | found)
+
+
+def load_tuning(path: str | os.PathLike[str]) -> None:
+    """Let `backend="auto"` use a file from `autotune` or `tcgen05-gemm tune`. `TCGEN05_TUNING` does the same."""
+    global generation
+    verdicts = table.read(Path(path))
+    with _lock:
+        _verdicts.update(verdicts)
+        generation += 1
+
+
+def is_active() -> bool:
+    return bool(_sessions)
+
+
+def verdicts() -> dict[Key, Verdict]:
+    return dict(_verdicts)
+
+
+def route(problem: Problem, gpu: Gpu, may_tune: bool) -> Route | None:
+    """The tuned route, or None if there is no verdict."""
+    if path := os.environ.get("TCGEN05_TUNING"):
+        _load_once(path)
+    if callable(problem.activation):  # there is no reference to check candidates against
+        return None
+    key = f"{gpu.name}, {gpu.sm_count} SMs", _family(problem), bucket_of(problem.m)
+    if may_tune and key not in _verdicts:
+        _tune(problem, gpu, key)
+    verdict = _verdicts.get(key)
+    return verdict and _follow(verdict, problem, gpu)
+
+
+def _tune(problem: Problem, gpu: Gpu, key: Key) -> None:
+    if reason := cublaslt.why_unavailable():
+        warnings.warn(f"only our own kernels are being tuned, as {reason}", TuningWarning, stacklevel=1)
+    with _lock, Trial(problem, gpu) as trial:
+        for m in table.sizes_up_to(problem.m):
+            if (place := (*key[:2], bucket_of(m))) not in _verdicts:
+                smaller = trial.problem(m)
+                routes = list(itertools.islice(dispatch.generated_routes(smaller, gpu), _OUR_CANDIDATES))
+                if not reason:
+                    routes += itertools.islice(dispatch.cublaslt_routes(smaller, gpu), _CUBLASLT_CANDIDATES)
+                _verdicts[place] = trial.race(m, {describe_engine(route.engine): route for route in routes})
+
+
+def _follow(verdict: Verdict, problem: Problem, gpu: Gpu) -> Route | None:
+    is_theirs = verdict.winner.startswith("cuBLASLt")
+    if is_theirs and (reason := cublaslt.why_unavailable()):
+        warnings.warn(f"tuning chose cuBLASLt, but our kernel runs instead, as {reason}", TuningWarning, stacklevel=1)
+        return None
+    routes = dispatch.cublaslt_routes(problem, gpu) if is_theirs else dispatch.generated_routes(problem, gpu)
+    chosen = first = next(routes)
+    # At another M, cuBLASLt's list is another list, and our tiles may fill the last wave differently.
+    if verdict.m == problem.m or (not is_theirs and -verdict.m // _TILE_ROWS == -problem.m // _TILE_ROWS):
+        chosen = next(
+            (r for r in itertools.chain([first], routes) if describe_engine(r.engine) == verdict.winner), first
+        )
+    reason = (
+        f"at M = {verdict.m}, tuning found {verdict.winner} fastest, in {verdict.microseconds[verdict.winner]:.1f} us"
+    )
+    if describe_engine(chosen.engine) != verdict.winner:
+        reason += ", and this is that backend's first choice at hand for this M"
+    return replace(chosen, reasons=(reason, *chosen.reasons))
+
+
+def _family(problem: Problem) -> str:
+    """All that a verdict depends on, apart from the GPU and M."""
+    a, b = (major_of(array) or "unaligned" for array in (problem.a, problem.b))
+    parts = [f"n={problem.n} k={problem.k} batches={problem.batches} {RESULT_TYPES[problem.a.dtype]} a={a} b={b}"]
+    parts += [f"out={RESULT_TYPES[problem.out.dtype]},{'rows' if takes_tma_stores(problem.out) else 'unaligned'}"]
+    parts += ["alpha"] * (problem.alpha != 1)
+    parts += [] if problem.bias is None else [f"bias={RESULT_TYPES[problem.bias.dtype]}"]
+    return " ".join([*parts, str(problem.activation or "")]).strip()
+
+
+@functools.cache
+def _load_once(path: str) -> None:
+    try:
+        load_tuning(path)
+    except GemmError as error:
+        raise GemmError(f"TCGEN05_TUNING: {error}") from None
