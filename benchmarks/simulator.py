@@ -1,16 +1,14 @@
 """How fast the simulator is, with every check on: python benchmarks/simulator.py
 
-The two comparisons need `pip install sentryward mmasim torch`, and are left out without them. Each time is the best
-of a few runs and leaves out compiling the kernel, but includes parsing its PTX.
+The two comparisons need `pip install sentryward mmasim torch`, and are left out without them. Each time is CPU time,
+the best of a few runs. It leaves out compiling the kernel, but includes parsing its PTX.
 """
 
 import json
 import math
 import multiprocessing
-import os
 import resource
 import tempfile
-import time
 import warnings
 from collections.abc import Callable
 from importlib.util import find_spec
@@ -32,13 +30,19 @@ from tcgen05.runtime import Simulator
 from tcgen05.sim.program import load
 
 
+def cpu_seconds() -> float:
+    """Of every thread and finished child. Unlike the wall clock, it does not count other work on the machine."""
+    usages = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    return sum(usage.ru_utime + usage.ru_stime for usage in usages)
+
+
 def best_time(function: Callable[[], object], runs: int = 3) -> float:
     best = math.inf
     for _ in range(runs):
         load.cache_clear()
-        start = time.perf_counter()
+        start = cpu_seconds()
         function()
-        best = min(best, time.perf_counter() - start)
+        best = min(best, cpu_seconds() - start)
     return best
 
 
@@ -115,12 +119,10 @@ def against_mmasim() -> None:
             total = instruction(a[:, k : k + 16], b[:, k : k + 16].T, total)
         assert total.numpy().tobytes() == np.asarray(problem.out).tobytes()
 
-    times = []
-    for threads in sorted({1, os.cpu_count() or 1}):
-        torch.set_num_threads(threads)
-        times.append(best_time(chain, runs=2))
+    torch.set_num_threads(1)  # more would only add CPU time
+    theirs = best_time(chain, runs=2)
     print(f"128x256x2048 Blackwell GEMM with hardware numerics: {ours:.2f} s")
-    print(f"  mmasim gives the same bits in {min(times):.1f} s, {min(times) / ours:.0f} times as long")
+    print(f"  mmasim gives the same bits in {theirs:.1f} s, {theirs / ours:.0f} times as long")
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from .clocks import Clock
+from .hazards import Access
 from .lanes import WARP_SIZE
 
 if TYPE_CHECKING:
@@ -21,7 +22,7 @@ class Generation:
 
     clock: Clock
     threads: int | None = None  # None: every warp that has not ended
-    arrived: list[Warp] = field(default_factory=list)
+    arrived: dict[Warp, Access] = field(default_factory=dict)
     votes: list[bool] = field(default_factory=list)
     complete: bool = False
 
@@ -32,6 +33,7 @@ class NamedBarriers:
     def __init__(self, cta: Cta) -> None:
         self.cta = cta
         self._open: dict[int, Generation] = {}
+        self._previous: dict[int, Generation] = {}
 
     def arrive(self, warp: Warp, name: int, threads: int | None) -> Generation:
         if name >= _NAMED_BARRIERS:
@@ -43,11 +45,12 @@ class NamedBarriers:
             generation = self._open[name] = Generation(Clock(warp.actor.cluster), threads)
         elif self._warps_needed(generation.threads) != self._warps_needed(threads):
             counts = [WARP_SIZE * self._warps_needed(count) for count in (threads, generation.threads)]
-            first = generation.arrived[0].site("is the first to arrive")
+            first = next(iter(generation.arrived.values())).site("is the first to arrive")
             raise warp.error("barrier", "barrier {} is used for {} threads and {} at once".format(name, *counts), first)
         if warp in generation.arrived:
             raise warp.error("barrier", f"the warp arrives at barrier {name} again before the barrier has completed")
-        generation.arrived.append(warp)
+        self._check_previous_use(warp, name)
+        generation.arrived[warp] = warp.access(False)
         generation.clock.join(warp.clock)
         warp.advance()
         self._settle(name)
@@ -61,6 +64,13 @@ class NamedBarriers:
         needed, arrived = self._warps_needed(generation.threads) * WARP_SIZE, len(generation.arrived) * WARP_SIZE
         return f"waits at barrier {name}: {needed - arrived} of {needed} arrivals missing"
 
+    def _check_previous_use(self, warp: Warp, name: int) -> None:
+        """An arrival that is not ordered after the barrier's previous use could have been counted in it."""
+        for arrival in self._previous[name].arrived.values() if name in self._previous else ():
+            if not arrival.known_to(warp.clock):
+                message = f"more warps can reach barrier {name} at once than it counts: check its count and its number"
+                raise warp.error("barrier", message, arrival.site("arrives at its previous use"))
+
     def _warps_needed(self, threads: int | None) -> int:
         return self.cta.live_warps if threads is None else threads // WARP_SIZE
 
@@ -68,7 +78,7 @@ class NamedBarriers:
         generation = self._open[name]
         if len(generation.arrived) >= self._warps_needed(generation.threads):
             generation.complete = True
-            del self._open[name]
+            self._previous[name] = self._open.pop(name)
 
 
 class ClusterBarrier:
@@ -81,7 +91,7 @@ class ClusterBarrier:
         if warp in self._unwaited:
             raise warp.error("barrier", "the warp arrives at the cluster barrier twice with no wait in between")
         self._unwaited[warp] = self._open
-        self._open.arrived.append(warp)
+        self._open.arrived[warp] = warp.access(False)
         self._open.clock.join(warp.release(relaxed))
         self._settle()
 
@@ -103,6 +113,6 @@ class ClusterBarrier:
 
     def _settle(self) -> None:
         arrived = self._open.arrived
-        if len(arrived) >= len(self.cluster.warps) > 0 and set(arrived).issuperset(self.cluster.warps):
+        if len(arrived) >= len(self.cluster.warps) > 0 and all(warp in arrived for warp in self.cluster.warps):
             self._open.complete = True
             self._open = Generation(Clock(self.cluster.number))

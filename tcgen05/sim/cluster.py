@@ -83,6 +83,11 @@ class Cluster:
             else:
                 return not self.warps
 
+    def close(self) -> None:
+        """Free the CTAs' memories now. They are in reference cycles, so the collector might take its time."""
+        for cta in self.ctas:
+            vars(cta).clear()
+
     def can_run(self) -> bool:
         return bool(self._ready())
 

@@ -31,6 +31,10 @@ def run_path(path: Path, budget: int) -> int:
     except SimulationError as error:
         error.sites = error.sites or (warp.site(),)
         raise
+    except (ValueError, TypeError, LookupError, ArithmeticError) as error:
+        raise warp.error(
+            "unsupported", f"the simulator cannot execute this form of the instruction: {error}"
+        ) from error
 
 
 def _resume(path: Path, wait: Wait) -> None:

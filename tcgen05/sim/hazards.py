@@ -108,7 +108,10 @@ def race(earlier: Access, later: Access, where: str) -> SimulationError:
     else:
         verbs = ("overwritten" if later.writes else "read", "write" if earlier.writes else "read")
         problem = "{} is {} with nothing to order that after another {} of it".format(where, *verbs)
-    sites = [later.site("deallocates" if later.unit is Unit.TMEM_FREE else ""), earlier.site()]
+    sites = [
+        later.site("deallocates" if later.unit is Unit.TMEM_FREE else ""),
+        earlier.site(f"{'wrote' if earlier.writes else 'read'} it before, in this schedule"),
+    ]
     if isinstance(earlier.detail, Site):
         sites.append(earlier.detail)
     remedy = _REMEDIES[earlier.unit]

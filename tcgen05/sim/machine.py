@@ -57,9 +57,11 @@ class Machine:
         except SimulationError as error:
             # A race explains a postponed error; anything else is more likely to be its consequence.
             explains = error.kind in ("race", "cluster") and len(error.sites) > 1
-            first = error if explains or not self._postponed else self._postponed
-            first.warnings = self.report.warnings
-            raise first from None
+            if self._postponed and not explains:
+                self._postponed.warnings = self.report.warnings
+                raise self._postponed from None
+            error.warnings = self.report.warnings
+            raise
         self.report.instructions = self.steps
         return self.report
 
@@ -93,6 +95,7 @@ class Machine:
                     resident.remove(cluster)
                     self._done += 1
                     self.report.ctas += len(cluster.ctas)
+                    cluster.close()
             if self.steps != steps and any(cluster.can_run() for cluster in resident):
                 continue
             # No other cluster can help one that does not watch global memory.

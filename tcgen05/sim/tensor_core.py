@@ -18,6 +18,7 @@ Numerics = Literal["fast", "hardware"]
 
 _ZERO_EXPONENT = -4096  # low enough that a zero never sets the alignment
 _FP4_GROUP = 16
+_STRIP_ROWS = 16
 
 
 class Adder(NamedTuple):
@@ -25,14 +26,15 @@ class Adder(NamedTuple):
 
     group_bytes: int  # of K, summed in one step
     fraction_bits: int
+    headroom: int  # how far below the result's smallest normal exponent the alignment can sink
     result_bits: int = 23  # of a float32 result's mantissa
 
 
-AMPERE = Adder(16, 24)
-ADA_FP8 = Adder(16, 13, 13)
-HOPPER = Adder(32, 25)  # Blackwell's too
-HOPPER_FP8 = Adder(32, 13, 13)
-BLACKWELL_FP4 = Adder(32, 35)
+AMPERE = Adder(group_bytes=16, fraction_bits=24, headroom=6)
+ADA_FP8 = Adder(group_bytes=16, fraction_bits=13, headroom=6, result_bits=13)
+HOPPER = Adder(group_bytes=32, fraction_bits=25, headroom=7)  # Blackwell's too
+HOPPER_FP8 = Adder(group_bytes=32, fraction_bits=13, headroom=7, result_bits=13)
+BLACKWELL_FP4 = Adder(group_bytes=32, fraction_bits=35, headroom=13)
 
 
 class Mma(NamedTuple):
@@ -50,7 +52,7 @@ class Mma(NamedTuple):
         self, numerics: Numerics, a: Array, b: Array, c: Array | None, scales: tuple[Array, Array] | None = None
     ) -> Array:
         if self.d == "s32":
-            total = (a.astype(np.float64) @ b.astype(np.float64).T).astype(np.int64)
+            total = _product(a.astype(np.float64), b.astype(np.float64)).astype(np.int64)
             total += 0 if c is None else c.view(np.int32)
             return (np.clip(total, -(2**31), 2**31 - 1) if self.saturate else total).astype(np.uint32)
         result = FORMATS[self.d]
@@ -62,7 +64,7 @@ class Mma(NamedTuple):
                 x * np.repeat(s.astype(np.float64), x.shape[1] // s.shape[1], 1)
                 for x, s in zip((a, b), scales, strict=True)
             )
-        product = a @ b.T
+        product = _product(a, b)
         if addend is not None:
             product += addend
         return product.view(np.uint32) if result is F32 and not scales else result.encode(product)
@@ -102,17 +104,16 @@ class Mma(NamedTuple):
         for start in range(0, a.shape[1], _FP4_GROUP):
             x, y = a[:, start : start + _FP4_GROUP], b[:, start : start + _FP4_GROUP]
             x_scale, y_scale = (block[:, start].astype(np.float64) for block in blocks)
-            terms.append(x @ y.T * x_scale[:, None] * y_scale)
+            terms.append(_product(x, y) * x_scale[:, None] * y_scale)
             scale_format = FORMATS[self.scale or "ue8m0"]
             exponent = exponents(x_scale, scale_format)[:, None] + exponents(y_scale, scale_format)
-            largest = np.where(np.abs(x) @ np.abs(y).T > 0, np.maximum(largest, exponent), largest)
+            largest = np.where(_product(np.abs(x), np.abs(y)) > 0, np.maximum(largest, exponent), largest)
         scale = self._scale_for(largest)
         return self._finish(sum(np.trunc(term * scale) for term in terms) / scale)
 
     def _scale_for(self, largest: Array) -> Array:
         """The power of two that puts the last bit kept in the units' place."""
-        lowest_result = FORMATS[self.d].min_exponent
-        floor = lowest_result - (13 if self.adder is BLACKWELL_FP4 else 6 if self.adder.group_bytes == 16 else 7)
+        floor = FORMATS[self.d].min_exponent - self.adder.headroom
         exponent = self.adder.fraction_bits - np.maximum(largest, floor).astype(np.int64)
         return ((exponent + 1023) << 52).view(np.float64)
 
@@ -125,6 +126,13 @@ class Mma(NamedTuple):
             quantum = 2.0 ** (F32.min_exponent - self.adder.result_bits)
             kept = np.where(tiny, np.trunc(kept / quantum) * quantum + 0.0, kept)  # a zero result is always +0
         return kept.astype(np.float32).astype(np.float64)
+
+
+def _product(a: Array, b: Array) -> Array:
+    """`a @ b.T` in strips so small that BLAS uses one thread: its others would only spin, and slow everything."""
+    if len(a) <= _STRIP_ROWS:
+        return a @ b.T
+    return (a.reshape(-1, _STRIP_ROWS, a.shape[1]) @ np.ascontiguousarray(b.T)).reshape(len(a), -1)
 
 
 def exponents(values: Array, format_: Format) -> Array:

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from .machine import Machine
     from .paths import Join, Path
 
+_MAX_POLLS = 4096  # a warp that looks at more places than this is working, not spinning
+
 
 class Twin(NamedTuple):
     """A poisoned register's other value, and the read or register that the poison came from."""
@@ -146,6 +148,8 @@ class Warp:
         key = (self.instruction, subject)
         if self.polls.get(key) == seen:
             return True
+        if len(self.polls) > _MAX_POLLS:
+            self.polls.clear()
         self.polls[key] = seen
         self.machine.progress += 1
         return False

@@ -67,7 +67,7 @@ def _covers(scope: str, signal: Signal, warp: Warp) -> bool:
 def poll(warp: Warp, span: Span, values: Array) -> Flow:
     """Rest a warp that reads the same from the same place again, until something there is written."""
     memory, version = span.memory, span.memory.version
-    if not warp.is_spinning(memory, (span.elements.tobytes(), values[flags_of(span.mask)].tobytes())):
+    if not warp.is_spinning((memory, span.elements.tobytes()), values[flags_of(span.mask)].tobytes()):
         return None
     data, _ = memory.units(span.size)
     now = data.take(span.elements).tobytes()

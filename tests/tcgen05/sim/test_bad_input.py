@@ -43,6 +43,14 @@ ODD_TOKENS = [
 ]
 
 
+@contextlib.contextmanager
+def refusal_allowed():
+    try:
+        yield
+    except sim.SimulationError as error:
+        assert error.__cause__ is None, "the simulator stumbled, rather than saw what was wrong"
+
+
 @st.composite
 def damaged(draw, text):
     """The text with a few tokens replaced, by odd ones or by others of its own."""
@@ -70,7 +78,7 @@ def test_text_that_is_not_a_kernel(text):
 @given(st.data())
 def test_a_damaged_gemm_runs_or_is_refused(data):
     job = ring_gemm(steps=1)
-    with contextlib.suppress(sim.SimulationError):
+    with refusal_allowed():
         assert job.launch(data.draw(damaged(job.ptx)), max_steps=5000).ctas == 1
 
 
@@ -79,7 +87,7 @@ def test_a_damaged_gemm_runs_or_is_refused(data):
 def test_a_damaged_instruction_runs_or_is_refused(name, data):
     case = hopper_records.CASES[name](name)
     case.body, case.inputs = data.draw(damaged(case.body)), case.inputs[:, : case.block]
-    with contextlib.suppress(sim.SimulationError):
+    with refusal_allowed():
         assert (
             sim.run(
                 case.ptx("sm_90a"), case.arguments()[0], grid=1, block=case.block, shared_bytes=70_000, max_steps=20_000

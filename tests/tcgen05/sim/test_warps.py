@@ -84,6 +84,7 @@ def test_a_barrier_without_a_count_does_not_wait_for_warps_that_have_ended():
         ),
         ("divergence", "the same operand", "and.b32 %r0, %t, 1; bar.sync %r0;"),
         ("barrier", "threads and .* at once", "and.b32 %r0, %t, 32; add.u32 %r0, %r0, 64; bar.sync 1, %r0;"),
+        ("barrier", "more warps can reach barrier 1", "bar.sync 1, 32;"),
         ("barrier", "no barrier 16", "bar.sync 16;"),
         ("barrier", "not a multiple of 32", "bar.sync 1, 48;"),
         (
@@ -146,6 +147,16 @@ def test_one_barrier_waited_on_with_the_rings_parity():
     waits = wait("%smem+8", "%r2"), wait("%smem", "%r2")
     run(body.format(1, *waits), block=64)
     fails("race", "is overwritten|is read", body.format(3, *waits), block=64)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_grid_barrier_that_polls_every_ctas_flag(seed):
+    body = """mad.wide.u32 %q0, %cta, 4, %base; st.release.gpu.global.b32 [%q0], 1;
+    again: mov.u32 %r0, 0; mov.u32 %r1, 0;
+    next: mad.wide.u32 %q1, %r0, 4, %base; ld.acquire.gpu.global.b32 %r2, [%q1]; add.u32 %r1, %r1, %r2;
+    add.u32 %r0, %r0, 1; setp.lt.u32 %p0, %r0, 9; @%p0 bra next;
+    setp.lt.u32 %p0, %r1, 9; @%p0 bra again; st.global.b32 [%q0+64], %r1;"""
+    assert run(body, grid=9, seed=seed)[16:25].tolist() == [9] * 9
 
 
 def test_waiting_for_a_cta_that_can_never_start_is_a_deadlock():
