@@ -78,7 +78,7 @@ def _without_tma(request: Request, arch: str, sm_count: int) -> Iterator[Choice]
 @functools.lru_cache(maxsize=256)
 def _wgmma_configs(request: Request, arch: str) -> list[WgmmaConfig]:
     """The tiles that suit the request's layouts and rows. Of `n`, only the parity counts."""
-    options = request.persistent_options | {"arch": arch}
+    options: dict[str, Any] = request.persistent_options | {"arch": arch}
 
     def suits(tile: dict[str, Any]) -> bool:
         """An N-major tile, and each CTA's share of one, is made of whole 128-byte lines."""

@@ -30,7 +30,7 @@ def cluster_split_k_gemm(
 ) -> None:
     shared = SharedMemory(cfg.plan)
     operands = Ring(shared, "operands")
-    partials = ClusterSum(shared, cfg.fragments) if cutlass.const_expr(cfg.clustered) else None
+    partials: Any = ClusterSum(shared, cfg.fragments) if cutlass.const_expr(cfg.clustered) else None
     warp = threads.warp_index()
     if warp == cfg.consumer_warps:
         tma.prefetch_map(a_map)
@@ -49,8 +49,7 @@ def cluster_split_k_gemm(
     threads.sync()
     if cutlass.const_expr(cfg.clustered):
         cluster.arrive(relaxed=True)  # the inboxes are ready; nobody waits for that until there is something to send
-    dependent_launch.wait_for_previous()
-    dependent_launch.release_next()
+    dependent_launch.wait_for_previous()  # the next kernel is not released early: its CTAs would crowd onto a few SMs
     if warp == cfg.consumer_warps:
         load_operands(cfg, operands, tile, shape, first_step, a_map, b_map)
     else:

@@ -61,7 +61,6 @@ def hopper_gemm(
         cluster.sync(relaxed=True)
     threads.sync()
     dependent_launch.wait_for_previous()
-    dependent_launch.release_next()
 
     if warp >= cfg.consumer_warps:
         if cutlass.const_expr(cfg.moves_registers):
@@ -108,6 +107,7 @@ def compute_tiles(
         bias = epilogue.load_bias(column)
         sums = multiply(cfg, operands, warp // 4, tile.k_steps, meanwhile=backlog.store_one)
         backlog.add(tile, row + warp * CHUNK_ROWS, column, sums, bias)
+    dependent_launch.release_next()  # any sooner, and the next kernel's CTAs would land on the SMs out of order
     backlog.flush()
     epilogue.close()
 
@@ -130,12 +130,18 @@ def multiply(
         for k in range(0, cfg.tile_k, wgmma.K):
             wgmma.ss(accumulator, a.slice(k=k), stage.b.slice(k=k), accumulate=k > 0 or step > 0)
         wgmma.commit()
-        wgmma.wait(pending=1)  # this step keeps the tensor cores busy; the one before has read its stage
-        _release(operands.stage(previous.value), cfg.cluster_size, when=step > 0)
-        previous.value = stage.index
-        meanwhile()
+        if cfg.takes_turns:
+            meanwhile()
+            wgmma.wait()
+            _release(stage, cfg.cluster_size)
+        else:
+            wgmma.wait(pending=1)  # this step keeps the tensor cores busy; the one before has read its stage
+            _release(operands.stage(previous.value), cfg.cluster_size, when=step > 0)
+            previous.value = stage.index
+            meanwhile()
     wgmma.wait(accumulator)
-    _release(operands.stage(previous.value), cfg.cluster_size)
+    if not cfg.takes_turns:
+        _release(operands.stage(previous.value), cfg.cluster_size)
     return accumulator.values
 
 

@@ -49,6 +49,14 @@ class HopperConfig(PersistentConfig):
         return min(pool // (32 * self.consumer_warps) // 8 * 8, _MOST_REGISTERS)
 
     @property
+    def takes_turns(self) -> bool:
+        """Whether each consumer waits for its own step, so that they alternate and end a tile at different times.
+
+        One's activation then runs beside the other's MMAs. Narrow tiles lose more by the waits than that saves.
+        """
+        return self.fusion.activation is not None and self.tile_m > 64 and self.tile_n >= 192
+
+    @property
     def deferred_chunks(self) -> int:
         """How many chunks of a tile wait in spare registers until the next tile is under way."""
         return min(len(self.chunk_columns), self._spare_registers // (self.chunk_n // 2 + 1))
@@ -63,6 +71,7 @@ class ClusterSplitKConfig(TiledConfig):
     """With `swapped`, the tile and its majors describe the transposed problem: `a` is the weights."""
 
     KERNEL = "gemm.kernels.cluster_split_k:cluster_split_k_gemm"
+    takes_turns: ClassVar[bool] = False
 
     arch: str = "sm_90a"
     swapped: bool = False

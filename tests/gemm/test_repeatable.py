@@ -1,0 +1,25 @@
+"""Every Hopper kernel sums in a fixed order, so random data gives the same bits on every call."""
+
+import pytest
+
+import gemm
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("pdl", [False, True])
+@pytest.mark.parametrize(
+    "shape",
+    [(1, 4096, 4096), (8, 256, 7168), (17, 2112, 7168), (100, 1024, 8192), (200, 6144, 4096), (3000, 5000, 1000)],
+    ids=["direct", "warp split-K", "swapped split-K", "cluster split-K", "one wave", "many waves"],
+)
+def test_a_thousand_calls_give_the_same_bits(shape, pdl):
+    torch = pytest.importorskip("torch")
+    m, n, k = shape
+    a, weights = (torch.randn(rows, k, device="cuda", dtype=torch.bfloat16) for rows in (m, n))
+    results = torch.full((50, m, n), torch.nan, device="cuda", dtype=torch.bfloat16)
+    first = gemm.matmul(a, weights.T, backend="generated")
+    torch.testing.assert_close(first.double(), a.double() @ weights.double().T, rtol=2**-8, atol=0.02)
+    for _ in range(20):
+        for out in results.fill_(torch.nan):
+            gemm.matmul(a, weights.T, out=out, backend="generated", pdl=pdl)
+        assert bool((results == first).all())
