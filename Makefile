@@ -3,19 +3,25 @@ BIN := .venv/bin
 
 .PHONY: demo test lint
 
-demo: .venv/installed  ## Run the Blackwell GEMM in the simulator
+demo: .venv/.base  ## Run the Blackwell GEMM in the simulator
 	$(BIN)/tcgen05-gemm run --shape 300,520,200 --backend sim --arch sm_100a
 
-test: .venv/installed  ## Run every test: in the simulator, and on the GPU too when one fits
+test: .venv/.dev  ## Run every test: in the simulator, and on the GPU too when one fits
 	$(BIN)/pytest -q -n auto
 
-lint: .venv/installed  ## Check style, types and import layers
+lint: .venv/.dev  ## Check style, types and import layers
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-.venv/installed: pyproject.toml
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable ".[dev]"
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/.base: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
 	touch $@
+
+.venv/.dev: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@ .venv/.base
