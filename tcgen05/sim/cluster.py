@@ -195,10 +195,14 @@ class Cta:
         for access in self.must_outlive.values():
             if access.known_to(self._at_exit):
                 continue
-            if access.unit is Unit.THREAD or access.actor.cta != self.index or not access.writes:
+            if access.unit is Unit.BULK_STORE:  # a GB300 finishes the read all the same
+                message = "the CTA ends while a bulk store may still be reading its shared memory: wait for its group"
+                warp.machine.warn("race", message, access.actor, access.instruction, ())
+            elif access.unit is Unit.THREAD or access.actor.cta != self.index or not access.writes:
                 raise self._outlived(access, exit_)
-            message = "the CTA ends while a copy may still be writing its shared memory: wait on the copy's mbarrier"
-            raise warp.error("race", message, access.site())
+            else:
+                message = "the CTA ends while a copy may still be writing its shared memory: wait on its mbarrier"
+                raise warp.error("race", message, access.site())
         if "tensor_memory" in vars(self):
             self.tensor_memory.check_all_freed(warp)
 

@@ -105,7 +105,7 @@ class Decoder:
     def aligned(self) -> None:
         self.take("sync")
         self.take("aligned")
-        self.op.meeting = Meeting.WARP
+        self.op.meeting, self.op.aligned = Meeting.WARP, True
 
     # Operands
 

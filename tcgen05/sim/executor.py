@@ -167,4 +167,8 @@ def _execute_twice(op: Op, warp: Warp, mask: int, tainted: list[int]) -> None:
 def _require_defined(warp: Warp, slot: int, mask: int, what: str) -> None:
     twin, lanes = warp.twins[slot], flags_of(mask)
     if differs(twin.value[lanes], warp.registers[slot][lanes]):
-        raise warp.poison_reaches(what, twin.origin)
+        postponed = warp.poison_reaches(what, twin.origin)
+        if warp.instruction.opcode.startswith("tcgen05") and not warp.cta.tensor_memory.allocations:
+            message = "tensor memory is used, but the CTA has allocated none: execute tcgen05.alloc first"
+            postponed = Postponed(warp.error("tmem", message, *postponed.error.sites[1:]))
+        raise postponed

@@ -113,10 +113,10 @@ class Machine:
         """Nothing can run. Try what hardware would still do, and failing that report the deadlock."""
         if self.progress != self._stuck_at:
             self._stuck_at, self._give_up_at, self._polls = self.progress, self.steps + _PATIENCE_STEPS, 0
-        if self._polls and any(cluster.release_a_join() for cluster in stuck):
-            return
         for warp in (warp for cluster in stuck for warp in cluster.warps):
             paths.check_convergence(warp)
+        if self._polls and any(cluster.release_a_join() for cluster in stuck):
+            return
         patient = self._polls < _PATIENCE_POLLS and self.steps < self._give_up_at
         woken = sum(cluster.wake_pollers() for cluster in stuck) if patient else 0
         self._polls += woken

@@ -81,12 +81,7 @@ def _cells(descriptor: MatrixDescriptor, rows: range, k: int, bits: int, transpo
     if transposed:
         addresses = descriptor.address_of(np.array(rows[::step]), np.arange(k)[:, None], bits=bits, major="mn")
     else:
-        # A sparse MMA's K can be wider than the swizzle. An H100 then steps by the leading offset, as without one.
-        spans, along = np.divmod(np.arange(0, k, step), 8 * descriptor.swizzle.bytes // bits)
-        starts = [descriptor.advance(span * descriptor.leading_byte_offset) for span in spans.tolist()]
-        addresses = np.array(
-            [start.address_of(np.array(rows), at, bits=bits) for start, at in zip(starts, along, strict=True)]
-        ).T
+        addresses = descriptor.address_of(np.array(rows)[:, None], np.arange(0, k, step), bits=bits)
     return addresses.ravel() // CELL_BYTES, int(addresses.min()), int(addresses.max()) + CELL_BYTES
 
 

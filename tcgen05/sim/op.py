@@ -51,6 +51,7 @@ class Op:
     guard: int | None = None
     guard_flip: int = 0  # all lanes, for a negated guard
     meeting: Meeting | None = None
+    aligned: bool = False  # lanes that do not end may not branch round it
     members: int | None = None  # the register that holds the member mask
     targets: tuple[int, ...] = ()  # where it can jump
     falls_through: bool = True

@@ -110,7 +110,7 @@ def check_convergence(warp: Warp) -> None:
             continue
         warp.instruction = code[path.pc].instruction
         skipped = path.missing & sum(join.arrived for join in path.joins())
-        if skipped and code[path.pc].meeting is not Meeting.ANYWHERE:
+        if skipped and (code[path.pc].aligned or code[path.pc].meeting is Meeting.MEMBERS):
             raise divergence(path, skipped, "they branched round it")
         if gathering == warp.alive:
             raise divergence(path, path.missing, "they wait at another warp-wide instruction")

@@ -32,8 +32,7 @@ def warp_barrier(decoder: Decoder) -> Execute:
 @instruction("bar", "barrier")
 def named_barrier(decoder: Decoder) -> Execute:
     decoder.take("cta")
-    decoder.take("aligned")
-    decoder.op.meeting = Meeting.ANYWHERE
+    decoder.op.meeting, decoder.op.aligned = Meeting.ANYWHERE, bool(decoder.take("aligned")) or decoder.name == "bar"
     mode = decoder.need("sync", "arrive", "red")
     tally = decoder.need(*_TALLIES) if mode == "red" else ""
     operands = list(decoder.operands(3, 4) if tally else decoder.operands(1 + (mode == "arrive"), 2))
@@ -65,8 +64,7 @@ def named_barrier(decoder: Decoder) -> Execute:
 def cluster_barrier(decoder: Decoder) -> Execute:
     decoder.require_target(decoder.symbols.target.has(Feature.CLUSTERS))
     decoder.operands(0)
-    decoder.take("aligned")
-    decoder.op.meeting = Meeting.ANYWHERE
+    decoder.op.meeting, decoder.op.aligned = Meeting.ANYWHERE, bool(decoder.take("aligned"))
     if decoder.need("arrive", "wait") == "arrive":
         relaxed = decoder.take("release", "relaxed") == "relaxed"
         return lambda warp, mask: warp.cluster.barrier.arrive(warp, relaxed)

@@ -95,6 +95,7 @@ def start_store(warp: Warp, lanes: int, cells: Array, reducing: bool) -> tuple[F
     lane = lanes_of(lanes)[0]
     read = warp.queue(Unit.BULK_STORE, (lane, "read")).issue(warp, False)
     write = warp.queue(Unit.BULK_STORE, (lane, "write")).issue(warp, True, strong=reducing)
+    warp.cta.must_outlive[read.agent] = read
     return read_cells(warp, warp.cta, read, cells), write
 
 

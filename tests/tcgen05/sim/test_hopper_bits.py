@@ -69,5 +69,7 @@ def test_tritons_gemms(gpu, dtype, tile):
     )
     kernel = Kernel.from_ptx(compiled.asm["ptx"], block=128, shared_bytes=compiled.metadata.shared)
     for executor, c in zip((gpu, SIMULATOR), results, strict=True):
-        executor.run(Launch(kernel, (a, b, c, 128, 64, 256, None, None), grid=(128 // tile[0], 64 // tile[1])))
+        executor.run(
+            Launch(kernel, (a, b, c, *np.int32([128, 64, 256]), None, None), grid=(128 // tile[0], 64 // tile[1]))
+        )
     assert results[0].any() and digest(results[:1]) == digest(results[1:])

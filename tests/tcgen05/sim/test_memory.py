@@ -219,3 +219,10 @@ def test_a_bulk_store_by_every_lane_is_done_once_with_a_warning():
     (warning,) = sim.run(module(body), [out], grid=1, block=32).warnings
     assert "32 lanes each issue the same bulk copy" in warning.message
     np.testing.assert_array_equal(out, np.arange(32))
+
+
+def test_ending_under_a_bulk_store_is_a_warning():
+    body = """st.shared.b32 [%mine], %t; fence.proxy.async; elect.sync _|%p0, -1;
+    @%p0 cp.async.bulk.global.shared::cta.bulk_group [%base], [%smem], 128; cp.async.bulk.commit_group;"""
+    (warning,) = sim.run(module(body), [np.zeros(32, np.int32)], grid=1, block=32).warnings
+    assert "ends while a bulk store" in warning.message

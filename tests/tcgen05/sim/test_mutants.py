@@ -78,6 +78,7 @@ MUTANTS = {
     },
     "ring": {
         "MMA with no alloc": (line("alloc", r"@%first tcgen05.*\], 32;", "st.shared.u32 [%base+98368], 0;"), "tmem"),
+        "no alloc, and so no address": (line("alloc"), "tmem"),
         "96 columns": (line("alloc", ", 32;", ", 96;"), "tmem"),
         "N is wider than the allocation": (line("mma", "0x8080490", "0x8100490"), "tmem"),
         "every warp reads lane 0": (line("own lanes", "2097152", "0"), "tmem"),

@@ -76,6 +76,7 @@ def test_a_barrier_without_a_count_does_not_wait_for_warps_that_have_ended():
             "branched round it",
             "setp.lt.u32 %p0, %t, 9; @%p0 bra by; shfl.sync.idx.b32 %r0, %t, 0, 31, -1; by: st.global.b32 [%out], 1;",
         ),
+        ("divergence", "branched round it", "setp.lt.u32 %p0, %t, 9; @%p0 bra by; bar.sync 0; by: st.b32 [%out], 1;"),
         ("divergence", "not in its member mask", "vote.sync.any.pred %p0, 1, 0xffff;"),
         (
             "divergence",
