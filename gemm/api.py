@@ -116,7 +116,7 @@ def run_eagerly(a: Any, b: Any, bias: Any, out: Any, stream: Any, options: tuple
 def _plan_for(
     a: Any, b: Any, bias: Any, out: Any, stream: Any, options: tuple[Any, ...]
 ) -> tuple[Plan, tuple[int, ...]]:
-    describe = (kind_of(type(a)) or Library).describe
+    describe = (kind_of(a) or Library).describe
     addresses, signature = describe_all(describe, a, b, bias, out)
     key = signature, options, tuner.generation
     try:

@@ -63,6 +63,8 @@ def why_not_fused(problem: Problem) -> str | None:
         bias.dtype != out.dtype or bias.strides[0] != bias.dtype.itemsize or _alignment(bias) < 16
     ):
         return "cuBLASLt fuses only a contiguous, aligned bias of the result's type"
+    if bias is not None and min(map(_alignment, (_stored(problem.a), _stored(problem.b), out))) < ALIGNMENT:
+        return "on unaligned rows cuBLASLt rounds the sums before it adds the bias"
     return None
 
 
@@ -86,7 +88,7 @@ class Matmul:
         if self._bias is not None:
             self._describe("EPILOGUE", ctypes.c_uint32(lt.Epilogue.BIAS))
             self._describe("BIAS_POINTER", self._bias)
-        stored = [x if major_of(x) == "k" else x.mT for x in (problem.b, problem.a)] + [problem.out]
+        stored = [_stored(problem.b), _stored(problem.a), problem.out]
         self._layouts = [self._layout(array) for array in stored]
         self.algorithms = self._search([_alignment(array) for array in stored])
 
@@ -187,6 +189,10 @@ def _bindings() -> Any:
 
 def _set(setter: Any, target: int, attribute: int, value: Any) -> None:
     setter(target, attribute, ctypes.addressof(value), ctypes.sizeof(value))
+
+
+def _stored(operand: Array) -> Array:
+    return operand if major_of(operand) == "k" else operand.mT
 
 
 def _has_rows(array: Array) -> bool:

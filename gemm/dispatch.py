@@ -5,15 +5,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from descriptors import DescriptorError
 from gemm import cublaslt
 from gemm.errors import GemmError
 from gemm.heuristics import Request, rank
 from gemm.kernels.configs import Config, Fusion
 from gemm.launches import Choice, Executor, compile_config
-from gemm.operand_maps import operand_access
+from gemm.operand_maps import operand_access, tma_can_store
 from gemm.problem import INPUT_TYPES, RESULT_TYPES, Problem
 from gemm.routes import Route, stages_of
-from gemm.views import major_of, takes_tma_stores
+from gemm.views import major_of
 from tcgen05.runtime import CompileError, Gpu
 from tcgen05.runtime.cache import can_compile
 
@@ -21,7 +22,8 @@ TYPICAL_SM_COUNT = 132
 
 _OPERANDS = ("a", "b")
 _LARGE = 4096
-_USES_THAT_REPAY_A_COPY = 256
+_SMALLEST_TILE = 64
+_WORK_THAT_REPAYS_A_COPY = 2**27  # multiply-adds
 
 _ranked = functools.lru_cache(maxsize=4096)(rank)
 
@@ -35,27 +37,31 @@ def trivial_route(problem: Problem) -> Route | None:
 
 def generated_routes(problem: Problem, executor: Executor) -> Iterator[Route]:
     """Our kernels in the heuristic's order. Without a compiler, only those that the bundle holds; at least one."""
+    try:
+        arch = executor.arch
+    except DescriptorError as error:
+        raise GemmError(f"{error}. On {executor.name}, use backend='cublaslt', or upgrade tcgen05") from None
     unaligned = tuple(name for name in _OPERANDS if major_of(getattr(problem, name)) is None)
     routes = [aligned := _copying(problem, unaligned, "our fast kernels read contiguous, 16-byte aligned rows")]
-    if unaligned and not _copy_pays(problem, unaligned):
+    if unaligned and not _copy_pays(problem):
         routes.insert(0, Route(None, reasons=(f"narrow loads read {' and '.join(unaligned)} in place",)))
     if can_compile():
         request = request_for(stages_of(problem, routes[0]).product)
-        yield from (replace(routes[0], engine=c) for c in _ranked(request, executor.arch, executor.sm_count))
+        yield from (replace(routes[0], engine=c) for c in _ranked(request, arch, executor.sm_count))
         return
     unfused = (*aligned.reasons, "the bundle has no fused kernel for this call")
     for route in (*routes, replace(aligned, separate=True, reasons=unfused)):
         request = request_for(stages_of(problem, route).product)
-        choices = _ranked(request, executor.arch, executor.sm_count)
-        choices = [*choices, *(c for c in general_choices(request, executor.arch) if c not in choices)]
+        choices = _ranked(request, arch, executor.sm_count)
+        choices = [*choices, *(c for c in general_choices(request, arch) if c not in choices)]
         held = (replace(route, engine=choice) for choice in choices if is_held(choice.config))
         if first := next(held, None):
             yield first
             yield from held
             return
     raise CompileError(
-        f"no bundle has a {executor.arch} GEMM for {problem.a.dtype}, and compiling one needs the CuTe DSL: point "
-        f"TCGEN05_BUNDLE at the output of `tcgen05-gemm build --arch {executor.arch}`, "
+        f"no bundle has a {arch} GEMM for {problem.a.dtype}, and compiling one needs the CuTe DSL: point "
+        f"TCGEN05_BUNDLE at the output of `tcgen05-gemm build --arch {arch}`, "
         "or pip install nvidia-cutlass-dsl"
     )
 
@@ -96,7 +102,7 @@ def request_for(problem: Problem) -> Request:
         a_major,
         b_major,
         fusion_for(problem),
-        takes_tma_stores(problem.out),
+        tma_can_store(problem.out),
         problem.batches,
         a_alignment,
         b_alignment,
@@ -109,10 +115,10 @@ def fusion_for(problem: Any) -> Fusion:
     return Fusion(RESULT_TYPES[problem.out.dtype], bool(problem.alpha != 1), bias, problem.activation)
 
 
-def _copy_pays(problem: Problem, names: tuple[str, ...]) -> bool:
-    """Narrow loads cost about half the speed, and a copy costs a launch and a pass over the operand."""
-    uses = min(problem.n if name == "a" else problem.m for name in names)
-    return uses >= _USES_THAT_REPAY_A_COPY and problem.batches * problem.m * problem.n * problem.k >= 2**30
+def _copy_pays(problem: Problem) -> bool:
+    """Narrow loads are several times slower, so they win only where a second launch would cost more than that."""
+    rows, columns = max(problem.m, _SMALLEST_TILE), max(problem.n, _SMALLEST_TILE)
+    return problem.batches * rows * columns * problem.k >= _WORK_THAT_REPAYS_A_COPY
 
 
 def _copying(problem: Problem, names: tuple[str, ...], rule: str) -> Route:

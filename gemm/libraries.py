@@ -108,14 +108,17 @@ class Torch(Library):
             )
         if array.is_neg():
             raise GemmError("a tensor is a lazily negated view, which its memory does not show: call resolve_neg()")
-        dtype = numpy_dtype(array.dtype)
+        try:
+            dtype = numpy_dtype(array.dtype)
+        except TypeError:
+            raise GemmError(f"a tensor is {array.dtype}, which no product takes: convert it to bfloat16") from None
         strides = tuple(step * dtype.itemsize for step in array.stride())
         view = DeviceArray(array.data_ptr(), tuple(array.shape), strides, dtype, array.get_device(), array)
         return view if array.is_cuda else numpy_view(view)
 
     def allocator(self, shape: tuple[int, ...], dtype: np.dtype) -> Callable[[], Any]:
         like = self._torch.empty(0, dtype=getattr(self._torch, dtype.name), device=self._place)
-        return functools.partial(like.new_empty, shape)
+        return functools.partial(like.new_empty, *shape or [()])  # torch parses loose sizes faster than a tuple
 
     def allocating_on(self, stream: int) -> contextlib.AbstractContextManager[Any]:
         if self.device is None or stream == self.current_stream():
@@ -180,7 +183,9 @@ class DLPack(Library):
     def __init__(self, like: Any) -> None:
         self.device = like.__dlpack_device__()[1] if is_on_gpu(like) else None
         has_namespace = hasattr(like, "__array_namespace__")
-        namespace = like.__array_namespace__() if has_namespace else sys.modules[type(like).__module__.split(".")[0]]
+        namespace = (
+            like.__array_namespace__() if has_namespace else sys.modules.get(type(like).__module__.split(".")[0])
+        )
         self._import = getattr(namespace, "from_dlpack", None)
 
     @staticmethod
@@ -243,14 +248,17 @@ class _HostArray:
         return dlpack.export(self._array, self.__dlpack_device__())
 
 
+_KNOWN = (("torch", "Tensor", Torch), ("numpy", "ndarray", Library), ("cupy", "ndarray", CuPy))
+
+
 def library_of(arrays: Mapping[str, Any]) -> Library:
     """The one library that all of these named arrays come from."""
     for name, array in arrays.items():
-        if kind_of(type(array)) is None:
+        if kind_of(array) is None:
             raise GemmError(
                 f"{name} is a {type(array).__name__}, not an array: pass one from NumPy, torch, CuPy or DLPack"
             )
-    kinds = {name: (kind_of(type(array)) or Library, _place(array)) for name, array in arrays.items()}
+    kinds = {name: (kind_of(array) or Library, _place(array)) for name, array in arrays.items()}
     first, *others = arrays
     for name in others:
         if kinds[name] != kinds[first]:
@@ -259,15 +267,14 @@ def library_of(arrays: Mapping[str, Any]) -> Library:
     return kinds[first][0](arrays[first])
 
 
-@functools.lru_cache(maxsize=64)
-def kind_of(array_type: type) -> type[Library] | None:
-    for module, name, kind in (("numpy", "ndarray", Library), ("torch", "Tensor", Torch), ("cupy", "ndarray", CuPy)):
-        if issubclass(array_type, getattr(sys.modules.get(module), name, ())):
+def kind_of(array: Any) -> type[Library] | None:
+    for module, name, kind in _KNOWN:
+        if module in sys.modules and isinstance(array, getattr(sys.modules[module], name, ())):
             return kind
-    return DLPack if hasattr(array_type, "__dlpack__") else None
+    return DLPack if hasattr(array, "__dlpack__") else None
 
 
 def _place(array: Any) -> str:
-    if kind_of(type(array)) is Torch:
+    if kind_of(array) is Torch:
         return str(array.device)
     return f"GPU {array.__dlpack_device__()[1]}" if is_on_gpu(array) else "the host"

@@ -15,7 +15,7 @@ from gemm.libraries import Torch, library_of
 from gemm.passes import compile_copy, compile_epilogue
 from gemm.problem import Activation, Problem, check_apart, check_arguments, result_shape, result_type
 from gemm.program import Program
-from gemm.routes import BIAS, OUT, Route, placeholder
+from gemm.routes import OUT, Route, placeholder
 from gemm.tracing import needs_operator, through_operator
 from gemm.tuning import tuner
 from tcgen05.runtime import DeviceArray, Gpu
@@ -57,8 +57,9 @@ class Call:
         self.layouts: list[Any] = [
             x if x is None else placeholder(x, i, device) for i, x in enumerate((a, b, bias, out))
         ]
-        *operands, self.offsets = stacked(*self.layouts[:BIAS], self.layouts[OUT])
-        self.problem = Problem(*operands, self.layouts[BIAS], float(options.alpha), options.activation)  # type: ignore[call-arg]
+        a, b, bias, out = self.layouts
+        a, b, out, self.offsets = stacked(a, b, out)
+        self.problem = Problem(a, b, out, bias, float(options.alpha), options.activation)
 
     def route(self, may_tune: bool = False) -> Route:
         problem, executor, backend = self.problem, self.executor, self.options.backend

@@ -87,7 +87,7 @@ def check_output(
     for name, array in {**inputs, "out": out}.items():
         if any(value % array.dtype.itemsize for value in (address_of(array), *array.strides)):
             raise GemmError(f"{name} is not aligned to its {array.dtype.itemsize}-byte elements: pass a copy")
-    if isinstance(out, np.ndarray) and not out.flags.writeable:
+    if not getattr(out.flags if isinstance(out, np.ndarray) else out.owner, "writeable", True):
         raise GemmError("out is read-only, and the result is written to it: pass a writeable array")
     if _overlaps_itself(out):
         raise GemmError(f"out has strides {out.strides}, so its elements share memory: pass a dense array")
@@ -113,7 +113,7 @@ def check_apart(out: Array, name: str, array: Array) -> None:
         return
     # Interleaved views, such as two column ranges of one buffer, share no byte. NumPy can tell without reading.
     first, second = (x if isinstance(x, np.ndarray) else numpy_view(x) for x in (out, array))
-    if np.may_share_memory(first, second, max_work=100_000):
+    if np.may_share_memory(first, second, max_work=100_000):  # type: ignore[arg-type]
         raise GemmError(f"out overlaps {name}, which is still being read as it is written: pass another array")
 
 

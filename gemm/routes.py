@@ -10,8 +10,9 @@ import numpy as np
 from gemm.cublaslt import Algorithm
 from gemm.kernels.configs import Major
 from gemm.launches import Choice
+from gemm.operand_maps import tma_can_store
 from gemm.problem import Array, Problem
-from gemm.views import ALIGNMENT, batch_stride, takes_tma_stores
+from gemm.views import ALIGNMENT, batch_stride
 from tcgen05.runtime import DeviceArray
 from tcgen05.runtime.arrays import address_of, dense_strides
 
@@ -71,15 +72,17 @@ def stages_of(problem: Problem, route: Route) -> Stages:
         changes[name] = copy if major == "k" else copy.mT
     if route.separate:
         out = problem.out
-        in_place = out.dtype == _SUMS and takes_tma_stores(out)
+        in_place = out.dtype == _SUMS and tma_can_store(out)
         sums = out if in_place else replace(padded(out.shape, _SUMS), shape=out.shape)
         changes |= {"out": sums, "bias": None, "alpha": 1.0, "activation": None}
     scratch = DeviceArray(start, (used,), (1,), np.dtype(np.uint8), device)
     return Stages(copies, replace(problem, **changes) if changes else problem, scratch)
 
 
-def describe_engine(engine: Choice | Algorithm) -> str:
+def describe_engine(engine: Choice | Algorithm | None) -> str:
     """A name that leaves out defaults and what the problem dictates, so that it outlasts a release."""
+    if engine is None:
+        return "nothing"
     if isinstance(engine, Algorithm):
         return f"cuBLASLt algorithm {engine.rank}"
     dictated = ("arch", "dtype", "fusion", "a_major", "b_major", "a_alignment", "b_alignment", "config")

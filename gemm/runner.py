@@ -1,5 +1,6 @@
 """`GemmRunner`: fp16 GEMMs on raw device pointers, from a bundle, for deployments that have no compiler."""
 
+import numbers
 import operator
 import os
 import threading
@@ -145,6 +146,6 @@ class GemmRunner:
 
 
 def _count(name: str, value: Any) -> int:
-    if not hasattr(value, "__index__") or value < 0:
+    if not isinstance(value, numbers.Integral) or value < 0:
         raise GemmError(f"{name} is {value!r}, but it must be an integer of 0 or more: pass one")
     return operator.index(value)

@@ -7,17 +7,18 @@ from typing import Any
 def needs_operator(a: Any, b: Any, bias: Any, out: Any) -> bool:
     """Whether the call is being traced, needs a gradient, or has tensors whose class intercepts operators."""
     torch = sys.modules.get("torch")
-    if torch is None or not isinstance(a, torch.Tensor) or not isinstance(b, torch.Tensor):
+    if torch is None or not isinstance(a, tensor := torch.Tensor):
         return False
     if torch.compiler.is_compiling() or a.is_meta:
-        return True
-    plain, wants_gradients = (torch.Tensor, torch.nn.Parameter), torch.is_grad_enabled()
+        return isinstance(b, tensor)
     for array in (a, b, bias, out):
-        if type(array) in plain:
-            if wants_gradients and array.requires_grad:
-                return True
-        elif array is not None and isinstance(array, torch.Tensor):
-            return True
+        if array is None:
+            continue
+        if type(array) is tensor or type(array) is torch.nn.Parameter:
+            if array.requires_grad and torch.is_grad_enabled():
+                return isinstance(b, tensor)
+        elif isinstance(array, tensor):
+            return isinstance(b, tensor)
     return False
 
 

@@ -30,11 +30,6 @@ def has_aligned_rows(array: Array) -> bool:
     return contiguous and in_order and not any(offset % ALIGNMENT for offset in offsets)
 
 
-def takes_tma_stores(out: Array) -> bool:
-    """A TMA store writes whole 16-byte units, so past a ragged row's end it would overwrite what follows."""
-    return has_aligned_rows(out) and out.shape[-1] * out.dtype.itemsize % ALIGNMENT == 0
-
-
 def major_of(operand: Array) -> Major | None:
     """The order in which TMA can read a (rows, k) operand, or None if it cannot."""
     return "k" if has_aligned_rows(operand) else "mn" if has_aligned_rows(operand.mT) else None

@@ -20,6 +20,8 @@ from gemm.heuristics import stock_configs
 from gemm.launches import compile_config
 from gemm.passes import compile_copy, compile_epilogue
 from gemm.problem import INPUT_TYPES
+from gemm.scaled_passes import helper_kernels
+from gemm.scaled_tensor import format_named
 from tcgen05.runtime import Bundle
 
 _TYPICAL_SHAPE = "4096,4096,4096"
@@ -29,6 +31,9 @@ def build(
     arch: Annotated[str, typer.Option(help="The GPUs to build for, such as sm_90a or sm_100a.")],
     out: Annotated[Path, typer.Option(help="The bundle's folder. Kernels already there are kept.")],
     dtype: Annotated[list[InputType] | None, typer.Option(help="Only this operand type. By default, both.")] = None,
+    block_scaled: Annotated[
+        list[str] | None, typer.Option(metavar="FORMAT", help="Add quantize and scaled_matmul for this, such as nvfp4.")
+    ] = None,
     stock: Annotated[bool, typer.Option(help="Include every tile for plain and bias+SiLU products.")] = True,
     shape: Annotated[
         list[str] | None, typer.Option(metavar="M,N,K", help="Add the best kernels for this shape and smaller M.")
@@ -51,10 +56,14 @@ def build(
     if shape or epilogue or layout:
         requests = requests_for(shape or [_TYPICAL_SHAPE], types, epilogue, layout)
         configs += specialised_configs(requests, target, sm_count, candidates)
+    for name in block_scaled or ():
+        format_named(name)
+        configs += stock_configs(target, name)
     configs = list(dict.fromkeys(configs))
 
     bundle = Bundle(out)
     helpers = [compile_copy(target), compile_epilogue(target)]
+    helpers += {kernel.key: kernel for name in block_scaled or () for kernel in helper_kernels(target, name)}.values()
     for kernel in helpers:
         bundle.add(kernel)
     with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:

@@ -35,7 +35,9 @@ def requests_for(
 ) -> list[Request]:
     """Every combination."""
     requests = []
-    for text, dtype, epilogue, layout in itertools.product(shapes, types, epilogues or ["plain"], layouts or ["nt"]):
+    for text, dtype, epilogue, layout in itertools.product(
+        shapes, types, epilogues or ["plain"], layouts or [Layout.NT]
+    ):
         m, n, k = sizes = parse_shape(text)
         if 0 in sizes:
             raise GemmError(f"the shape {text!r} is empty, so no kernel runs for it: give sizes of 1 or more")

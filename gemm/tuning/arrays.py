@@ -54,7 +54,7 @@ class TrialArrays:
                 source = self.out.address + batch * batch_stride + row * row_stride
                 driver.call("cuMemcpyDtoH", rows.ctypes.data, source, rows.nbytes)
                 if not checked.startswith(content := rows.tobytes()):  # most blocks repeat the last one bit for bit
-                    place = np.ix_(range(len(rows)), np.arange(n) % _N_PERIOD)
+                    place = np.ix_(np.arange(len(rows)), np.arange(n) % _N_PERIOD)
                     if self._expected.compare(rows[:, :n], place).wrong:
                         return False
                     checked = content

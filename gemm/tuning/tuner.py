@@ -12,12 +12,13 @@ from pathlib import Path
 
 from gemm import cublaslt, dispatch
 from gemm.errors import GemmError, TuningWarning
+from gemm.operand_maps import tma_can_store
 from gemm.problem import RESULT_TYPES, Problem
 from gemm.routes import Route, describe_engine
 from gemm.tuning import table
 from gemm.tuning.table import Key, Verdict, bucket_of
 from gemm.tuning.trial import Trial
-from gemm.views import major_of, takes_tma_stores
+from gemm.views import major_of
 from tcgen05.runtime import Gpu
 
 _OUR_CANDIDATES = 6
@@ -28,7 +29,7 @@ generation = 0
 """Changes whenever cached plans may no longer be the best."""
 
 _verdicts: dict[Key, Verdict] = {}
-_sessions: list[dict[Key, Verdict]] = []  # what each open `autotune` has found
+_open_sessions = 0
 _lock = threading.RLock()  # two trials at once would disturb each other's times
 
 
@@ -39,23 +40,22 @@ def autotune(path: str | os.PathLike[str] | None = None) -> Iterator[None]:
     That waits for the GPU, so use it for a warm-up. It applies to all threads, and never happens during graph
     capture. The verdicts last for the process. `path` is a file to start from, if it exists, and to add them to.
     """
-    global generation
+    global generation, _open_sessions
     if path is not None:
         table.check_writeable(Path(path))
         if Path(path).exists():
             load_tuning(path)
-    found: dict[Key, Verdict] = {}
     with _lock:
-        _sessions.append(found)
+        _open_sessions += 1
         generation += 1
     try:
         yield
     finally:
         with _lock:
-            _sessions[:] = [session for session in _sessions if session is not found]
+            _open_sessions -= 1
             generation += 1
         if path is not None:
-            table.merge_into(Path(path), _verdicts | found)
+            table.merge_into(Path(path), verdicts())
 
 
 def load_tuning(path: str | os.PathLike[str]) -> None:
@@ -68,7 +68,7 @@ def load_tuning(path: str | os.PathLike[str]) -> None:
 
 
 def is_active() -> bool:
-    return bool(_sessions)
+    return _open_sessions > 0
 
 
 def verdicts() -> dict[Key, Verdict]:
@@ -85,7 +85,7 @@ def route(problem: Problem, gpu: Gpu, may_tune: bool) -> Route | None:
     if may_tune and key not in _verdicts:
         _tune(problem, gpu, key)
     verdict = _verdicts.get(key)
-    return verdict and _follow(verdict, problem, gpu)
+    return _follow(verdict, problem, gpu) if verdict else None
 
 
 def _tune(problem: Problem, gpu: Gpu, key: Key) -> None:
@@ -125,7 +125,7 @@ def _family(problem: Problem) -> str:
     """All that a verdict depends on, apart from the GPU and M."""
     a, b = (major_of(array) or "unaligned" for array in (problem.a, problem.b))
     parts = [f"n={problem.n} k={problem.k} batches={problem.batches} {RESULT_TYPES[problem.a.dtype]} a={a} b={b}"]
-    parts += [f"out={RESULT_TYPES[problem.out.dtype]},{'rows' if takes_tma_stores(problem.out) else 'unaligned'}"]
+    parts += [f"out={RESULT_TYPES[problem.out.dtype]},{'rows' if tma_can_store(problem.out) else 'unaligned'}"]
     parts += ["alpha"] * (problem.alpha != 1)
     parts += [] if problem.bias is None else [f"bias={RESULT_TYPES[problem.bias.dtype]}"]
     return " ".join([*parts, str(problem.activation or "")]).strip()

@@ -7,6 +7,7 @@ and reading one runs no code from it.
 import contextlib
 import hashlib
 import json
+import lzma
 import os
 import re
 import uuid
@@ -21,7 +22,17 @@ from tcgen05.runtime.kernel import Kernel, Parameter, as_dims
 
 FORMAT_VERSION = 1
 
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, KeyError, TypeError, ValueError, RuntimeError)
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    lzma.LZMAError,
+    EOFError,
+    OSError,
+    KeyError,
+    TypeError,
+    ValueError,
+    RuntimeError,
+)
 
 
 class Bundle:
@@ -43,7 +54,10 @@ class Bundle:
     def find(self, key: str) -> Kernel | None:
         """The kernel whose `Kernel.key` this is, or None."""
         path = self.path(key)
-        return _read(path) if path.exists() else None
+        kernel = _read(path) if path.exists() else None
+        if kernel and kernel.key != key:
+            raise BundleError(f"{path} holds another kernel, {kernel.key}: copy or build the bundle again")
+        return kernel
 
     def path(self, key: str) -> Path:
         readable = re.sub(r"[^\w.]", "-", key.partition(" ")[0])[-80:]
@@ -61,6 +75,8 @@ def replacing(path: Path) -> Iterator[Path]:
     partial = path.with_suffix(f".{uuid.uuid4().hex}.partial")
     try:
         yield partial
+        with partial.open("rb") as file:
+            os.fsync(file.fileno())  # or a power cut could leave the new name on an empty file
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

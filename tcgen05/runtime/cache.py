@@ -117,6 +117,8 @@ def _through_cache(key: str, source: str, build: Callable[[], Kernel]) -> Kernel
             if fingerprint.dsl_version():
                 shelf.folder.mkdir(parents=True, exist_ok=True)
                 held.enter_context(filelock.FileLock(shelf.path(key).with_suffix(".lock"), timeout=_LOCK_SECONDS))
+                for abandoned in shelf.folder.glob(f"{shelf.path(key).stem}.*.partial"):  # by a writer that was killed
+                    abandoned.unlink()
         with contextlib.suppress(BundleError, OSError):  # a damaged entry is compiled again
             if kernel := shelf.find(key):
                 return kernel

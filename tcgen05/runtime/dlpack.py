@@ -54,7 +54,7 @@ def read(array: Any, stream: int | None = None) -> Imported:
     """What an array exports. Its library makes `stream` wait until the contents are ready."""
     options = {} if stream is None else {"stream": stream}
     try:
-        capsule = array.__dlpack__(max_version=(1, 0), **options)
+        capsule = array.__dlpack__(max_version=(1, 0), copy=False, **options)
     except TypeError:  # a library from before DLPack 1.0
         capsule = array.__dlpack__(**options)
     name = _capsule_name(capsule)

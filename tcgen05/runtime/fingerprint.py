@@ -120,7 +120,11 @@ def _module_digest(name: str) -> str:
 def _toolkit_digest() -> str:
     root = Path(__file__).parents[2]
     paths = sorted(path for package in _TOOLKIT for path in (root / package).rglob("*.py"))
-    return digest(*(path.read_text("utf-8") for path in paths if path.relative_to(root).parts[1] != "sim"))
+    return digest(*(path.read_text("utf-8") for path in paths if _shapes_code(path.relative_to(root))))
+
+
+def _shapes_code(path: Path) -> bool:
+    return path.parts[1] not in ("sim", "pictures", "runtime") or path.name == "compiler.py"
 
 
 def _source_path(module: str) -> Path | None:

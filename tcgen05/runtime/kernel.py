@@ -59,7 +59,7 @@ class Kernel:
         target = re.search(r"\.target\s+(sm_\w+)", code)
         if entry is None and len(entries) == 1:
             (entry,) = entries
-        if target is None or entry not in entries:
+        if target is None or entry is None or entry not in entries:
             raise CompileError(
                 f"entry is {entry!r} and the PTX defines {sorted(entries) or 'no kernel'}: "
                 "pass a whole module with its .target line, and name one of its entries"

@@ -10,7 +10,7 @@ import numpy as np
 from descriptors import TensorMap
 from tcgen05.runtime import driver
 from tcgen05.runtime.arrays import DeviceArray, find_home
-from tcgen05.runtime.kernel import Dims, Kernel
+from tcgen05.runtime.kernel import TENSOR_MAP_BYTES, Dims, Kernel
 from tcgen05.runtime.launch import Launch
 from tcgen05.runtime.tensor_maps import encode
 
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from tcgen05.runtime.gpu import Gpu
 
 _SLOT_BYTES = 128  # each argument starts on a multiple of this, which satisfies a tensor map
+_FAR_AWAY = 2**47 - 32  # every bit in which two maps' addresses are likely to differ
 
 
 class PreparedLaunch:
@@ -41,7 +42,11 @@ class PreparedLaunch:
         for argument, value, place in zip(launch.args, values, places, strict=True):
             ctypes.memmove(place, value, len(value))
             if isinstance(argument, TensorMap) and (home := find_home(argument.address, movable)):
-                self._maps.append((self._api.CUtensorMap(_ptr=place), *home))
+                tensor_map = self._api.CUtensorMap(_ptr=place)
+                if _leads_with_address(tensor_map, argument.address):
+                    self._pointers.append((ctypes.c_uint64.from_address(place), *home))
+                else:
+                    self._maps.append((tensor_map, *home))
             elif isinstance(argument, DeviceArray) and (home := find_home(argument.address, movable)):
                 self._pointers.append((ctypes.c_uint64.from_address(place), *home))
 
@@ -89,6 +94,16 @@ def launch_config(kernel: Kernel, grid: Dims, cluster: Dims | None, pdl: bool) -
     config.sharedMemBytes = kernel.shared_bytes
     config.attrs, config.numAttrs = attributes, len(attributes)
     return config
+
+
+def _leads_with_address(tensor_map: Any, address: int) -> bool:
+    """Whether the driver moves this map by rewriting just its first word, which is cheaper to do ourselves."""
+    rest = ctypes.string_at(tensor_map.getPtr(), TENSOR_MAP_BYTES)[8:]
+    results = []
+    for trial in (address ^ _FAR_AWAY, address):
+        driver.call("cuTensorMapReplaceAddress", tensor_map, trial)
+        results.append(ctypes.string_at(tensor_map.getPtr(), TENSOR_MAP_BYTES) == trial.to_bytes(8, "little") + rest)
+    return all(results)
 
 
 def _argument_bytes(value: Any) -> bytes:

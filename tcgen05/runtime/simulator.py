@@ -8,6 +8,7 @@ from tcgen05.runtime.arrays import DeviceArray
 from tcgen05.runtime.errors import LaunchError
 from tcgen05.runtime.kernel import Kernel
 from tcgen05.runtime.launch import Launch
+from tcgen05.runtime.staging import host_arrays
 
 if TYPE_CHECKING:
     from tcgen05 import sim
@@ -57,4 +58,5 @@ class Simulator:
             entry=kernel.entry,
             seed=self.seed,
             numerics=self.numerics,
+            in_use=host_arrays([launch]) if launch.pdl else [],  # the kernel before may be writing any of them
         )

@@ -1,10 +1,12 @@
 import functools
 
 import pytest
+from typer.testing import CliRunner
 
 from gemm import api, cublaslt
-from gemm.tuning import tuner
-from tcgen05.runtime import Gpu, driver, gpu, memory, streams, tensor_maps
+from gemm.cli import app
+from gemm.tuning import trial, tuner
+from tcgen05.runtime import Bundle, Gpu, driver, gpu, memory, only_from, streams, tensor_maps
 
 
 @pytest.fixture
@@ -27,6 +29,8 @@ def fake_gpu(monkeypatch, fresh):
     monkeypatch.setattr(Gpu, "_function", lambda self, kernel: fake.know(kernel) or load(self, kernel))
     monkeypatch.setattr(tensor_maps, "encode_arguments", tensor_maps.encode_arguments.__wrapped__)
     monkeypatch.setattr(memory, "_freeing_stream", lambda context: 0)
+    monkeypatch.setattr(trial, "_stream", lambda device: 99)
+    monkeypatch.setattr(cublaslt, "why_unavailable", lambda: "the driver is a fake")
     monkeypatch.setattr(streams, "_in_flight", type(streams._in_flight)())
     yield fake
     streams._in_flight.clear()
@@ -37,3 +41,20 @@ def backend(request):
     if request.param == "cublaslt" and (reason := cublaslt.why_unavailable()):
         pytest.skip(reason)
     return request.param
+
+
+@pytest.fixture(scope="session")
+def small_bundle(tmp_path_factory):
+    """The least that `build` writes: no fused kernel at all."""
+    pytest.importorskip("cutlass")
+    folder = tmp_path_factory.mktemp("bundle")
+    options = ["--arch", "sm_90a", "--out", str(folder), "--dtype", "fp16", "--no-stock", "--jobs", "1"]
+    assert CliRunner().invoke(app, ["build", *options]).exit_code == 0
+    return Bundle(folder)
+
+
+@pytest.fixture
+def bundled(small_bundle, fresh):
+    """`matmul`'s options for simulating with nothing but the small bundle, as where there is no DSL."""
+    with only_from(small_bundle):
+        yield {"backend": "sim", "arch": "sm_90a"}

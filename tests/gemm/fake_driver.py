@@ -25,12 +25,14 @@ class FakeDriver:
         self.kernels, self.memory, self.events = {}, {}, {}
         self.log = []  # ("launch", name, stream) and ("wait", stream, the stream waited for)
         self.fault = None
-        self.capturing = set()
+        self.capturing = {}  # by stream, the kernels captured so far
+        self.clock, self.cost = 0.0, lambda kernel: 1.0  # milliseconds
         self._thread, self._handles = threading.local(), itertools.count(0x1000)
 
     def __getattr__(self, name):
         """Types are the real ones, and a call that has no effect here succeeds."""
         idle = ("cuFuncSetAttribute", "cuEventDestroy", "cuEventQuery", "cuModuleUnload", "cuStreamSynchronize")
+        idle += ("cuGraphDestroy", "cuGraphExecDestroy")
         return (lambda *args: (OK,)) if name in idle else getattr(real, name)
 
     def upload(self, values):
@@ -84,17 +86,34 @@ class FakeDriver:
     def cuStreamIsCapturing(self, stream):
         return OK, stream in self.capturing
 
+    def cuStreamBeginCapture(self, stream, mode):
+        self.capturing[stream] = []
+        return (OK,)
+
+    def cuStreamEndCapture(self, stream):
+        return OK, self.capturing.pop(stream)
+
+    def cuGraphInstantiate(self, graph, flags):
+        return OK, graph
+
+    def cuGraphLaunch(self, graph, stream):
+        self.clock += sum(map(self.cost, graph))
+        return (OK,)
+
+    def cuEventElapsedTime(self, start, stop):
+        return OK, self.events[stop][1] - self.events[start][1]
+
     def cuStreamCreate(self, flags):
         return OK, next(self._handles)
 
     cuEventCreate = cuStreamCreate
 
     def cuEventRecord(self, event, stream):
-        self.events[event] = stream
+        self.events[event] = stream, self.clock
         return (OK,)
 
     def cuStreamWaitEvent(self, stream, event, flags):
-        self.log.append(("wait", stream, self.events[event]))
+        self.log.append(("wait", stream, self.events[event][0]))
         return (OK,)
 
     def cuMemAlloc(self, nbytes, stream=0):
@@ -150,6 +169,9 @@ class FakeDriver:
         args = [ctypes.string_at(place, p.nbytes) for place, p in zip(places, kernel.parameters, strict=True)]
         clusters = [x.value.clusterDim for x in config.attrs[: config.numAttrs] if "CLUSTER" in x.id.name]
         self.log.append(("launch", kernel.entry, int(config.hStream)))
+        if int(config.hStream) in self.capturing:
+            self.capturing[int(config.hStream)].append(kernel)
+            return (OK,)
         sim.run(
             kernel.ptx,
             args,

@@ -1,14 +1,16 @@
 import importlib
 import json
+import shutil
 
 import numpy as np
 import pytest
 from typer.testing import CliRunner
 
+import gemm
 from gemm.bench.report import Ceilings, Measurement, Results
 from gemm.bench.suites import Case
 from gemm.cli import app
-from tcgen05.runtime import Gpu
+from tcgen05.runtime import Bundle, Gpu, only_from
 from tests.gemm.operands import small_integers
 
 
@@ -66,6 +68,8 @@ def test_run_fails_on_a_wrong_result(monkeypatch):
         ("run --shape 8,-8,8", "three whole numbers"),
         ("run --shape 8,8,8 --arch sm_42", "unknown architecture 'sm_42'"),
         ("bench --suite huge", "there is no suite 'huge'"),
+        ("build --arch sm_90a --out bundle --epilogue bias+tanh", "the epilogue 'bias+tanh' has 'tanh'"),
+        ("tune --shape 8,0,8 --out tuning.json", "is empty"),
         ("build --arch sm_42 --out bundle", "unknown architecture 'sm_42'"),
     ],
 )
@@ -76,12 +80,22 @@ def test_bad_input_is_one_clear_line(line, message):
     assert message in said
 
 
-@pytest.mark.parametrize("line", ["run --shape 8,8,8 --backend generated", "bench"])
+@pytest.mark.parametrize("line", ["run --shape 8,8,8 --backend generated", "bench", "tune --shape 8,8,8 --out t.json"])
 def test_a_missing_driver_is_one_clear_line(line):
     if Gpu.find():
         pytest.skip("this machine has a GPU")
     (said,) = command(line).stderr.splitlines()
     assert "install an NVIDIA driver" in said
+
+
+def test_build_adds_the_fused_kernels_that_it_is_asked_for(small_bundle, fresh):
+    shutil.copytree(small_bundle.folder, "bundle")
+    line = "build --arch sm_90a --out bundle --dtype fp16 --no-stock --jobs 1 --shape 2,64,64 --epilogue bias+gelu"
+    assert command(line).exit_code == 0
+    a, b = small_integers((2, 64), "f16"), small_integers((64, 64), "f16").T
+    with only_from(Bundle("bundle")):
+        plans = [gemm.plan(a, b, bias=a[0], activation=f, backend="sim", arch="sm_90a") for f in ("gelu", "relu")]
+    assert ["separate epilogue" in plan.explain() for plan in plans] == [False, True]
 
 
 def test_a_report_gives_means_and_shares_of_the_binding_ceiling(tmp_path):

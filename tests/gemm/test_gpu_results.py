@@ -31,7 +31,9 @@ def placed(view, buffer):
     alpha=st.sampled_from([1.0, 1.0, -0.25]),
 )
 def test_drawn_views_agree_with_torch(backend, call, dtype, out_dtype, bias_dtype, activation, alpha):
-    a, b = (placed(view, integers(view.size, dtype=dtype)) for view in call[:2])
+    torch.manual_seed(0)
+    # With sums this large, rounding them before the bias is added shows.
+    a, b = (placed(view, scale * integers(view.size, dtype=dtype)) for view, scale in zip(call, (1, 7), strict=False))
     bias = call[2] and placed(call[2], integers(call[2].size, dtype=bias_dtype or dtype))
     guarded = call[3] and torch.full((call[3].size,), GUARD, dtype=out_dtype or dtype, device="cuda")
     out = call[3] and placed(call[3], guarded)

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import gemm
-from descriptors import DescriptorError
-from tcgen05.runtime import DeviceArray, DriverError, Gpu
+from gemm import reference
+from tcgen05.runtime import DeviceArray, DriverError, Gpu, prepared
 from tcgen05.runtime.arrays import numpy_view
 from tests.gemm.operands import small_integers
 
@@ -22,7 +22,10 @@ def exact(a, b):
     return (a.astype(np.float32) @ b.astype(np.float32)).astype(a.dtype)
 
 
-def test_one_plan_follows_its_arrays_from_several_threads(fake_gpu):
+@pytest.mark.parametrize("maps_lead_with_address", [True, False])
+def test_one_plan_follows_its_arrays_from_several_threads(fake_gpu, monkeypatch, maps_lead_with_address):
+    if not maps_lead_with_address:
+        monkeypatch.setattr(prepared, "_leads_with_address", lambda *_: False)
     pairs = [operands(seed) for seed in range(4)]
     outs = [np.zeros((70, 48), a.dtype) for a, _ in pairs]
     calls = [tuple(map(fake_gpu.upload, (*pair, out))) for pair, out in zip(pairs, outs, strict=True)]
@@ -48,11 +51,19 @@ def test_another_stream_waits_for_the_inputs_and_a_reader_waits_for_the_result(f
 
 def test_a_capturing_stream_waits_for_nothing_outside_it(fake_gpu):
     a, b = map(fake_gpu.upload, operands())
-    fake_gpu.capturing.add(55)
+    fake_gpu.capturing[55] = []
     gemm.matmul(a, b, out=fake_gpu.upload(np.zeros((70, 48), a.dtype)), stream=55)
     assert [kind for kind, *_ in fake_gpu.log] == ["launch"]
     with pytest.raises(gemm.GemmError, match="pass `out`"):
         gemm.matmul(a, b, stream=55)
+
+
+@pytest.mark.parametrize("m", [8, 200])
+def test_a_dependent_launch_touches_nothing_before_it_has_waited(fresh, m):
+    """The simulator reports any access to a dependent launch's arrays before the wait as a race."""
+    a, b, bias = small_integers((m, 64)), small_integers((48, 64)).T, small_integers((48,))
+    result = gemm.matmul(a, b, bias=bias, pdl=True, backend="sim", arch="sm_90a" if m < 200 else "sm_100a")
+    assert reference.compare(result, a, b, bias).wrong == 0
 
 
 def test_host_arrays_are_copied_there_and_back(fake_gpu):
@@ -92,6 +103,6 @@ def test_each_architecture_runs_its_own_target_within_its_memory(fake_gpu, capab
 def test_an_unknown_architecture_is_a_clear_error(fake_gpu):
     fake_gpu.capability = (13, 7)
     a, b = map(fake_gpu.upload, operands())
-    with pytest.raises(DescriptorError, match=r"compute capability 13\.7"):
+    with pytest.raises(gemm.GemmError, match=r"compute capability 13\.7.*backend=.cublaslt."):
         gemm.matmul(a, b)
     assert "13.7" in gemm.supports(a, b).reason

@@ -3,6 +3,7 @@
 import pytest
 
 import gemm
+from gemm import executors
 from tests.gemm.on_gpu import captured, torch
 
 F = torch.nn.functional
@@ -16,12 +17,12 @@ def device(request):
 
 
 @pytest.fixture
-def where(device):
-    return {"backend": "sim" if device == "cpu" else "auto"}
+def where(device, request):
+    return request.getfixturevalue("bundled") if device == "cpu" else {}
 
 
 def integers(device, *shape):
-    return torch.randint(-3, 4, shape, device=device).bfloat16()
+    return torch.randint(-3, 4, shape, device=device).half()
 
 
 def compiled(function, device):
@@ -59,8 +60,8 @@ def test_gradients_agree_with_torchs(device, where, a_shape, b_shape, activation
     (result * weights).sum().backward()
     (expected * weights).sum().backward()
     for got, wanted in [(result, expected), *((x.grad, y.grad) for x, y in zip(ours, theirs, strict=True))]:
-        assert got.dtype == torch.bfloat16
-        torch.testing.assert_close(got.double(), wanted, rtol=2**-7, atol=2**-7 * wanted.abs().max().item())
+        assert got.dtype == torch.float16
+        torch.testing.assert_close(got.double(), wanted, rtol=2**-9, atol=2**-9 * wanted.abs().max().item())
 
 
 def test_the_operator_passes_torchs_own_checks(device, where):
@@ -71,38 +72,41 @@ def test_the_operator_passes_torchs_own_checks(device, where):
     assert set(verdicts.values()) == {"SUCCESS"}
 
 
-def test_every_entry_point_compiles_whole_for_any_number_of_rows(device, where):
-    b, bias = integers(device, 24, 32).T, integers(device, 24)
+def test_every_entry_point_compiles_whole_for_any_number_of_rows(device):
+    b, bias = integers(device, 24, 32).bfloat16().T, integers(device, 24).bfloat16()
+    where = {"backend": "sim" if device == "cpu" else "auto"}
 
     def function(a, out):
-        gemm.matmul(a, b, out=out, **where)
+        gemm.matmul(a, b, bias=bias, out=out, **where)
         return gemm.matmul(a, b, bias=bias, **where) + gemm.mm_bf16(a, b, bias, **where)
 
     function = compiled(function, device)
-    for m in (3, 5, 9):
-        a, out = integers(device, m, 32), integers(device, m, 24)
-        assert torch.equal(function(a, out), 2 * torch.addmm(bias.float(), a.float(), b.float()).bfloat16())
-        assert torch.equal(out, a @ b)
+    for m in (3, 5, 7):
+        a, out = integers(device, m, 32).bfloat16(), integers(device, m, 24).bfloat16()
+        expected = torch.addmm(bias.float(), a.float(), b.float()).bfloat16()
+        assert torch.equal(function(a, out), 2 * expected)
+        assert torch.equal(out, expected)
 
 
-def test_swapped_linears_keep_their_parameters_and_agree_when_compiled(device, where):
+def test_swapped_linears_keep_their_parameters_and_agree_when_compiled(device, where, monkeypatch):
+    monkeypatch.setattr(executors, "_REFERENCE_ARCH", "sm_90a")  # the bundle's
     import gemm.nn
 
     layers = torch.nn.Linear(32, 48), torch.nn.SiLU(), torch.nn.Linear(48, 32, bias=False)
-    model, x = torch.nn.Sequential(*layers).to(device, torch.bfloat16), integers(device, 2, 4, 32)
+    model, x = torch.nn.Sequential(*layers).to(device, torch.float16), integers(device, 2, 4, 32)
     expected, names = model(x), list(model.state_dict())
-    gemm.nn.replace_linears(model, **where)
+    gemm.nn.replace_linears(model, backend="sim" if device == "cpu" else "auto")
     assert [type(layer) for layer in model[::2]] == [gemm.nn.Linear] * 2
     assert list(model.state_dict()) == names
     result = compiled(model, device)(x)
-    torch.testing.assert_close(result, expected, rtol=2**-6, atol=2**-6)
+    torch.testing.assert_close(result, expected, rtol=2**-8, atol=2**-8)
     result.sum().backward()
     assert all(parameter.grad.any() for parameter in model.parameters())
     if device == "cuda":
         with torch.no_grad():
             graph, replayed = captured(lambda: model(x))
         graph.replay()
-        torch.testing.assert_close(replayed, expected, rtol=2**-6, atol=2**-6)
+        torch.testing.assert_close(replayed, expected, rtol=2**-8, atol=2**-8)
 
 
 def test_meta_tensors_give_the_shape():

@@ -1,5 +1,8 @@
+import errno
+import itertools
 import json
 import os
+import signal
 import subprocess
 import sys
 import zipfile
@@ -10,7 +13,7 @@ import numpy as np
 import pytest
 
 from tcgen05 import runtime
-from tcgen05.runtime import Bundle, BundleError, CompileError, Kernel, Launch, Simulator, cache, fingerprint
+from tcgen05.runtime import Bundle, BundleError, CompileError, Kernel, Launch, Simulator, bundle, cache, fingerprint
 
 cutlass = pytest.importorskip("cutlass")
 
@@ -69,6 +72,61 @@ def test_an_unwritable_cache_warns_and_still_compiles(compilations, tmp_path, mo
     monkeypatch.setenv("TCGEN05_CACHE_DIR", str(tmp_path / "file" / "cache"))
     with pytest.warns(UserWarning, match="set TCGEN05_CACHE_DIR"):
         assert affine().cubin
+
+
+def test_a_full_disk_warns_and_leaves_no_part_behind(compilations, monkeypatch):
+    def fill(path, kernel):
+        path.write_bytes(b"PK")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(bundle, "_write", fill)
+    with pytest.warns(UserWarning, match="No space left"):
+        assert affine().cubin
+    assert {path.suffix for path in runtime.cache_directory().rglob("*.*")} <= {".lock"}
+
+
+def test_a_read_only_cache_is_still_read(compilations, monkeypatch):
+    def refuse(*args, **kwargs):
+        raise PermissionError(errno.EROFS, "Read-only file system")
+
+    first = affine()
+    restart()
+    monkeypatch.setattr(cache.filelock.FileLock, "acquire", refuse)  # permissions would not stop root
+    assert affine() == first
+    assert len(compilations) == 1
+
+
+def test_a_process_killed_while_writing_leaves_a_cache_that_works(compilations):
+    code = f"""
+import os, signal
+from tcgen05 import runtime
+from tcgen05.runtime import bundle, compiler
+compiler.compile_kernel = lambda *args: runtime.Kernel("killed", "sm_90a", "", "", b"", (), (1, 1, 1))
+bundle._write = lambda path, kernel: (path.write_bytes(b"PK"), os.kill(os.getpid(), signal.SIGKILL))
+runtime.compile({AFFINE!r}, 1, arch="sm_90a", block=32)
+"""
+    assert python(code).wait(timeout=120) == -signal.SIGKILL
+    assert len(list(runtime.cache_directory().rglob("*.partial"))) == 1
+    assert affine().name == AFFINE
+    assert list(runtime.cache_directory().rglob("*.partial")) == []
+
+
+def test_any_damaged_byte_of_a_bundle_is_harmless_or_reported(tmp_path):
+    kernel = Kernel(
+        "m:k", "sm_90a", "k", "text " * 9, b"code", (runtime.Parameter("x", "pointer", 8),), (1, 1, 1), key="k"
+    )
+    path = Bundle(tmp_path).add(kernel)
+    whole, reported = path.read_bytes(), 0
+    for index, flip in itertools.product(range(len(whole)), (0x06, 0xFF)):
+        path.write_bytes(whole[:index] + bytes([whole[index] ^ flip]) + whole[index + 1 :])
+        try:
+            assert Bundle(tmp_path).find("k") == kernel
+        except BundleError:
+            reported += 1
+    assert reported > len(whole)
+    Bundle(tmp_path).path("other").write_bytes(whole)
+    with pytest.raises(BundleError, match="holds another kernel"):
+        Bundle(tmp_path).find("other")
 
 
 def test_eight_processes_on_an_empty_cache_compile_once(tmp_path):
@@ -163,12 +221,12 @@ def test_a_bundle_of_format_1_opens_whole(tmp_path):
 
 
 def test_damaged_newer_and_missing_bundles_say_so(compilations, tmp_path, monkeypatch):
-    bundle = Bundle(tmp_path / "bundle")
-    path = bundle.add(affine())
+    shipped = Bundle(tmp_path / "bundle")
+    path = shipped.add(affine())
     content = bytearray(path.read_bytes())
     content[200] ^= 0xFF
     path.write_bytes(content)
-    monkeypatch.setenv("TCGEN05_BUNDLE", str(bundle.folder))
+    monkeypatch.setenv("TCGEN05_BUNDLE", str(shipped.folder))
     restart()
     with pytest.raises(BundleError, match="is damaged"):
         affine()
