@@ -54,7 +54,8 @@ def generated_routes(problem: Problem, executor: Executor) -> Iterator[Route]:
         request = request_for(stages_of(problem, route).product)
         choices = _ranked(request, arch, executor.sm_count)
         choices = [*choices, *(c for c in general_choices(request, arch) if c not in choices)]
-        held = (replace(route, engine=choice) for choice in choices if is_held(choice.config))
+        passed_over = replace(route, reasons=(*route.reasons, "the bundle lacks the heuristic's first choice"))
+        held = (replace(passed_over if i else route, engine=c) for i, c in enumerate(choices) if is_held(c.config))
         if first := next(held, None):
             yield first
             yield from held

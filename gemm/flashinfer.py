@@ -1,10 +1,13 @@
 """`mm_bf16`, for callers that were written against FlashInfer's function of that name."""
 
+import warnings
 from typing import Any
 
+from gemm import cublaslt
 from gemm.api import matmul
 from gemm.errors import GemmError
 from gemm.executors import Backend
+from gemm.tracing import needs_operator
 from tcgen05.runtime.arrays import is_on_gpu
 
 BACKENDS: dict[str, Backend] = {
@@ -28,7 +31,7 @@ def mm_bf16(
     """`a @ b + bias` for bfloat16 `a` of (m, k) and `b` of (k, n), as bfloat16, float16 or float32.
 
     It is fastest with `a` row-major and `b` column-major, and right for any strides. Every backend name of
-    FlashInfer's is served by one of ours. For arrays on the host, a name that means our kernels acts as "auto".
+    FlashInfer's is served by one of ours. For arrays on the host, each of them acts as "auto".
     """
     if backend not in BACKENDS:
         raise GemmError(f"backend is {backend!r}, which is unknown: use one of {tuple(BACKENDS)}")
@@ -39,8 +42,11 @@ def mm_bf16(
                 "convert it, or use matmul"
             )
     ours = BACKENDS[backend]
-    if ours == "generated" != backend and not _is_on_gpu(a):
+    if backend not in ("generated", "sim") and not _is_on_gpu(a):
         ours = "auto"
+    elif ours == "cublaslt" and not needs_operator(a, b, bias, out) and (reason := cublaslt.why_unavailable()):
+        warnings.warn(f"our own kernels serve backend='cublaslt', as {reason}", stacklevel=2)
+        ours = "generated"
     return matmul(a, b, bias=bias, out=out, out_dtype=out_dtype, backend=ours, pdl=pdl)
 
 

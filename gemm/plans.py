@@ -70,7 +70,7 @@ class Call:
         if isinstance(executor, Gpu) and backend == "auto" and (tuned := tuner.route(problem, executor, may_tune)):
             return tuned
         return _because(
-            next(dispatch.generated_routes(problem, executor)), "it is our heuristic's first choice at hand"
+            next(dispatch.generated_routes(problem, executor)), "our heuristic ranks it first of the kernels at hand"
         )
 
     def check_kernels(self, route: Route) -> None:

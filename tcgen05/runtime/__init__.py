@@ -6,6 +6,7 @@ Importing this package loads neither the DSL nor the CUDA driver.
 from tcgen05.runtime.arrays import DeviceArray
 from tcgen05.runtime.bundle import Bundle
 from tcgen05.runtime.cache import cache_directory, compile, only_from
+from tcgen05.runtime.choosing import executor_like
 from tcgen05.runtime.errors import BundleError, CompileError, DriverError, LaunchError
 from tcgen05.runtime.gpu import Gpu
 from tcgen05.runtime.kernel import Kernel, Parameter
@@ -26,5 +27,6 @@ __all__ = [
     "Simulator",
     "cache_directory",
     "compile",
+    "executor_like",
     "only_from",
 ]

@@ -87,7 +87,7 @@ class Gpu:
             if isinstance(array, DeviceArray) and array.device != self.index:
                 raise LaunchError(f"{parameter.name!r} is on GPU {array.device}, not GPU {self.index}: move it")
         with self.current():
-            return PreparedLaunch(self, launch, self._function(launch.kernel), movable)
+            return PreparedLaunch(self.context, launch, self._function(launch.kernel), movable)
 
     def load(self, kernel: Kernel) -> None:
         """Load a kernel now, so that its first launch does not."""

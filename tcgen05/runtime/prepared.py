@@ -3,7 +3,7 @@
 import ctypes
 import threading
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -14,9 +14,6 @@ from tcgen05.runtime.kernel import TENSOR_MAP_BYTES, Dims, Kernel
 from tcgen05.runtime.launch import Launch
 from tcgen05.runtime.tensor_maps import encode
 
-if TYPE_CHECKING:
-    from tcgen05.runtime.gpu import Gpu
-
 _SLOT_BYTES = 128  # each argument starts on a multiple of this, which satisfies a tensor map
 _FAR_AWAY = 2**47 - 32  # every bit in which two maps' addresses are likely to differ
 
@@ -24,9 +21,9 @@ _FAR_AWAY = 2**47 - 32  # every bit in which two maps' addresses are likely to d
 class PreparedLaunch:
     """Call it with a stream handle and, if it has movable arrays, a tuple of their addresses. Threads may share it."""
 
-    def __init__(self, gpu: "Gpu", launch: Launch, function: Any, movable: Sequence[DeviceArray | None]) -> None:
+    def __init__(self, context: Any, launch: Launch, function: Any, movable: Sequence[DeviceArray | None]) -> None:
         self.description = f"{launch.kernel.name} on a grid of {launch.grid}"
-        self._gpu, self._function, self._api = gpu, function, driver.api()
+        self._context, self._function, self._api = context, function, driver.api()
         self._config = launch_config(launch.kernel, launch.grid, launch.cluster, launch.pdl)
         self._stream = 0
         self._addresses: tuple[int, ...] | None = None
@@ -52,8 +49,8 @@ class PreparedLaunch:
 
     def __call__(self, stream: int = 0, addresses: tuple[int, ...] = ()) -> None:
         api = self._api
-        if api.cuCtxGetCurrent()[1] != self._gpu.context:
-            with self._gpu.current():
+        if api.cuCtxGetCurrent()[1] != self._context:
+            with driver.current(self._context):
                 return self(stream, addresses)
         with self._lock:
             if addresses != self._addresses:

@@ -113,7 +113,5 @@ def test_jax_arrays_give_jax_arrays(backend, monkeypatch):
 @pytest.mark.parametrize("name", ["cudnn", "cutlass", "tgv", "cublaslt", "tinygemm", "cutile", "cute-dsl", "auto"])
 def test_mm_bf16_takes_a_bias_and_every_result_type_under_every_name(name):
     a, b, bias = integers(5, 256), integers(128, 256).T, integers(128)
-    if not (support := gemm.supports(a, b, backend="cublaslt")) and name == "cublaslt":
-        pytest.skip(support.reason)
     for dtype in (torch.bfloat16, torch.float16, torch.float32):
         assert torch.equal(gemm.mm_bf16(a, b, bias, True, None, dtype, name), exact(a, b, bias, dtype))

@@ -81,10 +81,13 @@ def test_supports_gives_the_reason_that_matmul_would_raise(fresh, tmp_path):
     assert (bool(answer), answer.reason) == (False, str(raised.value))
 
 
-def test_a_missing_cublaslt_is_named_not_replaced(fake_gpu):
+def test_a_missing_cublaslt_is_never_replaced_silently(fake_gpu):
     a, b = fake_gpu.upload(A), fake_gpu.upload(B)
     with pytest.raises(gemm.GemmError, match="the driver is a fake"):
         gemm.matmul(a, b, backend="cublaslt")
+    a, b = fake_gpu.upload(small_integers((0, 8))), fake_gpu.upload(small_integers((8, 8)))
+    with pytest.warns(UserWarning, match="our own kernels serve backend='cublaslt', as the driver is a fake"):
+        assert gemm.mm_bf16(a, b, backend="cublaslt").shape == (0, 8)
 
 
 class Foreign:
@@ -130,7 +133,7 @@ def test_mm_bf16_takes_flashinfers_names():
     a, b, bias = small_integers((5, 32)), small_integers((24, 32)).T, small_integers((24,))
     expected = (a.astype(float) @ b.astype(float) + bias.astype(float)).astype(a.dtype)
     assert {"cudnn", "cutlass", "tgv", "cublaslt", "tinygemm", "cutile", "cute-dsl", "auto"} <= BACKENDS.keys()
-    for name in BACKENDS.keys() - {"cublaslt", "generated"}:
+    for name in BACKENDS.keys() - {"generated"}:
         np.testing.assert_array_equal(gemm.mm_bf16(a, b, bias, True, backend=name), expected)
     with pytest.raises(gemm.GemmError, match="backend is 'triton'"):
         gemm.mm_bf16(a, b, backend="triton")

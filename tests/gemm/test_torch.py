@@ -109,6 +109,16 @@ def test_swapped_linears_keep_their_parameters_and_agree_when_compiled(device, w
         torch.testing.assert_close(replayed, expected, rtol=2**-8, atol=2**-8)
 
 
+def test_tracers_and_transforms_of_plain_tensors_see_the_product(device, where):
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    a, b = integers(device, 2, 8, 16), integers(device, 16, 8)
+    plan = gemm.plan(a[0], b, **where)
+    assert torch.equal(make_fx(lambda x, y: plan(x, y))(a[0], b)(a[1], b), a[1] @ b)
+    assert torch.equal(torch.vmap(lambda x: plan(x, b))(a), a @ b)
+    assert torch.equal(compiled(lambda x: plan(x, b), device)(a[1]), a[1] @ b)
+
+
 def test_meta_tensors_give_the_shape():
     a, b = (torch.empty(shape, dtype=torch.float16, device="meta") for shape in ((7, 1, 5, 8), (3, 8, 2)))
     result = gemm.matmul(a, b, out_dtype=torch.float32)
