@@ -22,6 +22,8 @@ class Feature(enum.Enum):
     ABSOLUTE_LEADING = "descriptors with an absolute leading address"
     TMEM_SHIFT = "tcgen05.shift"
     TMEM_LOAD_REDUCE = "tcgen05.ld.red"
+    LAUNCH_CONTROL = "cluster launch control"
+    MMA_SYNC_SCALED = "block-scaled mma.sync"
 
 
 @dataclass(frozen=True)
@@ -71,10 +73,11 @@ class Architecture:
 
 
 _HOPPER = frozenset({Feature.TMA, Feature.CLUSTERS})
-_BLACKWELL = _HOPPER | {Feature.TMA_SUB_BYTE, Feature.TMA_ATOM32}
+_BLACKWELL = _HOPPER | {Feature.TMA_SUB_BYTE, Feature.TMA_ATOM32, Feature.LAUNCH_CONTROL}
 _SM100_FAMILY = _BLACKWELL | {Feature.TCGEN05, Feature.MMA_SCALE_INPUT}
 _SM103_FAMILY = _SM100_FAMILY | {Feature.TMEM_LOAD_REDUCE}
 _SM110_FAMILY = _BLACKWELL | {Feature.TCGEN05, Feature.TMEM_LOAD_REDUCE}
+_SM120_FAMILY = _BLACKWELL | {Feature.MMA_SYNC_SCALED}
 _CHIP_ONLY = {Feature.MMA_SPARSE_FP4, Feature.TMEM_SHIFT}  # on every "a" target with tcgen05, and no "f" target
 
 # Within a compute capability, the richest target comes first.
@@ -94,11 +97,11 @@ ARCHITECTURES = (
     Architecture("sm_110a", (11, 0), 232_448, _SM110_FAMILY | _CHIP_ONLY | {Feature.MMA_I8}),
     Architecture("sm_110f", (11, 0), 232_448, _SM110_FAMILY),
     Architecture("sm_110", (11, 0), 232_448, _BLACKWELL),
-    Architecture("sm_120a", (12, 0), 101_376, _BLACKWELL),
-    Architecture("sm_120f", (12, 0), 101_376, _BLACKWELL),
+    Architecture("sm_120a", (12, 0), 101_376, _SM120_FAMILY),
+    Architecture("sm_120f", (12, 0), 101_376, _SM120_FAMILY),
     Architecture("sm_120", (12, 0), 101_376, _BLACKWELL),
-    Architecture("sm_121a", (12, 1), 101_376, _BLACKWELL),
-    Architecture("sm_121f", (12, 1), 101_376, _BLACKWELL),
+    Architecture("sm_121a", (12, 1), 101_376, _SM120_FAMILY),
+    Architecture("sm_121f", (12, 1), 101_376, _SM120_FAMILY),
     Architecture("sm_121", (12, 1), 101_376, _BLACKWELL),
 )
 

@@ -8,7 +8,7 @@ from gemm.kernels.configs import (
     TiledConfig,
 )
 from gemm.kernels.configs.base import VECTOR, need
-from gemm.operand_maps import line_alignment
+from gemm.operand_maps import line_alignment, tma_can_store
 from gemm.problem import INPUT_TYPES, RESULT_TYPES, Problem
 from gemm.scaled_problem import ScaledProblem
 from gemm.views import has_aligned_rows
@@ -25,7 +25,7 @@ def check_fit(problem: Problem | ScaledProblem, cfg: Config, splits: int) -> Non
     if getattr(cfg, "paired", False):
         need(problem.n % 2 == 0 and has_aligned_rows(problem.out), "the result's columns do not pair up: unset paired")
     if isinstance(cfg, PersistentConfig) and cfg.tma_store:
-        need(has_aligned_rows(problem.out), "the result has no aligned rows: set tma_store to False")
+        need(tma_can_store(problem.out), "the result's rows do not start and end on 16 bytes: set tma_store to False")
 
 
 def _check_types(problem: Problem | ScaledProblem, cfg: Config) -> None:

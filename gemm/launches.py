@@ -21,8 +21,8 @@ from gemm.kernels.configs import (
     TiledConfig,
     WarpSplitKConfig,
 )
-from gemm.kernels.configs.base import VECTOR, need
-from gemm.operand_maps import scale_map, tensor_map
+from gemm.kernels.configs.base import need
+from gemm.operand_maps import scale_map, strided, tensor_map
 from gemm.problem import Array, Problem
 from gemm.scaled_problem import ScaledProblem
 from gemm.views import batch_stride, row_stride
@@ -33,8 +33,6 @@ from tcgen05.runtime.arrays import dense_strides
 Executor = Gpu | Simulator
 
 MAX_GRID_Y = 65535
-
-_COPY_THREADS = 128
 
 
 @dataclass(frozen=True)
@@ -57,10 +55,6 @@ def compile_config(config: Config) -> Kernel:
         shared_bytes=config.plan.nbytes,
         blocks_per_sm=config.blocks_per_sm,
     )
-
-
-def compile_copy(arch: str) -> Kernel:
-    return runtime.compile("gemm.kernels.copy:pad_rows", arch=arch, block=_COPY_THREADS)
 
 
 def gemm_launch(
@@ -105,13 +99,6 @@ def timestamps_shape(problem: Problem | ScaledProblem, cfg: PersistentConfig) ->
     return problem.batches, *_tile_counts(problem, cfg), len(TIMESTAMPS)
 
 
-def copy_launch(source: Array, target: Array, arch: str) -> Launch:
-    """Copy the matrix `source` into `target`, whose rows are aligned and padded to a multiple of 16 bytes."""
-    rows, columns = source.shape
-    grid = (ceil_div(columns, VECTOR * _COPY_THREADS), min(rows, 1024))
-    return Launch(compile_copy(arch), [source, *source.strides, _rows(target), rows, columns], grid=grid)
-
-
 def ceil_div(count: int, size: int) -> int:
     return -(-count // size)
 
@@ -137,7 +124,7 @@ def _operands(problem: Problem | ScaledProblem, cfg: PersistentConfig, streams_b
     order = -1 if getattr(cfg, "swapped", False) else 1
     a, b = [problem.a, problem.b][::order]
     if isinstance(cfg, AmpereConfig):
-        return [(operand, batch_stride(operand), *operand.strides[-2:]) for operand in (a, b)]
+        return [strided(a, cfg.a_major), strided(b, cfg.b_major)]
     maps = [tensor_map(a, cfg.a_share), tensor_map(b, cfg.b_share, streams_b)]
     if not isinstance(cfg, ScalableConfig):
         return maps

@@ -1,14 +1,12 @@
 """How the kernels reach an operand: by tensor map where TMA can take it, and otherwise by narrower loads."""
 
-from dataclasses import replace
-
-import numpy as np
+from typing import Any
 
 from descriptors import ScaleLayout, TensorMap, TileLayout
 from gemm.kernels.configs import Major
 from gemm.kernels.configs.warp_mma import ALIGNMENTS
 from gemm.problem import Array
-from gemm.views import ALIGNMENT, as_stack, batch_stride, major_of, row_stride
+from gemm.views import ALIGNMENT, as_stack, batch_stride, has_aligned_rows, major_of, row_stride
 from tcgen05.runtime.arrays import address_of
 
 _PACKED_TYPES = {("e2m1", False): "b4x16", ("e2m1", True): "b4x16_p64"} | {
@@ -51,8 +49,13 @@ def scale_map(scales: Array, tile: ScaleLayout) -> TensorMap:
     return TensorMap.for_array(scales, (1, *tile.blocks, ScaleLayout.BLOCK_BYTES // 4), dtype="u32")
 
 
-def restrided(array: Array, shape: tuple[int, ...], strides: tuple[int, ...]) -> Array:
-    """The same memory as bytes, under another shape."""
-    if isinstance(array, np.ndarray):
-        return np.lib.stride_tricks.as_strided(array.view(np.uint8), shape, strides)
-    return replace(array, shape=shape, strides=strides, dtype=np.dtype(np.uint8))
+def tma_can_store(out: Array) -> bool:
+    """A TMA store writes whole 16 bytes, even where a row ends within them, so such rows go out by plain stores."""
+    return has_aligned_rows(out) and out.shape[-1] * out.dtype.itemsize % ALIGNMENT == 0
+
+
+def strided(operand: Array, major: Major) -> tuple[Any, ...]:
+    """The fields of `gemm.kernels.ampere.Strided`."""
+    lines = operand if major == "k" else operand.mT
+    strides = row_stride(lines), lines.strides[-1]
+    return operand, batch_stride(operand), *(strides if major == "k" else strides[::-1])

@@ -2,12 +2,11 @@
 
 from types import ModuleType
 
-from descriptors import architecture
+from descriptors import Feature, architecture
 from gemm.errors import GemmError
 from gemm.heuristics import ampere, blackwell, hopper, sm120
 from gemm.heuristics.request import Request, stock_fusions
 from gemm.kernels.configs import FORMATS, Config
-from gemm.kernels.configs.warp_mma import has_scaled_warp_mma
 from gemm.launches import Choice
 
 __all__ = ["Request", "rank", "stock_configs"]
@@ -33,7 +32,7 @@ def _family(arch: str, dtype: str) -> ModuleType:
     target = architecture(arch)
     if target.has_tcgen05:
         return blackwell
-    if dtype in FORMATS and not has_scaled_warp_mma(arch):
+    if dtype in FORMATS and Feature.MMA_SYNC_SCALED not in target.features:
         raise GemmError(
             f"the operands are {dtype}, but {target} has no block-scaled MMA: "
             "use a Blackwell GPU or backend='sim' with arch='sm_100a', or dequantize() them for matmul"

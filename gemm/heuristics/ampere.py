@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import Any
 
-from descriptors import architecture
 from gemm.heuristics import few_rows
 from gemm.heuristics.request import Request, stock_requests
 from gemm.heuristics.waves import by_cost
@@ -12,8 +11,6 @@ from gemm.launches import Choice
 
 _PRODUCTS_PER_CLOCK = 1024  # of an A100's SM
 
-_WIDE: dict[str, Any] = {"tile_n": 256, "tile_k": 64, "max_stages": 3}
-_WIDE_SHARED_BYTES = 163 * 1024
 _SQUARE: dict[str, Any] = {"blocks_per_sm": 2}
 _SMALL: dict[str, Any] = {"tile_m": 64, "tile_n": 64, "tile_k": 64, "warp_m": 32, "warp_n": 32, "blocks_per_sm": 2}
 _FLAT: dict[str, Any] = {"tile_m": 32, "tile_n": 32, "tile_k": 128, "warp_m": 16, "warp_n": 16}
@@ -35,9 +32,7 @@ def universal(request: Request, arch: str) -> AmpereConfig:
 
 
 def _configs(request: Request, arch: str) -> list[AmpereConfig]:
-    tiles = [_SQUARE, _SMALL]
-    if request.aligned:
-        tiles = [_WIDE] * (architecture(arch).shared_bytes >= _WIDE_SHARED_BYTES) + [*tiles, _FLAT]
+    tiles = [_SQUARE, _SMALL, _FLAT] if request.aligned else [_SQUARE, _SMALL]
     return [_config(request, arch, tile) for tile in tiles]
 
 

@@ -18,7 +18,7 @@ class Request:
     b_major: Major = "k"
     fusion: Fusion = Fusion()
     tma_store: bool = True
-    """The result has aligned rows."""
+    """The result's rows start and end on multiples of 16 bytes."""
     batches: int = 1
     a_alignment: int = 16
     """The bytes that one load of A may take, as `gemm.operand_maps.operand_access` finds them. TMA needs 16."""

@@ -95,7 +95,7 @@ def issue_mmas(
     whole_cluster = (1 << cfg.cluster_size) - 1 if cfg.cluster_size > 1 else None
     for tile in tiles:
         with accumulators.writing(columns) as accumulator:
-            stamps.mark(tile, "MMAs start")
+            stamps.mark(tile, "accumulator is free")
             for step in loop(0, tile.k_steps):
                 stage = operands.wait_full()
                 tcgen05.fence_after_thread_sync()  # orders the MMAs after this wait and the accumulator's

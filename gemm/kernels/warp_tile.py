@@ -5,7 +5,7 @@ from typing import Any
 
 from cutlass import Float32, Uint32
 
-from descriptors import ScaleLayout, element_type
+from descriptors import element_type
 from gemm.kernels.configs import FORMATS, Sm120Config, WarpMmaConfig
 from gemm.kernels.epilogue import Epilogue
 from gemm.kernels.ring import Stage
@@ -13,54 +13,80 @@ from gemm.kernels.scheduler import Tile
 from tcgen05.ptx import Handle, Variable, memory, mma_sync, threads
 from tcgen05.tile import SharedTile
 
+Fragments = dict[int, list[Uint32]]
+"""An operand's registers for one slice of K, by each fragment's first row. Any word of scales comes last."""
+
 
 class WarpTile(Handle):
-    """The sums of warp number `warp`, as 16 x 8 fragments, starting from zero."""
+    """The sums of warp number `warp`, as 16 x 8 fragments, starting from zero.
+
+    The MMAs run one slice of K behind the loads, so they have work in hand while a stage is waited for and read.
+    """
 
     def __init__(self, cfg: WarpMmaConfig, warp: Uint32) -> None:
-        self._cfg = cfg
+        self._cfg, self._scaled = cfg, cfg if isinstance(cfg, Sm120Config) and cfg.block_scaled else None
         self._row, self._column = warp // cfg.warps_n * cfg.warp_m, warp % cfg.warps_n * cfg.warp_n
-        self._rows, self._columns = range(0, cfg.warp_m, 16), range(0, cfg.warp_n, 8)
-        self._sums = {(i, j): [Variable(Float32(0)) for _ in range(4)] for i in self._rows for j in self._columns}
+        rows, columns, scale_words = range(0, cfg.warp_m, 16), range(0, cfg.warp_n, 8), bool(self._scaled)
+        self._sums = {(i, j): _zeros(Float32, 4) for i in rows for j in columns}
+        self._a = {i: _zeros(Uint32, 4 + scale_words) for i in rows}
+        self._b = {j: _zeros(Uint32, 2 + scale_words) for j in columns}
+        self._slices = range(0, cfg.tile_k, cfg.a_tile.mma_k)
 
     def multiply(self, stage: Stage, meanwhile: Callable[[], None] = lambda: None) -> None:
-        """Add the stage's product. `meanwhile` is issued while the first operands are on their way to registers."""
-        for k in range(0, self._cfg.tile_k, stage.a.layout.mma_k):
-            a = {i: _load_block(stage.a, self._row, i, k, rows_first=True) for i in self._rows}
-            b = {}
-            for j in self._columns[::2]:
-                words = _load_block(stage.b, self._column, j, k, rows_first=False)
-                b[j], b[j + 8] = words[:2], words[2:]
-            if k == 0:
+        """Take in all of a stage. `meanwhile` is issued when its first slice is on the way to registers."""
+        for index, k in enumerate(self._slices):
+            a, b = self._load(stage, k)
+            if index == 0:
                 meanwhile()
-            instruction = self._instruction(stage, k)
-            for (i, j), sums in self._sums.items():
-                values = instruction(i, j, a[i], b[j], [total.value for total in sums])
-                for total, value in zip(sums, values, strict=True):
-                    total.value = value
+            self._multiply_held(self._slices[index - 1])
+            for held, loaded in ((self._a, a), (self._b, b)):
+                for key, words in loaded.items():
+                    _assign(held[key], words)
 
     def store(self, epilogue: Epilogue, tile: Tile) -> None:
+        """Multiply the last slice, then finish and store the sums."""
         row, column, width = tile.row + self._row, tile.column + self._column, self._cfg.chunk_n
-        for first, bias in zip(self._cfg.chunk_columns, epilogue.load_bias(column), strict=True):
-            for i in self._rows:
+        biases = epilogue.load_bias(column)
+        self._multiply_held(self._slices[-1])
+        for first, bias in zip(self._cfg.chunk_columns, biases, strict=True):
+            for i in self._a:
                 sums = [total.value for j in range(first, first + width, 8) for total in self._sums[i, j]]
                 epilogue.store((tile.batch, row + i, column + first), sums, bias)
 
-    def _instruction(self, stage: Stage, k: int) -> Callable[..., list[Float32]]:
-        """The MMA for the fragment at (i, j), on the slice of the stage from `k` on."""
-        cfg, lane = self._cfg, threads.lane_index()
-        if not (isinstance(cfg, Sm120Config) and cfg.block_scaled):
-            return lambda i, j, *operands: mma_sync.m16n8k16(cfg.dtype, *operands)
+    def _load(self, stage: Stage, k: int) -> tuple[Fragments, Fragments]:
+        a, b = {i: _load_block(stage.a, self._row, i, k, rows_first=True) for i in self._a}, {}
+        for j in list(self._b)[::2]:
+            words = _load_block(stage.b, self._column, j, k, rows_first=False)
+            b[j], b[j + 8] = words[:2], words[2:]
+        if cfg := self._scaled:
+            lane, column = threads.lane_index(), _scale_column(cfg, k) // 4 * 4
+            own_rows = self._row + lane // 4 + lane % 2 * 8, self._column + lane // 4
+            for (name, layout), fragments, own in zip(cfg.scale_tiles.items(), (a, b), own_rows, strict=True):
+                for row, words in fragments.items():
+                    words += memory.load_shared(stage.address(name) + layout.byte_of(own + row, column))
+        return a, b
 
-        def scales(name: str, row: Any) -> mma_sync.Scales:
-            word, byte = divmod(k // FORMATS[cfg.dtype].block, ScaleLayout.BLOCK_COLUMNS)
-            place = stage.address(name) + cfg.scale_tiles[name].byte_of(row, word * ScaleLayout.BLOCK_COLUMNS)
-            return mma_sync.Scales(memory.load_shared(place)[0], byte)
+    def _multiply_held(self, k: int) -> None:
+        for (i, j), sums in self._sums.items():
+            a, b, c = ([variable.value for variable in group] for group in (self._a[i], self._b[j], sums))
+            if cfg := self._scaled:
+                scales = (mma_sync.Scales(words.pop(), _scale_column(cfg, k) % 4) for words in (a, b))
+                _assign(sums, mma_sync.block_scaled(cfg.kind, (cfg.a_tile.dtype, cfg.b_tile.dtype), a, b, c, *scales))
+            else:
+                _assign(sums, mma_sync.m16n8k16(self._cfg.dtype, a, b, c))
 
-        of_a = {i: scales("a_scales", self._row + i + lane // 4 + lane % 2 * 8) for i in self._rows}
-        of_b = {j: scales("b_scales", self._column + j + lane // 4) for j in self._columns}
-        types = cfg.a_tile.dtype, cfg.b_tile.dtype
-        return lambda i, j, a, b, c: mma_sync.block_scaled(cfg.kind, types, a, b, c, of_a[i], of_b[j])
+
+def _scale_column(cfg: Sm120Config, k: int) -> int:
+    return k // FORMATS[cfg.dtype].block
+
+
+def _zeros(kind: Any, count: int) -> list[Variable]:
+    return [Variable(kind(0)) for _ in range(count)]
+
+
+def _assign(variables: list[Variable], values: list[Any]) -> None:
+    for variable, value in zip(variables, values, strict=True):
+        variable.value = value
 
 
 def _load_block(tile: SharedTile, first_row: Uint32, row: int, k: int, rows_first: bool) -> list[Uint32]:

@@ -4,7 +4,7 @@ from typing import Any
 
 from cutlass import Boolean, Uint32, Uint64
 
-from descriptors import DescriptorError
+from descriptors import Feature
 from tcgen05.ptx import memory
 from tmem.inline import At, Out, assembly, emit, shared_address, target
 
@@ -26,8 +26,7 @@ def try_cancel(response: Any, barrier: Any, *, multicast: bool = False, when: An
     It completes by writing `RESPONSE_BYTES` at the shared address `response` and counting them on `barrier`; with
     `multicast`, in every CTA of the cluster, none of which may have exited.
     """
-    if target().capability < (10, 0):
-        raise DescriptorError(f"{target()} does not have cluster launch control; compile for sm_100a or later")
+    target().require(Feature.LAUNCH_CONTROL)
     opcode = "clusterlaunchcontrol.try_cancel.async.shared::cta.mbarrier::complete_tx::bytes"
     opcode += ".multicast::cluster::all" * multicast + ".b128"
     emit(opcode, At(shared_address(response)), At(shared_address(barrier)), elect=True, when=when)

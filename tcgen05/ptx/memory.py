@@ -5,7 +5,8 @@ from typing import Any
 
 from cutlass import Uint8, Uint32, Uint64, cute
 
-from tmem.inline import At, InOut, Out, emit, shared_address
+from descriptors import Feature
+from tmem.inline import At, InOut, Out, emit, shared_address, target
 
 __all__ = [
     "dynamic_shared",
@@ -60,6 +61,8 @@ def load_matrices(row: Any, count: int = 4, *, transpose: bool = False, packed_b
         raise ValueError(f"count is {count}, but ldmatrix loads 1, 2 or 4 matrices: split them")
     if packed_bits not in (None, 4, 6) or (packed_bits and transpose):
         raise ValueError(f"packed_bits is {packed_bits}, but ldmatrix unpacks 4 or 6, untransposed: change either")
+    if packed_bits:
+        target().require(Feature.TMA_SUB_BYTE)  # the same chips unpack what that leaves in shared memory
     shape, form = ("m8n16", f"b8x16.b{packed_bits}x16_p{128 - 16 * packed_bits}") if packed_bits else ("m8n8", "b16")
     opcode = f"ldmatrix.sync.aligned.{shape}.x{count}{'.trans' * transpose}.shared.{form}"
     return _listed(emit(opcode, [Out(Uint32)] * count, At(shared_address(row))))

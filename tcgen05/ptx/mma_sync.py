@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from cutlass import Float32, Uint32
 
-from descriptors import KINDS, DescriptorError, InstructionDescriptor
+from descriptors import KINDS, DescriptorError, Feature, InstructionDescriptor
 from tmem.inline import Out, emit, target
 
 __all__ = ["Scales", "block_scaled", "m16n8k16"]
@@ -46,8 +46,7 @@ def block_scaled(
     `kind` and `scale` are as in an `InstructionDescriptor`. Lane 4r gives the scales of row r of `a` and of `b`, and
     lane 4r + 1 those of row r + 8 of `a`. Where an element takes a byte, e2m1 is in bits 2-5 and fp6 in bits 0-5.
     """
-    if target().capability[0] != 12 or target().name[-1] not in "af":
-        raise DescriptorError(f"{target()} does not have block-scaled mma.sync; compile for sm_120a or sm_121a")
+    target().require(Feature.MMA_SYNC_SCALED)
     if kind not in KINDS or not KINDS[kind].block_scaled:
         raise DescriptorError(f"kind is {kind!r}, which has no scales: use mxf8f6f4, mxf4 or mxf4nvf4")
     form = InstructionDescriptor(kind, a=types[0], b=types[1], scale=scale)  # tcgen05.mma has the same combinations

@@ -27,7 +27,8 @@ class SharedMemory(Handle):
         return Mbarrier(self.address(name, index))
 
     def tile(self, name: str, index: Any = 0) -> SharedTile:
-        layout = self.plan[name].layout
-        if layout is None:
+        region = self.plan[name]
+        if region.layout is None:
             raise DescriptorError(f"{name!r} has no layout, and a tile needs one: add it with plan.tile")
-        return SharedTile(layout, self.address(name, index))
+        region.at(index)  # refuses a constant index that is out of range
+        return SharedTile(region.layout, self.address(name)).moved(index, region.stride)

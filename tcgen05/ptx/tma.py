@@ -89,6 +89,7 @@ def load_tile(tile: SharedTile, tensor_map: Any, corner: Sequence[Any], barrier:
 def store(tensor_map: Any, coordinates: Sequence[Any], source: Any, *, eviction: Any = None) -> None:
     """Copy a box from shared memory to `coordinates`, leaving out what lies outside the array.
 
+    Measured on an H100: where a row of the array ends within 16 bytes, the rest of those are overwritten too.
     Its writers must first call `fence_shared_writes` and synchronise with this warp. It completes with its group:
     see `commit_stores` and `wait_stores`.
     """

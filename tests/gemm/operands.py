@@ -1,5 +1,7 @@
 """Operands whose products are exact in fp32, so that a kernel's result has one right value."""
 
+from contextlib import contextmanager
+
 import ml_dtypes
 import numpy as np
 
@@ -15,33 +17,57 @@ def small_integers(shape, dtype="bf16", seed=0):
     return np.random.default_rng([seed, *shape]).integers(-3, 4, shape).astype(DTYPES[dtype])
 
 
-def aligned(values, padding=np.nan):
-    """The same matrix, in rows padded to 16 bytes with something that must never be read."""
-    rows, columns = values.shape
-    padded = np.full((rows, -(-columns // 8) * 8), padding, values.dtype)
-    padded[:, :columns] = values
-    return padded[:, :columns]
+def aligned(values, padding=np.nan, alignment=16):
+    """The same values, in rows that start on multiples of just `alignment` bytes, between bytes never to be read."""
+    *outer, columns = values.shape
+    shift = alignment % 16 // values.itemsize
+    padded = np.full((*outer, -(-columns // 8) * 8 + shift), padding, values.dtype)
+    padded[..., shift : shift + columns] = values
+    return padded[..., shift : shift + columns]
 
 
-def check_kernel(executor, choice, m, n, k, pdl=False):
-    """Run one kernel on small integers, into a view between guards, and compare with float64."""
-    cfg, fusion = choice.config, choice.config.fusion
-    a, b = small_integers((m, k), cfg.dtype), small_integers((n, k), cfg.dtype, seed=1)
-    majors = getattr(cfg, "a_major", "k"), getattr(cfg, "b_major", "k")
-    majors = majors[::-1] if getattr(cfg, "swapped", False) else majors
-    a, b = (aligned(x) if major == "k" else aligned(x.T).T for x, major in zip((a, b), majors, strict=True))
+def check_kernel(executor, choice, m, n, k, pdl=False, batches=None, **options):
+    """Run one kernel on small integers, and compare with float64. `options` are `gemm_launch`'s."""
+    cfg, stack = choice.config, () if batches is None else (batches,)
+    n = storable(cfg, n)
+    a, b = small_integers((*stack, m, k), cfg.dtype), small_integers((*stack, n, k), cfg.dtype, seed=1)
+    sides = "ba" if getattr(cfg, "swapped", False) else "ab"
+    a, b = (_laid_out(x, cfg, side) for x, side in zip((a, b), sides, strict=True))
+    with guarded_result(cfg, a, b) as rest:
+        executor.run(gemm_launch(Problem(a, b, *rest), choice, executor, pdl, **options))
+
+
+def storable(cfg, n):
+    """A TMA store takes only rows that end on 16 bytes. They still end anywhere in a tile."""
+    return n + -n % 8 if getattr(cfg, "tma_store", False) else n
+
+
+@contextmanager
+def guarded_result(cfg, a, b):
+    """Gives (out, bias, alpha, activation) for `a @ b.T`. Then checks `out`, and the guards that surround it."""
+    fusion, (*stack, m, _), n = cfg.fusion, a.shape, b.shape[-2]
     bias = small_integers((n,), fusion.bias) if fusion.bias else None
     alpha = 0.125 if fusion.scaled else 1.0
-    odd = not getattr(cfg, "tma_store", False) and not getattr(cfg, "paired", False)
-    guarded = np.full((m + 2, -(-n // 8) * 8 + 16 + odd), GUARD, DTYPES[fusion.dtype])
-    out = guarded[1:-1, 8 : 8 + n]
+    # Kernels that store plainly get unaligned rows for an odd m, since some have a faster way for aligned ones.
+    odd = m % 2 and not getattr(cfg, "tma_store", False) and not getattr(cfg, "paired", False)
+    guarded = np.full((*stack, m + 2, -(-n // 8) * 8 + 16 + odd), GUARD, DTYPES[fusion.dtype])
+    out = guarded[..., 1:-1, 8 : 8 + n]
 
-    executor.run(gemm_launch(Problem(a, b, out, bias, alpha, fusion.activation), choice, executor, pdl))
+    yield out, bias, alpha, fusion.activation
 
-    if fusion.activation in (None, "relu"):
-        exact = reference.reference(a, b.T, bias, fusion.activation, alpha).astype(out.dtype)
-        np.testing.assert_array_equal(out.astype(np.float32), exact.astype(np.float32))
-    else:
-        assert reference.compare(out, a, b.T, bias, fusion.activation, alpha).wrong == 0
+    for index in np.ndindex(*stack):
+        terms = a[index], b[index].T, bias, fusion.activation, alpha
+        if fusion.activation in (None, "relu"):
+            exact = reference.reference(*terms).astype(out.dtype)
+            np.testing.assert_array_equal(out[index].astype(np.float32), exact.astype(np.float32))
+        else:
+            assert reference.compare(out[index], *terms).wrong == 0
     out[...] = GUARD
     assert (guarded == guarded.dtype.type(GUARD)).all()
+
+
+def _laid_out(values, cfg, side):
+    alignment = getattr(cfg, f"{side}_alignment", 16)
+    if getattr(cfg, f"{side}_major", "k") == "k":
+        return aligned(values, alignment=alignment)
+    return aligned(values.mT, alignment=alignment).mT

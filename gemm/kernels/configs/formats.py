@@ -27,6 +27,7 @@ FORMATS = {
     "mxfp4": Format("e2m1"),
     "nvfp4": Format("e2m1", "ue4m3", 16),
 }
+NAN_SCALES = {"ue8m0": 0xFF, "ue4m3": 0x7F}
 
 
 def scaled_kind(a: str, b: str) -> str:

@@ -20,7 +20,7 @@ from gemm.kernels.configs.base import (
 from gemm.kernels.configs.scalable import ScalableConfig
 from tmem import COLUMNS, ColumnPlan, ScaleColumns
 
-TIMESTAMPS = ("loads start", "MMAs start", "epilogue starts", "epilogue ends")
+TIMESTAMPS = ("loads start", "accumulator is free", "epilogue starts", "epilogue ends")
 
 _RESPONSE_BYTES = 16
 

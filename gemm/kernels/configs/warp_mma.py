@@ -10,7 +10,7 @@ ALIGNMENTS = (16, 8, 4, 2)
 
 _QUARTER_OF_REGISTERS = 16384  # a warp lives in one quarter of an SM
 _MOST_REGISTERS = 255
-_BOOKKEEPING_REGISTERS = 60  # what a thread needs besides sums, so as not to spill
+_BOOKKEEPING_REGISTERS = 40  # what a thread needs besides sums and two slices of operands, so as not to spill
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,7 +34,7 @@ class WarpMmaConfig(PersistentConfig):
         warps_in_quarter = -(-self.threads // 32 * self.blocks_per_sm // 4)
         registers = min(_QUARTER_OF_REGISTERS // (32 * warps_in_quarter), _MOST_REGISTERS)
         need(
-            self.warp_m * self.warp_n // 32 + _BOOKKEEPING_REGISTERS <= registers,
+            self.warp_m * self.warp_n // 32 + (self.warp_m + self.warp_n) // 2 + _BOOKKEEPING_REGISTERS <= registers,
             f"a warp's {self.warp_m} x {self.warp_n} sums leave too few of a thread's {registers} registers: "
             "use a smaller tile, or fewer blocks_per_sm",
         )
@@ -88,14 +88,10 @@ class Sm120Config(WarpMmaConfig, ScalableConfig):
     arch: str = "sm_120a"
 
     def __post_init__(self) -> None:
-        architecture(self.arch).require(Feature.TMA)
+        architecture(self.arch).require(Feature.MMA_SYNC_SCALED if self.block_scaled else Feature.TMA)
         WarpMmaConfig.__post_init__(self)
         ScalableConfig.__post_init__(self)
         need(self.cta_group == 1, f"cta_group is {self.cta_group}, but only tcgen05 has CTA pairs: use 1")
-        need(
-            not self.block_scaled or has_scaled_warp_mma(self.arch),
-            f"arch is {self.arch}, which has no block-scaled mma.sync: use sm_120a or sm_121a",
-        )
         need(
             not self.block_scaled or self.tile_n % ScaleLayout.BLOCK_ROWS == 0,
             f"tile_n is {self.tile_n}, but scales come 128 rows at a time: use 128",
@@ -104,7 +100,3 @@ class Sm120Config(WarpMmaConfig, ScalableConfig):
     @property
     def threads(self) -> int:
         return 32 * (self.epilogue_warps + 1)
-
-
-def has_scaled_warp_mma(arch: str) -> bool:
-    return architecture(arch).name in ("sm_120a", "sm_120f", "sm_121a", "sm_121f")

@@ -1,0 +1,51 @@
+"""Block-scaled operands whose products are exact in fp32, built without `quantize`."""
+
+import numpy as np
+
+from descriptors import ScaleLayout, element_type
+from descriptors.elements import pack_bits
+from gemm import ScaledTensor
+from gemm.kernels.configs import FORMATS
+from gemm.kernels.configs.formats import scaled_kind
+from gemm.launches import gemm_launch
+from gemm.libraries import Library
+from gemm.scaled_passes import Repacker
+from gemm.scaled_problem import ScaledProblem
+from tests.gemm.operands import guarded_result, storable
+
+
+def tensor_of(elements, scales, name, layout="blocked", padding=0):
+    """The `ScaledTensor` of these values of its elements and scales. Blocked scales are padded with `padding`."""
+    form = FORMATS[name]
+    data = pack_bits(elements.astype(element_type(form.element).numpy), form.bits)
+    scales = scales.astype(np.float32).astype(element_type(form.scale).numpy).view(np.uint8)
+    if layout == "blocked":
+        order = ScaleLayout(*scales.shape[-2:])
+        blocked = np.full((*scales.shape[:-2], order.nbytes), padding, np.uint8)
+        blocked[..., order.byte_of(*np.indices(scales.shape[-2:]))] = scales
+        scales = blocked
+    return ScaledTensor(data, scales, name, layout=layout)
+
+
+def exact_operand(name, shape, seed=0, **options):
+    """A tensor with a different power of two in each block, and the values that it stands for."""
+    random, block = np.random.default_rng([seed, *shape]), FORMATS[name].block
+    elements = random.choice(np.float32([-3, -1.5, -1, 0, 0.5, 1, 2]), shape)
+    scales = 2.0 ** random.integers(-1, 3, (*shape[:-1], shape[-1] // block))
+    return tensor_of(elements, scales, name, **options), elements * scales.repeat(block, axis=-1)
+
+
+def check_scaled_kernel(executor, choice, m, n, k, pdl=False, batches=None):
+    """`check_kernel` for a block-scaled configuration. K is rounded up to whole blocks."""
+    cfg, stack = choice.config, () if batches is None else (batches,)
+    formats = cfg.formats[:: -1 if getattr(cfg, "swapped", False) else 1]
+    n, k = storable(cfg, n), k + -k % FORMATS[cfg.dtype].block
+    (a, a_values), (b, b_values) = (
+        exact_operand(f, (*stack, rows, k), rows) for f, rows in zip(formats, (m, n), strict=True)
+    )
+    repacker = Repacker(scaled_kind(*formats), batches or 1, executor.arch, lambda size: np.empty(size, np.uint8))
+    data = [repacker.elements(x, x.stacks(Library(None))[0]) for x in (a, b)]
+    scales = [repacker.scales(x, x.stacks(Library(None))[1]) for x in (a, b)]
+    with guarded_result(cfg, a_values, b_values) as rest:
+        problem = ScaledProblem(*data, *scales, formats, k, *rest)
+        executor.run(*repacker.launches, gemm_launch(problem, choice, executor, pdl))
