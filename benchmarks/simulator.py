@@ -1,13 +1,13 @@
 """How fast the simulator is, with every check on: python benchmarks/simulator.py
 
-The two comparisons need `pip install sentryward mmasim torch`, and are left out without them. Each time is CPU time,
-the best of a few runs. It leaves out compiling the kernel, but includes parsing its PTX.
+The two comparisons need `pip install sentryward mmasim torch`, and are left out without them. Times are CPU time.
+They leave out compiling the kernel, but include parsing its PTX.
 """
 
 import json
 import math
-import multiprocessing
 import resource
+import statistics
 import tempfile
 import warnings
 from collections.abc import Callable
@@ -56,17 +56,14 @@ def blackwell_gemm(m: int, n: int, k: int, numerics: Any = "fast", runs: int = 3
     return seconds, problem
 
 
-def measure_large_gemm(m: int) -> tuple[float, float]:
-    """Seconds, and the peak MiB of the whole process, arrays and interpreter included."""
-    seconds, _ = blackwell_gemm(m, 1024, 1024, runs=3 if m == 1024 else 1)
-    return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-
-
 def scaling() -> None:
-    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        (small, _), (large, peak) = pool.map(measure_large_gemm, (1024, 10240), chunksize=1)
+    """The small runs surround the large one and add up to as much work, so that both meet the same conditions."""
+    times = [blackwell_gemm(m, 1024, 1024, runs=1)[0] for m in [1024] * 5 + [10240] + [1024] * 5]
+    large, small = times.pop(5), statistics.mean(times)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     print(f"1024-cubed Blackwell GEMM: {small:.2f} s")
-    print(f"ten times the work: {large:.1f} s, {large / small:.1f} times as long; the process peaks at {peak:.0f} MiB")
+    print(f"  ten times the work: {large:.1f} s, {large / small:.1f} times as long")
+    print(f"  the process, with its arrays and libraries, peaks at {peak:.0f} MiB")
 
 
 @triton.jit

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Hashable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
@@ -48,6 +49,7 @@ class Warp:
         self.registers: list[Array] = []
         self.twins: dict[int, Twin] = {}
         self.in_flight: dict[int, Access] = {}  # registers that a wgmma or a tcgen05.ld has yet to deliver
+        self._last_delivery: tuple[Array, list[Array]] = (np.empty(0), [])
         self.register_budget = self.launch.registers_per_thread
 
         self.tick: int = 1
@@ -89,6 +91,10 @@ class Warp:
     def read_block(self, slots: Sequence[int]) -> Array:
         """Registers of one width, as rows."""
         registers = self.registers
+        # In a chain of wgmmas, each reads just the rows that the one before delivered.
+        block, rows = self._last_delivery
+        if len(rows) == len(slots) and all(map(operator.is_, rows, map(registers.__getitem__, slots))):
+            return block
         joined = b"".join([registers[slot].tobytes() for slot in slots])  # faster than concatenating
         return np.ndarray((len(slots), WARP_SIZE), registers[slots[0]].dtype, joined)
 
@@ -112,12 +118,13 @@ class Warp:
 
     def deliver_later(self, slots: Sequence[int], rows: Array, twin: Twin | None, source: Access) -> None:
         """Write every lane of registers that must not be read until `source` has been waited for."""
-        self._replace(slots, rows)
+        self._last_delivery = (rows, list(rows))
+        self._replace(slots, self._last_delivery[1])
         self.in_flight.update(dict.fromkeys(slots, source))
         if twin:
             self._poison_block(slots, twin, ALL_LANES)
 
-    def _replace(self, slots: Sequence[int], rows: Array) -> None:
+    def _replace(self, slots: Sequence[int], rows: Array | list[Array]) -> None:
         registers = self.registers
         for slot, row in zip(slots, rows, strict=True):
             registers[slot] = row
