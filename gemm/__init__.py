@@ -4,10 +4,10 @@ from gemm.api import Support, matmul, plan, supports
 from gemm.errors import GemmError, SimulatedWarning, TuningWarning
 from gemm.flashinfer import mm_bf16
 from gemm.plans import Plan
-from gemm.quantization import quantize
 from gemm.runner import GemmRunner
-from gemm.scaled import scaled_matmul
-from gemm.scaled_tensor import ScaledTensor
+from gemm.scaled.matmul import scaled_matmul
+from gemm.scaled.quantization import quantize
+from gemm.scaled.tensor import ScaledTensor
 from gemm.tuning.tuner import autotune, load_tuning
 
 __all__ = [

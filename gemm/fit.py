@@ -10,7 +10,7 @@ from gemm.kernels.configs import (
 from gemm.kernels.configs.base import VECTOR, need
 from gemm.operand_maps import line_alignment, tma_can_store
 from gemm.problem import INPUT_TYPES, RESULT_TYPES, Problem
-from gemm.scaled_problem import ScaledProblem
+from gemm.scaled.problem import ScaledProblem
 from gemm.views import has_aligned_rows
 
 

@@ -24,7 +24,7 @@ from gemm.kernels.configs import (
 from gemm.kernels.configs.base import need
 from gemm.operand_maps import scale_map, strided, tensor_map
 from gemm.problem import Array, Problem
-from gemm.scaled_problem import ScaledProblem
+from gemm.scaled.problem import ScaledProblem
 from gemm.views import batch_stride, row_stride
 from tcgen05 import runtime
 from tcgen05.runtime import DeviceArray, Gpu, Kernel, Launch, Simulator

@@ -20,8 +20,8 @@ from gemm.heuristics import stock_configs
 from gemm.launches import compile_config
 from gemm.passes import compile_copy, compile_epilogue
 from gemm.problem import INPUT_TYPES
-from gemm.scaled_passes import helper_kernels
-from gemm.scaled_tensor import format_named
+from gemm.scaled.passes import helper_kernels
+from gemm.scaled.tensor import format_named
 from tcgen05.runtime import Bundle
 
 _TYPICAL_SHAPE = "4096,4096,4096"

@@ -1,4 +1,4 @@
-"""Quantises on any GPU, to the same bits as `gemm.rounding` gives on the host. A lane has eight neighbours in a row."""
+"""Quantises on any GPU, to the bits that `gemm.scaled.rounding` gives. A lane has eight neighbours in a row."""
 
 import math
 from typing import Any

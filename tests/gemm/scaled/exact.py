@@ -9,8 +9,9 @@ from gemm.kernels.configs import FORMATS
 from gemm.kernels.configs.formats import scaled_kind
 from gemm.launches import gemm_launch
 from gemm.libraries import Library
-from gemm.scaled_passes import Repacker
-from gemm.scaled_problem import ScaledProblem
+from gemm.scaled.passes import Repacker
+from gemm.scaled.problem import ScaledProblem
+from gemm.scaled.tensor import byte_stacks
 from tests.gemm.operands import guarded_result, storable
 
 
@@ -44,8 +45,8 @@ def check_scaled_kernel(executor, choice, m, n, k, pdl=False, batches=None):
         exact_operand(f, (*stack, rows, k), rows) for f, rows in zip(formats, (m, n), strict=True)
     )
     repacker = Repacker(scaled_kind(*formats), batches or 1, executor.arch, lambda size: np.empty(size, np.uint8))
-    data = [repacker.elements(x, x.stacks(Library(None))[0]) for x in (a, b)]
-    scales = [repacker.scales(x, x.stacks(Library(None))[1]) for x in (a, b)]
+    data = [repacker.elements(x, byte_stacks(x, Library(None))[0]) for x in (a, b)]
+    scales = [repacker.scales(x, byte_stacks(x, Library(None))[1]) for x in (a, b)]
     with guarded_result(cfg, a_values, b_values) as rest:
         problem = ScaledProblem(*data, *scales, formats, k, *rest)
         executor.run(*repacker.launches, gemm_launch(problem, choice, executor, pdl))

@@ -9,8 +9,8 @@ from gemm.kernels.configs.base import VECTOR
 from gemm.kernels.configs.formats import FORMATS
 from gemm.launches import ceil_div
 from gemm.problem import RESULT_TYPES, Array
-from gemm.scaled_tensor import ScaledTensor
-from gemm.scaled_views import dense_bytes, restrided
+from gemm.scaled.tensor import ScaledTensor
+from gemm.scaled.views import dense_bytes, restrided
 from gemm.views import ALIGNMENT, batch_stride, has_aligned_rows, row_stride
 from tcgen05 import runtime
 from tcgen05.runtime import Kernel, Launch

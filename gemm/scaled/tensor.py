@@ -9,12 +9,12 @@ from typing import Any, Literal, get_args
 import numpy as np
 
 from descriptors import ScaleLayout, element_type
-from gemm import rounding
 from gemm.errors import GemmError
 from gemm.kernels.configs.formats import FORMATS, Format
 from gemm.libraries import Library, library_of
 from gemm.problem import MAX_EXTENT, Array
-from gemm.scaled_views import as_bytes, dense_bytes, merged, read_back, write_into
+from gemm.scaled import rounding
+from gemm.scaled.views import as_bytes, dense_bytes, merged, read_back, write_into
 from tcgen05.runtime.arrays import dense_strides
 
 Layout = Literal["blocked", "row_major"]
@@ -64,21 +64,13 @@ class ScaledTensor:
         library = library_of({"data": self.data})
         stream = library.current_stream()
         with library.working_on(stream, [self.data, self.scales]):
-            data, scales = (read_back(view, stream) for view in self.stacks(library))
+            data, scales = (read_back(view, stream) for view in byte_stacks(self, library))
             if self.layout == "blocked":
                 scales = rounding.from_blocked(scales, self._scale_layout)
             values = rounding.dequantize_rows(data, scales, FORMATS[self.format], float(self.tensor_scale))
             made = library.empty(self.shape, np.dtype(np.float32))
             write_into(library.view(made), values[..., : self.shape[-1]].reshape(self.shape), stream)
         return library.result(made)
-
-    def stacks(self, library: Library) -> tuple[Array, Array]:
-        """Both arrays as stacks of byte matrices. Blocked scales are (batches, blocks down, blocks across, block)."""
-        data, scales = (library.view(_untyped(array)) for array in (self.data, self.scales))
-        if self.layout == "row_major":
-            return merged("data", as_bytes(data)), merged("scales", as_bytes(scales))
-        shape = math.prod(data.shape[:-2]), *self._scale_layout.blocks, ScaleLayout.BLOCK_BYTES
-        return merged("data", as_bytes(data)), dense_bytes(scales, shape)
 
     @property
     def _scale_layout(self) -> ScaleLayout:
@@ -105,6 +97,15 @@ class ScaledTensor:
             )
         if self.layout == "blocked" and not _is_dense(library_of({"scales": self.scales}).view(_untyped(self.scales))):
             raise GemmError("scales is a strided view, but blocked scales are one run of bytes: pass a contiguous copy")
+
+
+def byte_stacks(tensor: ScaledTensor, library: Library) -> tuple[Array, Array]:
+    """Both arrays as stacks of byte matrices. Blocked scales are (batches, blocks down, blocks across, block)."""
+    data, scales = (library.view(_untyped(array)) for array in (tensor.data, tensor.scales))
+    if tensor.layout == "row_major":
+        return merged("data", as_bytes(data)), merged("scales", as_bytes(scales))
+    shape = math.prod(data.shape[:-2]), *tensor._scale_layout.blocks, ScaleLayout.BLOCK_BYTES
+    return merged("data", as_bytes(data)), dense_bytes(scales, shape)
 
 
 def format_named(name: Any) -> Format:

@@ -18,9 +18,9 @@ from gemm.libraries import Library, library_of
 from gemm.operand_maps import tma_can_store
 from gemm.passes import epilogue_launch
 from gemm.problem import Activation, Array, Problem, check_apart, result_type
-from gemm.scaled_passes import Allocate, Repacker
-from gemm.scaled_problem import ScaledProblem
-from gemm.scaled_tensor import ScaledTensor
+from gemm.scaled.passes import Allocate, Repacker
+from gemm.scaled.problem import ScaledProblem
+from gemm.scaled.tensor import ScaledTensor, byte_stacks
 from tcgen05.runtime import DeviceArray, Gpu, Launch
 from tcgen05.runtime.cache import can_compile
 from tcgen05.runtime.streams import stream_handle
@@ -48,7 +48,7 @@ def scaled_matmul(
     batch = _check_operands(a, b, backend)
     arrays = {"a": a.data, "a's scales": a.scales, "b": b.data, "b's scales": b.scales, "bias": bias, "out": out}
     library = library_of({name: array for name, array in arrays.items() if array is not None})
-    stacks = *a.stacks(library), *b.stacks(library)
+    stacks = *byte_stacks(a, library), *byte_stacks(b, library)
     executor = executor_for(backend, arch, stacks[0])
     handle = library.current_stream() if stream is None else stream_handle(stream)
     # With K = 0 the operands have no bytes, and this is the whole problem. So it serves to check the rest.

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from descriptors import ScaleLayout
-from gemm import rounding
 from gemm.errors import GemmError
 from gemm.kernels.configs.formats import Format
 from gemm.libraries import Library, library_of
 from gemm.problem import RESULT_TYPES, Array
-from gemm.scaled_passes import MAXIMA, maxima_launch, quantize_launch
-from gemm.scaled_tensor import ScaledTensor, format_named
-from gemm.scaled_views import dense_bytes, merged, read_back
+from gemm.scaled import rounding
+from gemm.scaled.passes import MAXIMA, maxima_launch, quantize_launch
+from gemm.scaled.tensor import ScaledTensor, format_named
+from gemm.scaled.views import dense_bytes, merged, read_back
 from tcgen05.runtime import Gpu
 from tcgen05.runtime.streams import stream_handle
 

@@ -1,0 +1,1 @@
+"""Block-scaled operands: quantising them, describing them, and multiplying them."""
