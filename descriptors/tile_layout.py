@@ -10,6 +10,7 @@ from descriptors.elements import element_type, pack_bits
 from descriptors.errors import DescriptorError, integer, one_of, positive
 from descriptors.smem import Major, SmemDescriptor, WgmmaDescriptor
 from descriptors.swizzle import Swizzle
+from descriptors.tensor_map import TensorMap
 
 _MAX_BOX = 256  # elements along one axis of a TMA box
 
@@ -102,6 +103,13 @@ class TileLayout:
         box_rows, box_k = self.box if self.major == "k" else self.box[::-1]
         corners = [(row, k) for row in range(0, self.rows, box_rows) for k in range(0, self.k, box_k)]
         return tuple(sorted(Box(self._unswizzled(row, k), row, k) for row, k in corners))
+
+    def tensor_map(self, array: Any, **options: Any) -> TensorMap:
+        """The map through which TMA fills this tile from `array`: (..., rows, k) if K-major, (..., k, rows) if not.
+
+        `options` are those of `TensorMap.for_array`.
+        """
+        return TensorMap.for_array(array, (1,) * (len(array.shape) - 2) + self.box, self.swizzle, **options)
 
     def descriptor(self, address: int = 0, row: int = 0, k: int = 0) -> SmemDescriptor:
         """The tcgen05 descriptor of the tile at shared `address`, or of its slice from (`row`, `k`)."""

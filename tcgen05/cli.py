@@ -25,6 +25,7 @@ from descriptors import (
 )
 from descriptors.errors import one_of
 from tcgen05.cli_sim import sim
+from tcgen05.doctor import doctor
 from tcgen05.pictures.grid import Grid
 from tcgen05.pictures.layouts import accumulator_picture, fragment_picture, tile_picture
 from tcgen05.pictures.words import Pasted, parse_bytes, parse_word, summary, word_picture
@@ -34,6 +35,7 @@ app = typer.Typer(help="Tools for hand-written tensor-core kernels.", no_args_is
 layout_app = typer.Typer(help="Draw a swizzled tile, a load fragment or an accumulator.", no_args_is_help=True)
 app.add_typer(layout_app, name="layout")
 app.command()(sim)
+app.command()(doctor)
 
 _ILLEGAL, _BAD_USAGE = 1, 2
 _SWIZZLES = {swizzle.name.lower().removeprefix("b"): swizzle for swizzle in Swizzle}

@@ -1,0 +1,72 @@
+"""`tcgen05 doctor`: what is installed, and what can run here."""
+
+import importlib.metadata
+import os
+import platform
+from collections.abc import Iterator
+from pathlib import Path
+
+import typer
+
+from descriptors import DescriptorError
+
+_PACKAGES = {
+    "tcgen05": "",
+    "nvidia-cutlass-dsl": "kernels come only from a bundle",
+    "cuda-bindings": "no GPU can be used",
+    "numpy": "",
+    "ml_dtypes": "",
+    "torch": "optional: tensors, and `tcgen05-gemm bench`",
+    "triton": "optional: its kernels in the simulator and the benchmark",
+    "nvmath-python": "optional: the cuBLASLt backend",
+}
+_KERNEL_FAMILIES = {"tcgen05 kernels": "sm_100a", "wgmma kernels": "sm_90a", "mma.sync kernels": "sm_80"}
+
+
+def doctor() -> None:
+    """Report versions, the GPU, the kernel cache, and where each kind of kernel would run."""
+    for label, text in (*_versions(), *_hardware(), *_storage()):
+        typer.echo(f"{label:<20}{text}")
+
+
+def _versions() -> Iterator[tuple[str, str]]:
+    yield "python", platform.python_version()
+    for package, consequence in _PACKAGES.items():
+        try:
+            yield package, importlib.metadata.version(package)
+        except importlib.metadata.PackageNotFoundError:
+            yield package, f"not installed ({consequence})" if consequence else "not installed"
+
+
+def _hardware() -> Iterator[tuple[str, str]]:
+    from tcgen05 import runtime  # `tcgen05 decode` starts faster without it
+
+    try:
+        gpu = runtime.Gpu.get()
+        yield "GPU", f"{gpu.name}: {gpu.arch}, {gpu.sm_count} SMs"
+    except runtime.DriverError as error:
+        yield "GPU", f"none: {error}"
+    except DescriptorError as error:
+        yield "GPU", f"unusable, so ask for the simulator by name: {error}"
+        return
+    for family, arch in _KERNEL_FAMILIES.items():
+        executor = runtime.executor_like(arch)
+        yield family, f"run {'on' if isinstance(executor, runtime.Gpu) else 'in'} {executor.name}"
+
+
+def _storage() -> Iterator[tuple[str, str]]:
+    from tcgen05 import runtime
+
+    cache = runtime.cache_directory()
+    sizes = [path.stat().st_size for path in cache.glob("*/*.kernel")]
+    nearest = next(folder for folder in (cache.absolute(), *cache.absolute().parents) if folder.exists())
+    trouble = "" if nearest.is_dir() and os.access(nearest, os.W_OK) else "; not writeable, so set TCGEN05_CACHE_DIR"
+    yield "cache", f"{cache}: {len(sizes)} kernels, {sum(sizes) / 2**20:.1f} MiB{trouble}"
+    if folder := os.environ.get("TCGEN05_BUNDLE"):
+        try:
+            targets = [kernel.arch for kernel in runtime.Bundle(Path(folder))]
+            yield "bundle", f"{folder}: {len(targets)} kernels for {', '.join(sorted(set(targets))) or 'no target'}"
+        except runtime.BundleError as error:
+            yield "bundle", f"unusable: {error}"
+    else:
+        yield "bundle", "none (TCGEN05_BUNDLE is not set)"
