@@ -59,6 +59,8 @@ def run(
     """
     if not isinstance(ptx, str):
         raise SimulationError("syntax", f"ptx must be text, not {type(ptx).__name__}")
+    if not isinstance(entry, str | None):
+        raise SimulationError("launch", f"entry must be the name of a kernel, not {entry!r}")
     if numerics not in get_args(Numerics):
         raise SimulationError("launch", f"numerics must be 'fast' or 'hardware', not {numerics!r}")
     for name, value in (("seed", seed), ("max_steps", max_steps)):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import lru_cache
 
 from . import instructions  # noqa: F401  (registers the instruction families)
@@ -69,14 +70,7 @@ class Program:
         # The body follows the call, so all that is left to do is to skip it where the guard is false.
         op, guard, end = Op(instruction, lambda warp, mask: None), instruction.guard, callee.positions[-1]
         if guard:
-            skip = Instruction(
-                "nop",
-                (),
-                guard._replace(negated=not guard.negated),
-                instruction.scope,
-                instruction.line,
-                instruction.text,
-            )
+            skip = replace(instruction, opcode="nop", operands=(), guard=guard._replace(negated=not guard.negated))
             op = Decoder(skip, frame).decode()
             op.execute, op.targets = lambda warp, mask: end, (end,)
         return op

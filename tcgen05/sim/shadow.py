@@ -132,9 +132,8 @@ class PagedShadow(Shadow):
             self.pages[new] = self.used + (np.arange(len(new)) << self._PAGE_BITS)
             self.used += len(new) << self._PAGE_BITS
             if self.used > len(self.histories):
-                self.histories = np.concatenate(
-                    [self.histories, np.full(self.used // 2 + 1 + (len(new) << self._PAGE_BITS), _UNTOUCHED, object)]
-                )
+                room = np.full(self.used * 3 // 2 - len(self.histories), _UNTOUCHED, object)
+                self.histories = np.concatenate([self.histories, room])
             starts = self.pages[pages]
         return starts + (cells & ((1 << self._PAGE_BITS) - 1))
 

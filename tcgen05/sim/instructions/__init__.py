@@ -1,6 +1,7 @@
 """One module for each family of instructions. Importing a module registers its builders with the decoder."""
 
 from . import (
+    async_stores,
     atomics,
     barriers,
     bitwise,
@@ -11,6 +12,7 @@ from . import (
     cp_async,
     floating,
     integer,
+    launch_control,
     load_store,
     matrix_moves,
     mbarriers,
@@ -26,6 +28,7 @@ from . import (
 )
 
 __all__ = [
+    "async_stores",
     "atomics",
     "barriers",
     "bitwise",
@@ -36,6 +39,7 @@ __all__ = [
     "cp_async",
     "floating",
     "integer",
+    "launch_control",
     "load_store",
     "matrix_moves",
     "mbarriers",

@@ -1,24 +1,17 @@
-"""The `mbarrier` instructions, and the small asynchronous writes that complete on one."""
+"""The `mbarrier` instructions."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from descriptors import Feature
-
-from ..addressing import locate, own_offset, shared_address, store, take_space
+from ..addressing import own_offset, shared_address, take_space
 from ..decoder import Address, Decoder, instruction
 from ..hazards import Unit
-from ..lanes import STORAGE, WARP_SIZE, splat
-from ..matrices import Fetched
-from ..mbarrier import Copy, Mbarrier
+from ..lanes import splat
+from ..mbarrier import Mbarrier
 from ..op import Execute, Flow, Wait
 from ..operands import Name
-from ..syntax import TYPE_BITS
 from ..warp import Warp
-from .atomics import REDUCTIONS, reduction, update
-from .bulk_copies import cell_range, deliver
-from .load_store import SCOPES, gather_data, take_vector
 
 _PENDING_SHIFT = 32  # an arrival's opaque state holds its phase, and above this the count that was pending
 
@@ -149,84 +142,3 @@ def _until_next_phase(barrier: Mbarrier, parity: int) -> Wait:
 @instruction("mbarrier.pending_count")
 def pending_count(decoder: Decoder) -> Execute:
     return decoder.elementwise(lambda state: (state >> _PENDING_SHIFT).astype(np.uint32), "u32", decoder.need("b64"))
-
-
-@instruction("st.async", "red.async")
-def store_async(decoder: Decoder) -> Execute:
-    decoder.require_target(decoder.symbols.target.has(Feature.CLUSTERS))
-    decoder.need("mbarrier::complete_tx::bytes")
-    decoder.take("weak", "relaxed")
-    decoder.take(*SCOPES)
-    space, (type_, count, size) = take_space(decoder), take_vector(decoder)
-    function = reduction(decoder.need(*REDUCTIONS), type_) if decoder.name == "red.async" else None
-    place, source, barrier_place = decoder.operands(3)
-    address, slots, signal = decoder.address(place), decoder.data(source, type_, count), decoder.address(barrier_place)
-
-    def execute(warp: Warp, mask: int) -> None:
-        if not warp.launch.explicit_cluster:
-            raise warp.error("cluster", f"{decoder.name} traps in a launch without a cluster: launch with one")
-        values, twin = gather_data(warp, slots, TYPE_BITS[type_])
-        for lane, lanes in warp.lane_groups(mask, signal.base):
-            barrier = barrier_at(warp, space, signal, lane)
-            access = barrier.access(warp, True, Unit.ASYNC_STORE)
-            access.strong = function is not None
-            for span in locate(warp, space, address, lanes, size, writes=True):
-                if span.memory is not barrier.cta.shared:
-                    raise warp.error(
-                        "cluster", f"the data and its mbarrier must be in one CTA, but it signals {barrier}"
-                    )
-                if function:
-                    update(
-                        warp, span, access, function, [values.view(STORAGE[TYPE_BITS[type_]]).reshape(WARP_SIZE, -1)]
-                    )
-                else:
-                    store(warp, span, access, values, twin)
-            barrier.cta.must_outlive[barrier.agent] = access
-            barrier.start_copy(warp, Copy(size * lanes.bit_count(), [access], warp.release()))
-
-    return execute
-
-
-@instruction("clusterlaunchcontrol.try_cancel")
-def try_cancel(decoder: Decoder) -> Execute:
-    """The response is laid out as a GB300 gives it: x, y | z << 16, and 1 for success."""
-    decoder.require_target(decoder.symbols.target.generation >= 10)
-    for word in ("async", "mbarrier::complete_tx::bytes", "b128"):
-        decoder.need(word)
-    space, to_all = take_space(decoder), decoder.take("multicast::cluster::all")
-    response, signal = (decoder.address(operand) for operand in decoder.operands(2))
-
-    def execute(warp: Warp, mask: int) -> None:
-        if mask & (mask - 1):
-            raise warp.error("divergence", f"{mask.bit_count()} lanes each try to cancel a cluster: elect one")
-        lane = mask.bit_length() - 1
-        number = None if warp.cta.cancel_has_failed else warp.machine.cancel_a_cluster()
-        warp.cta.cancel_has_failed = number is None
-        x, y, z = (2, 0, 0) if number is None else warp.launch.first_cta(number)
-        data = np.array([x, y | z << 16, number is not None, 0], np.uint32).view("V16")
-        offset, barrier = (own_offset(warp, shared_address(warp, space, place, lane)) for place in (response, signal))
-        warp.cta.shared.check_range(warp, offset, offset + data.nbytes)
-        for cta in warp.cluster.ctas if to_all else [warp.cta]:
-            deliver(
-                warp, (cta, cta.mbarriers.find(warp, barrier)), cell_range(warp, offset, data.nbytes), Fetched(data)
-            )
-
-    return execute
-
-
-@instruction("clusterlaunchcontrol.query_cancel")
-def query_cancel(decoder: Decoder) -> Execute:
-    decoder.need("b128")
-    if decoder.take("is_canceled"):
-        return decoder.elementwise(lambda answer: answer.view(np.uint32)[2::4] == 1, decoder.need("pred"), "b128")
-    axis = decoder.need("get_first_ctaid", *(f"get_first_ctaid::{axis}" for axis in "xyz")).partition("::")[2]
-    count, (target, operand) = decoder.take_count("v", 4), decoder.operands(2)
-    answer, slots = decoder.source(operand, "b128"), decoder.destinations(target, decoder.need("b32"), count)
-    first = "xyz".index(axis or "x")
-    decoder.op.pure = True
-
-    def execute(warp: Warp, mask: int) -> None:
-        x, yz, _, zero = warp.registers[answer].view(np.uint32).reshape(WARP_SIZE, 4).T
-        warp.write_block(slots, np.array([x, yz & 0xFFFF, yz >> 16, zero])[first : first + count], mask)
-
-    return execute

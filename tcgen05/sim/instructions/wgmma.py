@@ -45,39 +45,36 @@ def _place(warp: Warp) -> tuple[Warpgroup, Queue]:
     return group, group.queues[member]
 
 
+def _take_mma(decoder: Decoder) -> tuple[Mma, int, int]:
+    """The arithmetic, N and K."""
+    sparse, (m, n, k) = bool(decoder.take("sp")), take_shape(decoder)
+    d, a, b = decoder.need("f32", "f16", "s32"), decoder.need(*_INPUT_BITS), decoder.need(*_INPUT_BITS)
+    bits = _INPUT_BITS[a]
+    types_agree = bits == _INPUT_BITS[b] and len({type_[0] in "su" for type_ in (d, a, b)}) == 1
+    if not (types_agree and m == 64 and n in range(8, 257, 8) and k * bits == 256 * (1 + sparse)):
+        raise decoder.malformed("wgmma has no such shape for these types")
+    adder = HOPPER_FP8 if bits == 8 else HOPPER
+    return Mma(a, b, d, adder, saturate=bool(decoder.take("satfinite")), sparse=sparse), n, k
+
+
 @instruction("wgmma.mma_async")
 def multiply(decoder: Decoder) -> Execute:
     _start(decoder)
-    sparse, (m, n, k) = bool(decoder.take("sp")), take_shape(decoder)
-    stored_k = k // (1 + sparse)
-    d_type, a_type, b_type = decoder.need("f32", "f16", "s32"), decoder.need(*_INPUT_BITS), decoder.need(*_INPUT_BITS)
-    bits, integer = _INPUT_BITS[a_type], d_type == "s32"
-    if (
-        m != 64
-        or n % 8
-        or not 8 <= n <= 256
-        or stored_k * bits != 256
-        or bits != _INPUT_BITS[b_type]
-        or {a_type[0] in "su", b_type[0] in "su"} != {integer}
-    ):
-        raise decoder.malformed("wgmma has no such shape for these types")
-    mma = Mma(
-        a_type, b_type, d_type, HOPPER_FP8 if bits == 8 else HOPPER, None, bool(decoder.take("satfinite")), sparse
-    )
+    mma, n, k = _take_mma(decoder)
+    bits, stored_k = _INPUT_BITS[mma.a], k // (1 + mma.sparse)
 
+    # The last operands are the two signs, for floats; then the transposes of what is in shared memory, for 16 bits.
     a_in_registers = isinstance(decoder.operands(4, 10)[1], Group)
-    options = 0 if integer else 2 if bits != 16 else 4 - a_in_registers
-    accumulator, a_operand, b_operand, *rest = decoder.operands(4 + 2 * sparse + options)
-    metadata = (decoder.source(rest.pop(0), "b32"), decoder.integer(rest.pop(0))) if sparse else None
-    count = n // (4 if d_type == "f16" else 2)
+    options = 0 if mma.d == "s32" else 2 if bits != 16 else 4 - a_in_registers
+    accumulator, a_operand, b_operand, *rest = decoder.operands(4 + 2 * mma.sparse + options)
+    metadata = (decoder.source(rest.pop(0), "b32"), decoder.integer(rest.pop(0))) if mma.sparse else None
+    count = n // (4 if mma.d == "f16" else 2)
     c, d = decoder.data(accumulator, "b32", count), decoder.destinations(accumulator, "b32", count)
     a = decoder.data(a_operand, "b32", 4) if a_in_registers else (decoder.source(a_operand, "b64"),)
     b, accumulates = decoder.source(b_operand, "b64"), decoder.source(rest.pop(0), "pred")
     flags = [decoder.integer(operand) for operand in rest]
-    negates, transposes = (
-        (flags[:2].count(-1) == 1),
-        [False] * (2 - len(flags[2:])) + [bool(flag) for flag in flags[2:]],
-    )
+    negates = flags[:2].count(-1) == 1
+    transpose_a, transpose_b = map(bool, [0, 0, *flags[2:]][-2:])
 
     def execute(warp: Warp, mask: int) -> None:
         require_whole_warp(warp, mask)
@@ -90,15 +87,15 @@ def multiply(decoder: Decoder) -> Execute:
         else:
             descriptor = wgmma_descriptor(warp, warp.uniform(a[0], mask), "A")
             rows = range(member * _ROWS, (member + 1) * _ROWS)
-            left = read_matrix(warp, warp.cta, access, descriptor, rows, stored_k, bits, transposes[0])
+            left = read_matrix(warp, warp.cta, access, descriptor, rows, stored_k, bits, transpose_a)
         descriptor = wgmma_descriptor(warp, warp.uniform(b, mask), "B")
-        right = read_matrix(warp, warp.cta, access, descriptor, range(n), k, bits, transposes[1])
+        right = read_matrix(warp, warp.cta, access, descriptor, range(n), k, bits, transpose_b)
 
         def compute(x: Array, y: Array, z: Array | None) -> Array:
-            x, y = decode_elements(x, a_type), decode_elements(y, b_type)
+            x, y = decode_elements(x, mma.a), decode_elements(y, mma.b)
             if metadata:
-                x = expand_fragment(warp, x, warp.registers[metadata[0]], metadata[1], a_type, bits)
-            addend = None if z is None else accumulator_matrix(z, _ROWS, d_type == "f16")
+                x = expand_fragment(warp, x, warp.registers[metadata[0]], metadata[1], mma.a, bits)
+            addend = None if z is None else accumulator_matrix(z, _ROWS, mma.d == "f16")
             return accumulator_registers(mma(warp.machine.numerics, -x if negates else x, y, addend))
 
         result = on_both(compute, left, right, read_registers(warp, c) if warp.uniform(accumulates, mask) else None)
