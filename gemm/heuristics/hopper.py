@@ -34,7 +34,7 @@ _ROW_BUCKETS = (1, *_FEW_ROWS, 64, 128, 256, 384, 512)  # a batch size that vari
 def rank(request: Request, arch: str, sm_count: int) -> list[Choice]:
     fewest, most = (replace(request, m=rows) for rows in _bucket(request.m))
     times = {
-        Choice(cfg, splits, band_height(cfg, sm_count)): max(estimate(r, cfg, splits, sm_count) for r in {fewest, most})
+        Choice(cfg, splits, band_height(cfg, sm_count)): sum(estimate(r, cfg, splits, sm_count) for r in {fewest, most})
         for cfg in _wgmma_configs(replace(most, m=min(most.m, _ROW_BUCKETS[-1]), n=most.n % 2, k=0), arch)
         for splits in _splits(most, cfg)
     }
