@@ -22,7 +22,6 @@ def direct_gemm(cfg: cutlass.Constexpr[DirectConfig], a: Rows, b: Rows, output: 
     column = threads.block_index(0) * cfg.warps + threads.warp_index()
     result = Result(cfg.fusion, output, shape)
     dependent_launch.wait_for_previous()
-    dependent_launch.release_next()
     bias = result.bias(column)
     for row in loop(threads.block_index(1) * cfg.tile_m, shape.m, threads.block_count(1) * cfg.tile_m):
         for index, total in enumerate(dot_products(cfg, a, b, shape, row, column)):
