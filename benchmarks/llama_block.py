@@ -1,7 +1,9 @@
 """A Llama-3-8B-shaped block in bf16 with torch's linear layers and with ours, compiled and replayed from a graph."""
 
+import argparse
 import copy
 import statistics
+import subprocess
 import sys
 
 import torch
@@ -45,7 +47,7 @@ def rotated(x: torch.Tensor, angles: torch.Tensor) -> torch.Tensor:
 
 
 @torch.no_grad()
-def compare(phase: str) -> None:
+def compare(phase: str, tuning: str | None) -> None:
     sequences, tokens, cached = PHASES[phase]
     with torch.device("cuda"):
         theirs = Block().bfloat16()
@@ -59,7 +61,7 @@ def compare(phase: str) -> None:
 
     ours, theirs = (torch.compile(block, fullgraph=True, dynamic=False) for block in (ours, theirs))
     graphs = {"torch": graph_of("torch", theirs), "ours": graph_of("ours", ours)}
-    with gemm.autotune():
+    with gemm.autotune(tuning):
         graphs["ours, tuned"] = graph_of("ours, tuned", ours)
     inputs[0].normal_()  # so that only a replay can give the right result
     times, expected = timing.race(graphs), results["torch"].float()
@@ -72,6 +74,13 @@ def compare(phase: str) -> None:
 
 
 if __name__ == "__main__":
-    print(torch.cuda.get_device_name(), "torch", torch.__version__)
-    for name in sys.argv[1:] or PHASES:
-        compare(name)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--phase", choices=list(PHASES), help="by default, both")
+    parser.add_argument("--tuning", help="a tuning file to start from and add to")
+    options = parser.parse_args()
+    if not options.phase:  # verdicts last for a process, and would leak into the next phase's untuned figure
+        for name in PHASES:
+            subprocess.run([sys.executable, *sys.argv, "--phase", name], check=True)
+    else:
+        print(torch.cuda.get_device_name(), "torch", torch.__version__)
+        compare(options.phase, options.tuning)

@@ -16,6 +16,7 @@ from gemm.passes import compile_copy, compile_epilogue
 from gemm.problem import Activation, Problem, check_apart, check_arguments, result_shape, result_type
 from gemm.program import Program
 from gemm.routes import OUT, Route, placeholder
+from gemm.torch_guard import TorchGuard
 from gemm.tracing import needs_operator, through_operator
 from gemm.tuning import tuner
 from tcgen05.runtime import DeviceArray, Gpu
@@ -90,7 +91,7 @@ class Plan:
     def __init__(self, call: Call, route: Route, signature: tuple[Any, ...]) -> None:
         self._call, self._route, self._signature = call, route, signature
         self._library = library = call.library
-        self._describe, self._is_torch = library.describe, isinstance(library, Torch)
+        self._guard = TorchGuard() if isinstance(library, Torch) else None
         executor, out = call.executor, call.layouts[OUT]
         # `pdl` only allows an overlap, so a GPU that has none keeps the ordinary order.
         pdl = bool(call.options.pdl) and isinstance(route.engine, Choice) and architecture(executor.arch).has_clusters
@@ -129,11 +130,16 @@ class Plan:
         return "\n".join(lines)
 
     def __call__(self, a: Any, b: Any, *, bias: Any = None, out: Any = None, stream: Any = None) -> Any:
-        if self._is_torch and needs_operator(a, b, bias, out):
+        guard = self._guard
+        if guard is not None and not guard.is_compiling() and (known := guard.addresses(a, b, bias, out)):
+            return self._run(a, b, bias, out, known, stream)
+        if needs_operator(a, b, bias, out):
             return through_operator(a, b, bias, out, stream, self._call.options)
-        addresses, signature = describe_all(self._describe, a, b, bias, out)
+        addresses, signature = describe_all(self._library.describe, a, b, bias, out)
         if signature != self._signature:
             raise self._mismatch((a, b, bias, out), signature)
+        if guard is not None:
+            guard.remember(a, b, bias, out, addresses)
         return self._run(a, b, bias, out, addresses, stream)
 
     def _run(self, a: Any, b: Any, bias: Any, out: Any, addresses: tuple[int, ...], stream: Any) -> Any:

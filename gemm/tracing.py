@@ -9,7 +9,7 @@ def needs_operator(a: Any, b: Any, bias: Any, out: Any) -> bool:
     torch = sys.modules.get("torch")
     if torch is None or not isinstance(a, tensor := torch.Tensor):
         return False
-    if torch.compiler.is_compiling() or a.is_meta or _is_intercepted(torch._C):
+    if torch.compiler.is_compiling() or a.is_meta or is_intercepted(torch._C):
         return isinstance(b, tensor)
     for array in (a, b, bias, out):
         if array is None:
@@ -22,7 +22,7 @@ def needs_operator(a: Any, b: Any, bias: Any, out: Any) -> bool:
     return False
 
 
-def _is_intercepted(core: Any) -> bool:
+def is_intercepted(core: Any) -> bool:
     """`make_fx`, `jit.trace` and `vmap` work on plain tensors, and would miss a launch that bypassed the dispatcher."""
     return core._len_torch_dispatch_stack() or core._is_tracing() or core._are_functorch_transforms_active()
 

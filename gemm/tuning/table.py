@@ -13,10 +13,9 @@ from tcgen05.runtime.bundle import replacing
 FORMAT_VERSION = 1
 
 _LOCK_SECONDS = 60
-_FINE_FROM = 64  # from here on there is a bucket halfway between powers of two as well
 
 Key = tuple[str, str, int]
-"""The GPU, the problem apart from its M, and M's bucket."""
+"""The GPU, the problem apart from its M, and M."""
 
 
 @dataclass(frozen=True)
@@ -30,15 +29,18 @@ class Verdict:
 
 
 def bucket_of(m: int) -> int:
-    """The least of 1, 2, 4, ... 64, 96, 128, 192, 256, 384, ... that is no less than `m`."""
+    """The least of 1, 2, 4, ... 32, 64, 96, ... 256, 320, ... 512, 640, ... that is no less than `m`."""
     power = 1 << (m - 1).bit_length()
-    return power * 3 // 4 if _FINE_FROM < m <= power * 3 // 4 else power
+    step = max(min(power, 32), power // 8)
+    return -(-m // step) * step
 
 
 def sizes_up_to(m: int) -> list[int]:
     """`m`, then the top of each smaller bucket."""
-    tops = {bucket_of(size) for shift in range(m.bit_length()) for size in (1 << shift, 3 << shift >> 1)}
-    return [m, *sorted((top for top in tops if top < m), reverse=True)]
+    tops = [1]
+    while tops[-1] < m:
+        tops.append(bucket_of(tops[-1] + 1))
+    return [m, *reversed(tops[:-1])]
 
 
 def read(path: Path) -> dict[Key, Verdict]:
@@ -74,4 +76,4 @@ def _entry(fields: dict) -> tuple[Key, Verdict]:
     verdict = Verdict(int(fields["m"]), fields["winner"], times)
     if verdict.m < 1 or verdict.winner not in times:
         raise ValueError(f"the entry for {fields['problem']} names no timed winner")
-    return (str(fields["gpu"]), str(fields["problem"]), bucket_of(verdict.m)), verdict
+    return (str(fields["gpu"]), str(fields["problem"]), verdict.m), verdict

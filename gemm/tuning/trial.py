@@ -21,7 +21,7 @@ from tcgen05.runtime import DeviceArray, Gpu, driver, memory, streams
 
 _HEAT_ROUNDS, _FINAL_ROUNDS = 6, 32
 _CONTENDERS = 1.06  # within this of the best in the heats
-_MARGIN = 1.003  # by which a later candidate must beat an earlier one
+_MARGIN = 1.005  # by which a later candidate must beat an earlier one
 _GRAPH_MICROSECONDS = 250
 _MOST_CALLS = 64
 _FLOPS_PER_MICROSECOND, _BYTES_PER_MICROSECOND = 7e8, 3e6  # rough, and only to size the graphs

@@ -35,7 +35,7 @@ _lock = threading.RLock()  # two trials at once would disturb each other's times
 
 @contextlib.contextmanager
 def autotune(path: str | os.PathLike[str] | None = None) -> Iterator[None]:
-    """Within this, a `backend="auto"` call on a GPU whose M bucket is untuned first tunes it and every smaller one.
+    """Within this, a `backend="auto"` call on a GPU at a new M first tunes that M and every smaller bucket.
 
     That waits for the GPU, so use it for a warm-up. It applies to all threads, and never happens during graph
     capture. The verdicts last for the process. `path` is a file to start from, if it exists, and to add them to.
@@ -81,11 +81,18 @@ def route(problem: Problem, gpu: Gpu, may_tune: bool) -> Route | None:
         _load_once(path)
     if callable(problem.activation):  # there is no reference to check candidates against
         return None
-    key = f"{gpu.name}, {gpu.sm_count} SMs", _family(problem), bucket_of(problem.m)
+    key = f"{gpu.name}, {gpu.sm_count} SMs", _family(problem), problem.m
     if may_tune and key not in _verdicts:
         _tune(problem, gpu, key)
-    verdict = _verdicts.get(key)
+    verdict = _verdicts.get(key) or _nearest(key)
     return _follow(verdict, problem, gpu) if verdict else None
+
+
+def _nearest(key: Key) -> Verdict | None:
+    """The verdict for the closest M in the same bucket. A larger one comes first, as its tiles cover this M."""
+    *family, m = key
+    alike = [v for place, v in verdicts().items() if [*place[:2]] == family and bucket_of(v.m) == bucket_of(m)]
+    return min(alike, key=lambda verdict: (verdict.m < m, abs(verdict.m - m)), default=None)
 
 
 def _tune(problem: Problem, gpu: Gpu, key: Key) -> None:
@@ -93,7 +100,7 @@ def _tune(problem: Problem, gpu: Gpu, key: Key) -> None:
         warnings.warn(f"only our own kernels are being tuned, as {reason}", TuningWarning, stacklevel=1)
     with _lock, Trial(problem, gpu) as trial:
         for m in table.sizes_up_to(problem.m):
-            if (place := (*key[:2], bucket_of(m))) not in _verdicts:
+            if (place := (*key[:2], m)) not in _verdicts:
                 smaller = trial.problem(m)
                 routes = list(itertools.islice(dispatch.generated_routes(smaller, gpu), _OUR_CANDIDATES))
                 if not reason:

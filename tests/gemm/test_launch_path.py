@@ -1,11 +1,13 @@
 """The GPU path, on a fake driver: packed arguments, moved addresses, streams and faults."""
 
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import gemm
+from descriptors import architecture
 from gemm import reference
 from tcgen05.runtime import DeviceArray, DriverError, Gpu, prepared
 from tcgen05.runtime.arrays import numpy_view
@@ -95,7 +97,7 @@ def test_each_architecture_runs_its_own_target_within_its_memory(fake_gpu, capab
     a, b = operands()
     np.testing.assert_array_equal(gemm.matmul(a, b, backend="generated", pdl=True), exact(a, b))
     (kernel,) = fake_gpu.kernels.values()
-    assert f".target {arch}" in kernel.ptx
+    assert architecture(re.search(r"\.target (\w+)", kernel.ptx)[1]).name == arch
     limit = {"sm_80": 163, "sm_87": 163, "sm_86": 99, "sm_89": 99, "sm_120a": 99, "sm_121a": 99}.get(arch, 227)
     assert kernel.shared_bytes <= limit * 1024
 

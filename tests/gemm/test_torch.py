@@ -114,9 +114,26 @@ def test_tracers_and_transforms_of_plain_tensors_see_the_product(device, where):
 
     a, b = integers(device, 2, 8, 16), integers(device, 16, 8)
     plan = gemm.plan(a[0], b, **where)
+    assert torch.equal(plan(a[0], b), a[0] @ b)
     assert torch.equal(make_fx(lambda x, y: plan(x, y))(a[0], b)(a[1], b), a[1] @ b)
     assert torch.equal(torch.vmap(lambda x: plan(x, b))(a), a @ b)
     assert torch.equal(compiled(lambda x: plan(x, b), device)(a[1]), a[1] @ b)
+
+
+def test_a_plan_that_has_run_still_notices_every_change(device, where):
+    a, b = integers(device, 8, 16), integers(device, 16, 8).requires_grad_()
+    plan = gemm.plan(a, b, **where)
+    with torch.no_grad():
+        for left in (a, -a, torch.nn.Parameter(a)):
+            assert torch.equal(plan(left, b), left @ b)
+        shifted = integers(device, 129)[1:].view(8, 16)
+        for other in (a[:4], a.T.contiguous().T, a.bfloat16(), shifted, a._neg_view(), [1]):
+            plan(a, b)
+            with pytest.raises(gemm.GemmError, match="a plan keeps to one layout"):
+                plan(other, b)
+        with pytest.raises(gemm.GemmError, match="bias is"):
+            plan(a, b, bias=b[0])
+    assert plan(a, b).requires_grad
 
 
 def test_meta_tensors_give_the_shape():

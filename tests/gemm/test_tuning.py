@@ -22,7 +22,7 @@ def operands(fake_gpu, bundled):
 
 
 def test_buckets_are_few_and_cover_every_smaller_m():
-    assert table.sizes_up_to(300) == [300, 256, 192, 128, 96, 64, 32, 16, 8, 4, 2, 1]
+    assert table.sizes_up_to(300) == [300, 256, 224, 192, 160, 128, 96, 64, 32, 16, 8, 4, 2, 1]
     for top in (1, 2, 3, 64, 65, 96, 97, 1000):
         assert sorted(map(table.bucket_of, table.sizes_up_to(top))) == sorted(
             {*map(table.bucket_of, range(1, top + 1))}
@@ -44,6 +44,8 @@ def test_a_warm_up_finds_the_fastest_for_each_bucket_and_a_file_restores_it(oper
     explanation = gemm.plan(fake_gpu.upload(A[:2]), b).explain()
     assert "1. hopper_gemm" in explanation
     assert "at M = 2, tuning found hopper_gemm" in explanation
+    assert "at M = 3, tuning found" in gemm.plan(fake_gpu.upload(small_integers((4, 256), "f16")), b).explain()
+    assert "tuning" not in gemm.plan(fake_gpu.upload(small_integers((5, 256), "f16")), b).explain()
     assert fake_gpu.log == []
 
 
@@ -87,7 +89,7 @@ def test_a_verdict_that_cannot_be_followed_here_says_so(operands, tmp_path):
 
 
 def test_saving_keeps_what_other_processes_saved(tmp_path):
-    first, second = ({(gpu, "problem", 8): Verdict(7, "x", {"x": 1.5})} for gpu in ("one", "two"))
+    first, second = ({(gpu, "problem", 7): Verdict(7, "x", {"x": 1.5})} for gpu in ("one", "two"))
     for verdicts in (first, second):
         table.merge_into(tmp_path / "file", verdicts)
     assert table.read(tmp_path / "file") == first | second

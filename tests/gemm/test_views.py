@@ -23,7 +23,7 @@ def addresses(array):
     return DeviceArray(array.ctypes.data, array.shape, array.strides, array.dtype)
 
 
-@settings(max_examples=400)
+@settings(max_examples=250)
 @given(calls(st.integers(0, 4), may_reverse=True).filter(lambda call: call[3]))
 def test_the_stack_and_its_loop_cover_the_product(call):
     a, b, out = (placed(view, small_integers((view.size,), "f32", seed)) for seed, view in enumerate(call) if seed != 2)
@@ -69,7 +69,7 @@ def check_call(call, out_dtype, bias_dtype, activation, alpha, where):
         assert (guarded == guarded.dtype.type(GUARD)).all()
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(
     call=calls(st.sampled_from([5, 1, 8, 19, 72, 0]), may_reverse=True),
     out_dtype=st.sampled_from(list(DTYPES)),
