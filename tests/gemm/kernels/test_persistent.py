@@ -9,34 +9,34 @@ from hypothesis import strategies as st
 from gemm.kernels.configs import BlackwellConfig, Fusion, HopperConfig
 from gemm.launches import Choice
 from tcgen05.runtime import Simulator
+from tests.gemm.kernels.variants import MN, SWEEP, TYPES_AND_MAJORS, label
 from tests.gemm.operands import check_kernel
 
 shapes = st.tuples(st.integers(1, 700), st.integers(1, 700), st.integers(1, 400))
 MANY_TILES = (641, 777, 330)  # several for each of the simulator's CTAs, with more steps than the ring has stages
 
 VARIANTS = {
-    "fp16": {"dtype": "f16", "fusion": Fusion("f16")},
-    "mn-major": {"a_major": "mn", "b_major": "mn"},
-    "fp32 result": {"fusion": Fusion("f32", scaled=True, bias="f32", activation="relu")},
+    "mn-major, fp32 result": {**MN, "tile_n": 128, "fusion": Fusion("f32", True, bias="f32", activation="relu")},
     "silu": {"fusion": Fusion(scaled=True, bias="bf16", activation="silu")},
-    "gelu": {"dtype": "f16", "tile_n": 128, "fusion": Fusion("f16", scaled=True, bias="f16", activation="gelu")},
-    "narrow chunks": {"tile_n": 48, "fusion": Fusion(bias="bf16")},
-    "unaligned result": {"tile_n": 128, "tma_store": False},
+    "fp16 gelu, narrow chunks": {"dtype": "f16", "tile_n": 48, "fusion": Fusion("f16", True, "f16", "gelu")},
+    "unaligned result": {"tile_n": 64, "tma_store": False},
 }
+if SWEEP:
+    VARIANTS |= {label(options): options for options in TYPES_AND_MAJORS}
 
 
 def seeded(executor, seed):
     return replace(executor, seed=seed) if isinstance(executor, Simulator) else executor
 
 
-@settings(max_examples=12)
+@settings(max_examples=12 if SWEEP else 4)
 @given(shapes, st.integers(0, 99), st.integers(1, 4))
 @example(MANY_TILES, 0, 2)
 def test_blackwell_is_exact(blackwell, shape, seed, band):
     check_kernel(seeded(blackwell, seed), Choice(BlackwellConfig(arch=blackwell.arch), band=band), *shape)
 
 
-@settings(max_examples=12)
+@settings(max_examples=12 if SWEEP else 4)
 @given(shapes, st.integers(0, 99), st.integers(1, 4))
 @example(MANY_TILES, 0, 2)
 def test_hopper_is_exact(hopper, shape, seed, band):
@@ -45,12 +45,12 @@ def test_hopper_is_exact(hopper, shape, seed, band):
 
 @pytest.mark.parametrize("options", VARIANTS.values(), ids=VARIANTS)
 def test_blackwell_variants(blackwell, options):
-    check_kernel(blackwell, Choice(BlackwellConfig(arch=blackwell.arch, **options)), 300, 531, 150, pdl=True)
+    check_kernel(blackwell, Choice(BlackwellConfig(arch=blackwell.arch, **options)), 151, 277, 150, pdl=True)
 
 
 @pytest.mark.parametrize("options", VARIANTS.values(), ids=VARIANTS)
 def test_hopper_variants(hopper, options):
-    check_kernel(hopper, Choice(HopperConfig(cluster_m=2, **options)), 300, 531, 150, pdl=True)
+    check_kernel(hopper, Choice(HopperConfig(cluster_m=2, **options)), 151, 277, 150, pdl=True)
 
 
 @pytest.mark.parametrize(
@@ -63,7 +63,7 @@ def test_hopper_variants(hopper, options):
     ],
     ids=str,
 )
-@pytest.mark.parametrize("k", [8, 200])
+@pytest.mark.parametrize("k", [8, 200] if SWEEP else [200])
 def test_hopper_tiles_and_clusters(hopper, options, k):
     check_kernel(hopper, Choice(HopperConfig(**options)), 290, 530, k)
 

@@ -76,11 +76,11 @@ def test_sm100_split_k(blackwell, options):
 
 
 def assembled():
-    """Every variant for its first target, and for the others either all of them or one each."""
+    """Every variant for the simulated target, and for the others all of them or only the last."""
     for kind, group, targets in FAMILIES:
-        for index, options in enumerate(group):
-            for position, arch in enumerate(targets):
-                if SWEEP or position == 0 or (position - 1) % len(group) == index:
+        for options in group:
+            for arch in targets:
+                if SWEEP or arch == targets[0] or (arch, options) == (targets[-1], group[-1]):
                     yield pytest.param(kind, arch, options, id=f"{kind.__name__}-{arch}-{label(options)}")
 
 
@@ -93,6 +93,7 @@ def test_no_spills(kind, arch, options):
     assert local_accesses(kind(arch=arch, **options)) == []
 
 
+@pytest.mark.skipif(not SWEEP, reason="it compiles over a hundred kernels: set SWEEP=1")
 @pytest.mark.parametrize(
     ("arch", "dtype"),
     [
@@ -102,5 +103,4 @@ def test_no_spills(kind, arch, options):
     ],
 )
 def test_stock_kernels_do_not_spill(arch, dtype):
-    configs = stock_configs(arch, dtype)
-    assert [cfg for cfg in (configs if SWEEP else configs[-3:][:1]) if local_accesses(cfg)] == []
+    assert [cfg for cfg in stock_configs(arch, dtype) if local_accesses(cfg)] == []

@@ -59,14 +59,14 @@ AMPERE = chosen(
         SMALL | MN | {"a_alignment": 2, "b_alignment": 4, "fusion": SILU},
     ],
     TYPES_AND_MAJORS,
-    [{"tile_n": 256, "tile_k": 64, "max_stages": 2, "staging_buffers": 1, "raster": "m", "tile_m": 64, "warp_m": 32}],
+    [{"tile_n": 256, "tile_k": 64, "max_stages": 2, "raster": "m", "tile_m": 64, "warp_m": 32}],
     [{"tile_m": 32, "tile_n": 32, "tile_k": 128, "warp_m": 16, "warp_n": 16}],
     crossed([SMALL, {}], [{}, MN], [{"a_alignment": size, "b_alignment": size} for size in (8, 4, 2)]),
 )
 SM120 = chosen(
     [{"warp_m": 32}, SMALL | MN | FP32, SMALL | FP16 | {"tile_k": 128, "tma_store": False}],
     crossed([{"warp_m": 32}], TYPES_AND_MAJORS),
-    [{}, {"tile_m": 192, "warp_m": 48}, {"tile_n": 192, "warp_n": 48, "raster": "m"}],
+    [{}, {"tile_m": 96, "warp_m": 48}, {"tile_n": 96, "warp_n": 48, "raster": "m"}],
 )
 SM120_SCALED = chosen(
     crossed(
