@@ -24,6 +24,7 @@ class ClusterSum(Handle):
     def init(self) -> None:
         """One warp calls, before a cluster barrier that every `send` follows."""
         self._full.init(1)
+        threads.sync_warp()  # orders that before this arrival, whichever lanes are elected
         self._full.arrive_expecting(self._owned * self._size * FRAGMENT_BYTES)
         Mbarrier.fence_init()
 

@@ -39,8 +39,7 @@ class Gpu:
     def get(index: int | None = None) -> "Gpu":
         """The GPU of that index, by default the thread's current one. Raises `DriverError` where there is none."""
         if index is None:
-            status, device = driver.api().cuCtxGetDevice()
-            index = 0 if status else int(device)
+            index = int(driver.call("cuCtxGetDevice")) if int(driver.call("cuCtxGetCurrent")) else 0
         with _opening:
             return _open(index)
 
