@@ -40,7 +40,7 @@ def why_unavailable() -> str | None:
     try:
         _bindings().get_version()
     except ImportError:
-        return "nvmath-python is not installed, and cuBLASLt is called through it: pip install 'tcgen05[cublaslt]'"
+        return "nvmath-python is not installed, and cuBLASLt is called through it: pip install nvmath-python"
     except (RuntimeError, OSError) as error:
         return f"cuBLASLt could not be loaded ({str(error).splitlines()[0]}): pip install nvidia-cublas"
     return None

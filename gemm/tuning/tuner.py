@@ -23,7 +23,7 @@ from tcgen05.runtime import Gpu
 
 _OUR_CANDIDATES = 6
 _CUBLASLT_CANDIDATES = 4
-_TILE_ROWS = 128
+_ONE_TILE_ROWS = 128
 
 generation = 0
 """Changes whenever cached plans may no longer be the best."""
@@ -115,8 +115,8 @@ def _follow(verdict: Verdict, problem: Problem, gpu: Gpu) -> Route | None:
         return None
     routes = dispatch.cublaslt_routes(problem, gpu) if is_theirs else dispatch.generated_routes(problem, gpu)
     chosen = first = next(routes)
-    # At another M, cuBLASLt's list is another list, and our tiles may fill the last wave differently.
-    if verdict.m == problem.m or (not is_theirs and -verdict.m // _TILE_ROWS == -problem.m // _TILE_ROWS):
+    # At another M, cuBLASLt's list is another list, and our heuristic knows better how several rows of tiles fill up.
+    if verdict.m == problem.m or (not is_theirs and verdict.m <= _ONE_TILE_ROWS):
         chosen = next(
             (r for r in itertools.chain([first], routes) if describe_engine(r.engine) == verdict.winner), first
         )
