@@ -28,6 +28,7 @@ from gemm.problem import Problem
 from tcgen05 import sim
 from tcgen05.runtime import Simulator
 from tcgen05.sim.program import load
+from tcgen05.sim.tensor_core import Mma
 
 
 def cpu_seconds() -> float:
@@ -102,23 +103,31 @@ def against_sentryward() -> None:
 
 
 def against_mmasim() -> None:
-    """The whole simulated kernel, against mmasim's arithmetic alone for the same chain of instructions."""
+    """The arithmetic of one chain of instructions, in both; and the whole simulated kernel that issues it."""
     import torch
     from mmasim.nv_ptx import TCGen05MMA
 
-    ours, problem = blackwell_gemm(128, 256, 2048, "hardware")
-    a, b = (torch.from_numpy(np.asarray(x).view(np.int16)).view(torch.bfloat16) for x in (problem.a, problem.b))
-    instruction = TCGen05MMA("Blackwell", "m128n256k16.kind::f16.f32.bf16.bf16")
-
-    def chain() -> None:
-        total = torch.zeros(128, 256)
-        for k in range(0, 2048, 16):
-            total = instruction(a[:, k : k + 16], b[:, k : k + 16].T, total)
-        assert total.numpy().tobytes() == np.asarray(problem.out).tobytes()
-
     torch.set_num_threads(1)  # more would only add CPU time
-    theirs = best_time(chain, runs=2)
-    print(f"128x256x2048 Blackwell GEMM with hardware numerics: {ours:.2f} s")
+    kernel, problem = blackwell_gemm(128, 256, 2048, "hardware")
+    a, b, expected = (np.asarray(array) for array in (problem.a, problem.b, problem.out))
+    slices = [slice(k, k + 16) for k in range(0, 2048, 16)]
+
+    def our_chain() -> None:
+        instruction, total = Mma("bf16", "bf16", "f32"), np.zeros((128, 256), np.uint32)
+        for k in slices:
+            total = instruction("hardware", a[:, k].astype(np.float32), b[:, k].astype(np.float32), total)
+        assert total.tobytes() == expected.tobytes()
+
+    def their_chain() -> None:
+        instruction, total = TCGen05MMA("Blackwell", "m128n256k16.kind::f16.f32.bf16.bf16"), torch.zeros(128, 256)
+        x, y = (torch.from_numpy(array.view(np.int16)).view(torch.bfloat16) for array in (a, b))
+        for k in slices:
+            total = instruction(x[:, k], y[:, k].T, total)
+        assert total.numpy().tobytes() == expected.tobytes()
+
+    rounds = [(best_time(our_chain), best_time(their_chain, runs=1)) for _ in range(3)]
+    ours, theirs = map(min, zip(*rounds, strict=True))
+    print(f"hardware numerics for 128x256x2048: {ours:.2f} s, or {kernel:.2f} s with the rest of the kernel")
     print(f"  mmasim gives the same bits in {theirs:.1f} s, {theirs / ours:.0f} times as long")
 
 

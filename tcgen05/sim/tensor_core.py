@@ -19,6 +19,7 @@ Numerics = Literal["fast", "hardware"]
 _ZERO_EXPONENT = -4096  # low enough that a zero never sets the alignment
 _FP4_GROUP = 16
 _STRIP_ROWS = 16
+_TERMS_IN_INT32 = 16
 
 
 class Adder(NamedTuple):
@@ -70,7 +71,7 @@ class Mma(NamedTuple):
         return product.view(np.uint32) if result is F32 and not scales else result.encode(product)
 
     def _as_hardware(self, a: Array, b: Array, c: Array | None, scales: tuple[Array, Array] | None) -> Array:
-        total = np.zeros((len(a), len(b))) if c is None else c.astype(np.float64)
+        total = np.zeros((len(a), len(b)), np.float32) if c is None else c
         a_exponents, b_exponents = exponents(a, FORMATS[self.a]), exponents(b, FORMATS[self.b])
         a, b = a.astype(np.float64), b.astype(np.float64)
         if scales and self.scale:
@@ -91,11 +92,14 @@ class Mma(NamedTuple):
         for a_column, b_column in zip(a_exponents.T.copy(), b_exponents.T.copy(), strict=True):
             np.maximum(largest, a_column[:, None] + b_column, out=largest)
         scale = self._scale_for(largest)
-        total, term = np.trunc(c * scale), np.empty_like(c)
-        for a_column, b_column in zip(a.T.copy(), b.T.copy(), strict=True):
-            np.multiply(scale, b_column, out=term)
-            term *= a_column[:, None]
-            total += np.trunc(term, out=term)
+        total = np.trunc(c * scale)
+        # Single precision is twice as fast, and exact unless a product or its scale could leave its range.
+        narrow = _is_moderate(a) and _is_moderate(b)
+        # Where the scale is beyond float32, every moderate product is zero.
+        factor = np.minimum(scale, 2.0**127).astype(np.float32) if narrow else scale
+        for start in range(0, a.shape[1], _TERMS_IN_INT32):
+            x, y = (np.array(operand.T[start : start + _TERMS_IN_INT32], factor.dtype, order="C") for operand in (a, b))
+            total += _sum_truncated(x, y, factor)
         return self._finish(total / scale)
 
     def _fp4_step(self, a: Array, b: Array, blocks: list[Array], c: Array) -> Array:
@@ -103,7 +107,7 @@ class Mma(NamedTuple):
         terms, largest = [c], exponents(c, F32)
         for start in range(0, a.shape[1], _FP4_GROUP):
             x, y = a[:, start : start + _FP4_GROUP], b[:, start : start + _FP4_GROUP]
-            x_scale, y_scale = (block[:, start].astype(np.float64) for block in blocks)
+            x_scale, y_scale = (block[:, start] for block in blocks)
             terms.append(_product(x, y) * x_scale[:, None] * y_scale)
             scale_format = FORMATS[self.scale or "ue8m0"]
             exponent = exponents(x_scale, scale_format)[:, None] + exponents(y_scale, scale_format)
@@ -119,13 +123,29 @@ class Mma(NamedTuple):
 
     def _finish(self, total: Array) -> Array:
         if self.d == "f16":
-            return total.astype(np.float16).astype(np.float64) + 0.0
+            return total.astype(np.float16).astype(np.float32) + 0.0
         kept = (total.view(np.int64) & -1 << (52 - self.adder.result_bits)).view(np.float64)
         tiny = np.abs(kept) < 2.0**F32.min_exponent
         if np.count_nonzero(tiny):
             quantum = 2.0 ** (F32.min_exponent - self.adder.result_bits)
             kept = np.where(tiny, np.trunc(kept / quantum) * quantum + 0.0, kept)  # a zero result is always +0
-        return kept.astype(np.float32).astype(np.float64)
+        return kept.astype(np.float32)
+
+
+def _is_moderate(values: Array) -> bool:
+    magnitudes = np.abs(values)
+    return bool(((magnitudes < 2.0**45) & ((magnitudes > 2.0**-45) | (values == 0))).all())
+
+
+def _sum_truncated(a_columns: Array, b_columns: Array, scale: Array) -> Array:
+    """The sum of the scaled outer products, each cut to an integer. Float32 terms are finite and below 2**27."""
+    term, finite = np.empty_like(scale), scale.dtype == np.float32
+    total: Array = np.zeros(scale.shape, np.int32 if finite else np.float64)
+    for a_column, b_column in zip(a_columns, b_columns, strict=True):
+        np.einsum("i,j->ij", a_column, b_column, out=term)
+        term *= scale
+        total += term.astype(np.int32) if finite else np.trunc(term)
+    return total
 
 
 def _product(a: Array, b: Array) -> Array:
@@ -136,8 +156,8 @@ def _product(a: Array, b: Array) -> Array:
 
 
 def exponents(values: Array, format_: Format) -> Array:
-    """The exponents as the format stores them, so that all subnormals share one."""
-    stored = np.maximum(np.frexp(values)[1] - 1, format_.min_exponent).astype(np.int16)
+    """The exponents of float32 values as the format stores them, so that all subnormals share one."""
+    stored = np.maximum((values.view(np.int32) >> 23 & 0xFF).astype(np.int16) - 127, format_.min_exponent)
     stored[values == 0] = _ZERO_EXPONENT
     return stored
 
