@@ -19,6 +19,7 @@ from tcgen05.runtime.bundle import Bundle
 from tcgen05.runtime.errors import BundleError, CompileError
 from tcgen05.runtime.kernel import Kernel, as_dims
 
+_TESTED_DSL = "4.9"
 _LOCK_SECONDS = 120  # after this, a stuck holder costs a second compilation rather than a hang
 
 _loaded: dict[tuple[str, str], Kernel] = {}
@@ -73,6 +74,7 @@ def compile(
                 f"{name}{constants} for {arch} is in no bundle, and compiling it needs the CuTe DSL: "
                 "pip install nvidia-cutlass-dsl, or set TCGEN05_BUNDLE to a folder that holds it"
             )
+        _check_dsl_version()
         from tcgen05.runtime.compiler import compile_kernel
 
         function = _resolve(kernel) if isinstance(kernel, str) else kernel
@@ -90,6 +92,15 @@ def compile(
         found = _from_bundle(key, source)
         _loaded[key, source] = found or _through_cache(key, source, lambda: replace(build(), key=key, source=source))
     return _loaded[key, source]
+
+
+def _check_dsl_version() -> None:
+    version = fingerprint.dsl_version() or ""
+    if version.split(".")[:2] != _TESTED_DSL.split("."):
+        raise CompileError(
+            f"nvidia-cutlass-dsl is {version}, but tcgen05 is tested with {_TESTED_DSL} only, and the DSL's internals "
+            f"change between releases: pip install 'nvidia-cutlass-dsl=={_TESTED_DSL}.*'"
+        )
 
 
 def _resolve(name: str) -> Any:

@@ -67,6 +67,13 @@ def test_a_truncated_entry_and_a_new_dsl_version_are_rebuilt(compilations, monke
     assert len(compilations) == 3
 
 
+def test_an_untested_dsl_is_refused_before_it_is_used(compilations, monkeypatch):
+    monkeypatch.setattr(fingerprint, "dsl_version", lambda: "4.10.0")
+    with pytest.raises(CompileError, match=r"is 4\.10\.0.*tested with 4\.9 only"):
+        affine()
+    assert compilations == []
+
+
 def test_an_unwritable_cache_warns_and_still_compiles(compilations, tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("TCGEN05_CACHE_DIR", str(tmp_path / "file" / "cache"))
