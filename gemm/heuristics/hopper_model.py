@@ -35,7 +35,7 @@ class Costs:
     dram_bytes_per_cycle: float = 2300
     last_tile: float = 0.058
     """For each element of the last tile, whose store nothing hides."""
-    reduction: float = 0.054
+    reduction: float = 0.14
     """For each element of a tile that a cluster sums."""
     cluster: float = 120
     """For each further CTA of a cluster, to launch it and bring it into step."""
