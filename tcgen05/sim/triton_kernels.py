@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from descriptors import DescriptorError, TensorMap, element_type
-from descriptors.tensor_map_bits import SWIZZLE_CODES
+from descriptors.tensor_map_bits import SWIZZLE_CODES, TMA_TYPES
 
 from .api import run
 from .findings import Report, SimulationError
@@ -63,7 +63,20 @@ def _lower_descriptor(name: str, array: Array, layout: dict[str, Any] | None) ->
         return [array, *shape, *strides, False, False, *shape, *strides]
     dtype = ELEMENT_TYPES[layout["elem_type"]]
     swizzle = next(swizzle for swizzle, code in SWIZZLE_CODES.items() if code == layout["swizzle"])
+    if TMA_TYPES[dtype].bits != TMA_TYPES[dtype].container_bits:
+        array = _realigned(array)
     try:
         return [TensorMap.for_array(array, layout["block_size"], swizzle, dtype=dtype), *shape, *strides]
     except DescriptorError as error:
         raise SimulationError("descriptor", f"{name}: {error}") from None
+
+
+def _realigned(array: Array) -> Array:
+    """Padded 4-bit and 6-bit tensors start on 32 bytes. A GPU's allocator sees to that, and NumPy's only to 16."""
+    owner = array.base if isinstance(array.base, np.ndarray) else array
+    if array.ctypes.data % 32 == 0 or array.ctypes.data != owner.ctypes.data or not array.flags.c_contiguous:
+        return array
+    copy = aligned_bytes(array.nbytes, 32).view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    copy.flags.writeable = False  # a store to the copy would be lost, so it is reported instead
+    return copy
