@@ -94,10 +94,8 @@ def _load(dtype: str, source: Matrices, batch: Uint32, row: Uint32, vector: Uint
 def _store_packed(bits: int, packed: Matrices, batch: Uint32, row: Uint32, vector: Uint32, codes: list[Uint32]) -> None:
     """Eight elements take `bits` bytes, the first in the lowest bits."""
     joined = sum((cutlass.Uint64(code) << bits * i for i, code in enumerate(codes)), cutlass.Uint64(0))
-    place, exists = (
-        address_of(packed, batch, row, vector * bits),
-        (row < packed.rows) & (vector * bits < packed.columns),
-    )
+    place = address_of(packed, batch, row, vector * bits)
+    exists = (row < packed.rows) & (vector * bits < packed.columns)
     for byte in range(0, bits, 2):
         memory.store_global(place + byte, [Uint16(joined >> 8 * byte)], when=exists)
 

@@ -70,11 +70,9 @@ def update(warp: Warp, span: Span, access: Access, function: Callable[..., Array
 @instruction("atom", "red")
 def atomic(decoder: Decoder) -> Execute:
     ordering = Ordering(decoder.take("relaxed", "acquire", "release", "acq_rel"), decoder.take(*SCOPES) or "gpu")
-    space, name, (type_, count, size) = (
-        take_space(decoder),
-        decoder.need(*REDUCTIONS, "exch", "cas"),
-        take_vector(decoder),
-    )
+    space = take_space(decoder)
+    name = decoder.need(*REDUCTIONS, "exch", "cas")
+    type_, count, size = take_vector(decoder)
     decoder.take("noftz")
     # Only a float32 addition in global memory flushes subnormals.
     in_shared, in_global = (reduction(name, type_, flush and type_ == F32.name) for flush in (False, True))

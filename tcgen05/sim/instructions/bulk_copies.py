@@ -140,11 +140,9 @@ def copy_bytes(decoder: Decoder) -> Execute:
             raise decoder.unsupported("that type has no such reduction")
     multicasts = to != "global" and bool(decoder.take("multicast::cluster"))
     operands = decoder.operands(3 + (to != "global") + multicasts + take_hints(decoder))
-    target, source, size = (
-        decoder.address(operands[0]),
-        decoder.address(operands[1]),
-        decoder.source(operands[2], "u32"),
-    )
+    target = decoder.address(operands[0])
+    source = decoder.address(operands[1])
+    size = decoder.source(operands[2], "u32")
 
     def store(warp: Warp, mask: int) -> None:
         for lane, lanes in warp.lane_groups(mask, target.base, source.base, size):
@@ -167,10 +165,8 @@ def copy_bytes(decoder: Decoder) -> Execute:
     def load(warp: Warp, mask: int) -> None:
         for lane, lanes in warp.lane_groups(mask, target.base, source.base, size, signal.base):
             nbytes, place = warp.registers[size].item(lane), shared_operand(warp, target, lane, to != "shared::cluster")
-            cells, multicast = (
-                _shared_range(warp, place, nbytes),
-                None if ctas is None else warp.registers[ctas].item(lane),
-            )
+            cells = _shared_range(warp, place, nbytes)
+            multicast = None if ctas is None else warp.registers[ctas].item(lane)
             for receiver in receivers(warp, place, shared_operand(warp, signal, lane), multicast, paired=False):
                 read = receiver[1].access(warp, False, Unit.BULK_LOAD)
                 if from_ == "global":
@@ -220,10 +216,8 @@ def clear_bytes(decoder: Decoder) -> Execute:
     decoder.take("weak")
     decoder.take("shared::cta")
     place, size_operand, _ = decoder.operands(3)
-    address, size = (
-        decoder.address(place),
-        decoder.source(size_operand, "u32" if decoder.register_bits(size_operand) == 32 else "u64"),
-    )
+    address = decoder.address(place)
+    size = decoder.source(size_operand, "u32" if decoder.register_bits(size_operand) == 32 else "u64")
 
     def execute(warp: Warp, mask: int) -> None:
         shared = warp.cta.shared

@@ -62,10 +62,8 @@ def count_bytes(decoder: Decoder) -> Execute:
 
     def execute(warp: Warp, mask: int) -> None:
         for lane, lanes in warp.lane_groups(mask, address.base, count):
-            barrier, nbytes = (
-                barrier_at(warp, space, address, lane),
-                warp.registers[count].item(lane) * lanes.bit_count(),
-            )
+            barrier = barrier_at(warp, space, address, lane)
+            nbytes = warp.registers[count].item(lane) * lanes.bit_count()
             if expects:
                 barrier.expect(warp, nbytes)
             else:

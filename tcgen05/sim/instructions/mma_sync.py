@@ -43,10 +43,8 @@ def _scale_reader(
     decoder: Decoder, operands: list[Operand], count: int, rows: int, type_: str
 ) -> Callable[[Warp, int], Array]:
     """Each quad holds a row's scales: A's in two of its lanes, one for each half of the rows, and B's in one."""
-    data, (byte, thread) = (
-        decoder.source(operands[0], "b32"),
-        (decoder.source(item, "b16") for item in decoder.vector(operands[1], 2)),
-    )
+    data = decoder.source(operands[0], "b32")
+    byte, thread = (decoder.source(item, "b16") for item in decoder.vector(operands[1], 2))
     halves = rows // 8
 
     def read(warp: Warp, mask: int) -> Array:

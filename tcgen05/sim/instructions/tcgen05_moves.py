@@ -97,10 +97,8 @@ def load(decoder: Decoder) -> Execute:
     reduces = bool(decoder.take("red"))
     transfer = _take_transfer(decoder, "pack::16b", split_operand=-1)
     operands = decoder.operands(1 + reduces + len(transfer.offsets))
-    slots, address = (
-        decoder.destinations(operands[0], "b32", len(transfer.places)),
-        decoder.address(operands[1 + reduces]),
-    )
+    slots = decoder.destinations(operands[0], "b32", len(transfer.places))
+    address = decoder.address(operands[1 + reduces])
     if reduces:
         require_tcgen05(decoder, Feature.TMEM_LOAD_REDUCE)
         slots += (decoder.destination(operands[1], "b32"),)
@@ -136,10 +134,8 @@ def store(decoder: Decoder) -> Execute:
     address, slots = decoder.address(operands[0]), decoder.data(operands[-1], decoder.need("b32"), len(transfer.places))
 
     def execute(warp: Warp, mask: int) -> None:
-        access, words = (
-            warp.queue(Unit.TMEM_STORE).issue(warp, True),
-            read_registers(warp, slots).map(transfer.to_blocks),
-        )
+        access = warp.queue(Unit.TMEM_STORE).issue(warp, True)
+        words = read_registers(warp, slots).map(transfer.to_blocks)
         for index, block in enumerate(transfer.blocks(warp, address, mask)):
             warp.cta.tensor_memory.write(warp, access, block, words.map(itemgetter(index)))
 

@@ -118,11 +118,9 @@ def deallocate(decoder: Decoder) -> Execute:
     address, count_slot = (decoder.source(operand, "u32") for operand in decoder.operands(2))
 
     def execute(warp: Warp, mask: int) -> Flow:
-        memory, count, first = (
-            warp.cta.tensor_memory,
-            _column_count(warp, count_slot, mask),
-            warp.uniform(address, mask),
-        )
+        memory = warp.cta.tensor_memory
+        count = _column_count(warp, count_slot, mask)
+        first = warp.uniform(address, mask)
 
         def finish() -> None:
             if not memory.holds(first, count):
