@@ -8,6 +8,7 @@ import numpy as np
 
 from descriptors.bits import assign
 from descriptors.errors import DescriptorError, integer
+from descriptors.integers import ceil_div
 from descriptors.smem import SmemDescriptor
 from descriptors.swizzle import Swizzle
 
@@ -36,7 +37,7 @@ class ScaleLayout:
     @property
     def blocks(self) -> tuple[int, int]:
         """How many blocks there are down and across."""
-        return -(-self.rows // self.BLOCK_ROWS), -(-self.columns // self.BLOCK_COLUMNS)
+        return ceil_div(self.rows, self.BLOCK_ROWS), ceil_div(self.columns, self.BLOCK_COLUMNS)
 
     @property
     def blocked_shape(self) -> tuple[int, ...]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from descriptors.architectures import Architecture, architecture
 from descriptors.errors import DescriptorError, one_of, positive
+from descriptors.integers import round_up
 from descriptors.tile_layout import TileLayout
 
 _BARRIER_BYTES = 8
@@ -24,7 +25,7 @@ class Region:
 
     @property
     def stride(self) -> int:
-        return _round_up(self.item_bytes, self.alignment)
+        return round_up(self.item_bytes, self.alignment)
 
     @property
     def nbytes(self) -> int:
@@ -90,9 +91,7 @@ class SharedMemoryPlan:
     def _add(self, name: str, item_bytes: int, alignment: int, count: int, layout: TileLayout | None = None) -> Region:
         if name in self._regions:
             raise DescriptorError(f"the plan already has a region named {name!r}")
-        region = Region(
-            name, _round_up(self.nbytes, alignment), item_bytes, alignment, positive("count", count), layout
-        )
+        region = Region(name, round_up(self.nbytes, alignment), item_bytes, alignment, positive("count", count), layout)
         end, limit = region.offset + region.nbytes, self.architecture.shared_bytes
         if end > limit:
             raise DescriptorError(
@@ -101,7 +100,3 @@ class SharedMemoryPlan:
             )
         self._regions[name] = region
         return region
-
-
-def _round_up(value: int, multiple: int) -> int:
-    return -(-value // multiple) * multiple

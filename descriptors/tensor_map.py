@@ -10,6 +10,7 @@ from descriptors.architectures import Architecture, Feature, architecture
 from descriptors.arrays import describe_array
 from descriptors.bits import Decoding, assign
 from descriptors.errors import DescriptorError, integer, one_of
+from descriptors.integers import ceil_div, round_up
 from descriptors.swizzle import Swizzle
 from descriptors.tensor_map_bits import (
     FILL_CODES,
@@ -114,7 +115,7 @@ class TensorMap:
     def copied_shape(self) -> tuple[int, ...]:
         """How many elements one copy moves along each axis."""
         steps = self.element_strides if self.interleave else (*self.element_strides[:-1], 1)
-        return tuple(-(-size // step) for size, step in zip(self.box, steps, strict=True))
+        return tuple(ceil_div(size, step) for size, step in zip(self.box, steps, strict=True))
 
     @property
     def box_bytes(self) -> int:
@@ -256,7 +257,7 @@ class TensorMap:
             if stride % alignment:
                 raise DescriptorError(
                     f"strides[{axis}] = {stride} bytes must be a multiple of {alignment}; "
-                    f"pad that axis to a stride of {stride + -stride % alignment} bytes"
+                    f"pad that axis to a stride of {round_up(stride, alignment)} bytes"
                 )
         if not 0 <= self.address < 1 << 57:
             raise DescriptorError(f"address = {self.address:#x} must be at least 0 and below 2**57")

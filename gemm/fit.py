@@ -1,5 +1,6 @@
 """Refuses a kernel that would misread a problem or wait for ever on it."""
 
+from descriptors.integers import ceil_div
 from gemm.kernels.configs import (
     AmpereConfig,
     Config,
@@ -50,7 +51,7 @@ def _check_operands(problem: Problem | ScaledProblem, cfg: Config, splits: int) 
             need(fits, f"an operand with strides {operand.strides} has no {size}-byte {major}-major loads: use fewer")
         return
     if isinstance(cfg, TiledConfig):
-        steps = -(-problem.k // cfg.tile_k)
+        steps = ceil_div(problem.k, cfg.tile_k)
         need(splits <= steps, f"K = {problem.k} is {steps} steps, too few for {splits} splits: use another kernel")
         majors = (cfg.b_major, cfg.a_major) if getattr(cfg, "swapped", False) else (cfg.a_major, cfg.b_major)
     else:

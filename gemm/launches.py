@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from descriptors import architecture
+from descriptors.integers import ceil_div
 from gemm.fit import check_fit
 from gemm.kernels.configs import (
     TIMESTAMPS,
@@ -97,10 +98,6 @@ def gemm_launch(
 def timestamps_shape(problem: Problem | ScaledProblem, cfg: PersistentConfig) -> tuple[int, ...]:
     """(batches, tiles down, tiles across, events). A swapped kernel's tiles are those of the transposed result."""
     return problem.batches, *_tile_counts(problem, cfg), len(TIMESTAMPS)
-
-
-def ceil_div(count: int, size: int) -> int:
-    return -(-count // size)
 
 
 def _tile_counts(problem: Problem | ScaledProblem, cfg: TiledConfig, down: int = 1, across: int = 1) -> tuple[int, int]:

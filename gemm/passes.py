@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from descriptors.integers import ceil_div
 from gemm.kernels.configs.base import VECTOR
 from gemm.problem import RESULT_TYPES, Array, Problem
 from gemm.views import batch_stride
@@ -51,6 +52,6 @@ def _walk(outer: tuple[int, ...], columns: int) -> tuple[tuple[int, ...], tuple[
     batches, rows = (1, *outer)[-2:]
     width = min(_THREADS, 1 << ((columns - 1) // VECTOR).bit_length())
     height = _THREADS // width
-    across = -(-columns // (width * VECTOR))
-    down = min(-(-rows // height), _MOST_ROWS_AT_ONCE // height, -(-_ENOUGH_CTAS // across))
-    return (batches, rows, columns, width), (across, down, min(batches, -(-_ENOUGH_CTAS // (across * down))))
+    across = ceil_div(columns, width * VECTOR)
+    down = min(ceil_div(rows, height), _MOST_ROWS_AT_ONCE // height, ceil_div(_ENOUGH_CTAS, across))
+    return (batches, rows, columns, width), (across, down, min(batches, ceil_div(_ENOUGH_CTAS, across * down)))

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from descriptors.integers import round_up
 from gemm.cublaslt import Algorithm
 from gemm.kernels.configs import Major
 from gemm.launches import Choice
@@ -56,9 +57,9 @@ def stages_of(problem: Problem, route: Route) -> Stages:
 
     def padded(shape: tuple[int, ...], dtype: np.dtype) -> DeviceArray:
         nonlocal used
-        shape = (*shape[:-1], shape[-1] + -shape[-1] % (ALIGNMENT // dtype.itemsize))
+        shape = (*shape[:-1], round_up(shape[-1], ALIGNMENT // dtype.itemsize))
         array = DeviceArray(start + used, shape, dense_strides(shape, dtype), dtype, device)
-        used += -(-math.prod(shape) * dtype.itemsize // _SCRATCH_ALIGNMENT) * _SCRATCH_ALIGNMENT
+        used += round_up(math.prod(shape) * dtype.itemsize, _SCRATCH_ALIGNMENT)
         return array
 
     copies: list[tuple[Array, DeviceArray]] = []

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from descriptors.integers import round_up
 from gemm.kernels.configs import Major
 from gemm.problem import Array
 from tcgen05.runtime.arrays import address_of
@@ -14,7 +15,7 @@ ALIGNMENT = 16  # bytes, of every row that TMA or a vector load reads
 def row_stride(array: Array) -> int:
     """A lone row's stride says nothing, and libraries report all sorts, so it is given a usable one."""
     rows, columns = array.shape[-2:]
-    return array.strides[-2] if rows > 1 else -(-columns * array.dtype.itemsize // ALIGNMENT) * ALIGNMENT
+    return array.strides[-2] if rows > 1 else round_up(columns * array.dtype.itemsize, ALIGNMENT)
 
 
 def batch_stride(array: Array) -> int:

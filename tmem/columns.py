@@ -6,6 +6,7 @@ from typing import Any
 
 from descriptors import DescriptorError, InstructionDescriptor
 from descriptors.errors import integer, one_of, positive
+from descriptors.integers import round_up
 from tmem.accumulators import AccumulatorLayout
 from tmem.addresses import COLUMNS
 
@@ -51,7 +52,7 @@ class ColumnPlan:
         if name in self._ranges:
             raise DescriptorError(f"the plan already has a range named {name!r}")
         columns, alignment = positive("columns", columns), positive("alignment", alignment)
-        offset, stride = (size + -size % alignment for size in (self.used, columns))
+        offset, stride = round_up(self.used, alignment), round_up(columns, alignment)
         added = ColumnRange(name, offset, columns, stride, positive("count", count))
         if added.end > COLUMNS:
             raise DescriptorError(

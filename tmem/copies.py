@@ -12,6 +12,7 @@ from cutlass import Uint32, Uint64
 
 from descriptors import DescriptorError, Feature, ScaleLayout, SmemDescriptor, TileLayout
 from descriptors.errors import one_of
+from descriptors.integers import ceil_div
 from tmem import addresses
 from tmem.copy_shapes import CopyShape
 from tmem.inline import At, emit, shared_address
@@ -63,7 +64,7 @@ def copy_scales(
             "a pair at m = 128 keeps each half of B's scales in its own 64 lanes, which a copy of blocks cannot do; "
             "use m = 256, or store ScaleColumns.image with tmem.store"
         )
-    bands, steps = -(-columns.rows // layout.BLOCK_ROWS), layout.blocks[1]
+    bands, steps = ceil_div(columns.rows, layout.BLOCK_ROWS), layout.blocks[1]
     if first_row % layout.BLOCK_ROWS or not 0 <= first_row // layout.BLOCK_ROWS <= layout.blocks[0] - bands:
         raise DescriptorError(
             f"the MMA reads the scales of {columns.rows} rows from first_row = {first_row}, which must be a multiple "

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from descriptors import KINDS, DescriptorError, InstructionDescriptor, element_type
+from descriptors.integers import ceil_div
 from tmem.accumulators import AccumulatorLayout
 from tmem.addresses import LANES, WARP_LANES
 
@@ -119,11 +120,11 @@ class ScaleColumns:
 
     @property
     def stride(self) -> int:
-        return -(-self.rows // LANES) * (LANES // WARP_LANES)
+        return ceil_div(self.rows, LANES) * (LANES // WARP_LANES)
 
     def columns(self, k: int) -> int:
         """The columns that the scales for a depth of `k` take."""
-        return -(-(k // self.instruction.k * self.instruction.scales_per_row) // 4) * self.stride
+        return ceil_div(k // self.instruction.k * self.instruction.scales_per_row, 4) * self.stride
 
     def step(self, index: int) -> tuple[int, int]:
         """(column of the address, scale id). The instruction's own id is the first scale that step 0 reads."""

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from descriptors.integers import ceil_div
 from gemm.heuristics.hopper_model import WgmmaConfig, band_height, estimate
 from gemm.heuristics.request import Request, stock_fusions
 from gemm.kernels.configs import ClusterSplitKConfig, Config, DirectConfig, HopperConfig, WarpSplitKConfig
 from gemm.kernels.configs.base import MAX_SPLITS, VECTOR
-from gemm.launches import MAX_GRID_Y, Choice, ceil_div
+from gemm.launches import MAX_GRID_Y, Choice
 
 # Every tile from about 128 x 96 up runs the tensor cores flat out, so widths are many: the one that best fills the
 # last wave wins. A lone consumer takes deeper stages, which spread its waits over more work.

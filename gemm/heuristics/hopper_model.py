@@ -7,9 +7,9 @@ that leave DRAM. Only the order of the estimates matters, and that is much the s
 import math
 from dataclasses import dataclass
 
+from descriptors.integers import ceil_div
 from gemm.heuristics.request import Request
 from gemm.kernels.configs import ClusterSplitKConfig, HopperConfig
-from gemm.launches import ceil_div
 
 WgmmaConfig = HopperConfig | ClusterSplitKConfig
 

@@ -5,9 +5,10 @@ The rates come from peak figures, and have been fitted to no GPU. They only have
 
 from collections.abc import Iterable
 
+from descriptors.integers import ceil_div
 from gemm.heuristics.request import Request
 from gemm.kernels.configs import PersistentConfig
-from gemm.launches import Choice, ceil_div
+from gemm.launches import Choice
 
 _BYTES_PER_CLOCK = 48  # from L2 to one SM
 _UNHIDDEN = 0.5  # of the lesser cost, since loads and MMAs both need shared memory

@@ -10,13 +10,14 @@ from typing import Any
 import cutlass
 from cutlass import Uint32, cute
 
+from descriptors.integers import ceil_div
 from gemm.kernels.configs import ClusterSplitKConfig
 from gemm.kernels.edges import slide_inside, unless_repeated
 from gemm.kernels.hopper import multiply
 from gemm.kernels.output import Output, Result
 from gemm.kernels.reduction import ClusterSum, store_fragment
 from gemm.kernels.ring import Ring
-from gemm.kernels.scheduler import Shape, Tile, ceil_div
+from gemm.kernels.scheduler import Shape, Tile
 from tcgen05.ptx import SharedMemory, TensorMapParameter, cluster, dependent_launch, loop, threads, tma
 
 

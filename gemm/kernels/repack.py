@@ -11,7 +11,7 @@ import cutlass
 from cutlass import Int64, Uint8, Uint16, Uint32, Uint64, cute
 
 from descriptors import ScaleLayout
-from gemm.kernels.scheduler import ceil_div
+from descriptors.integers import ceil_div
 from tcgen05.ptx import At, Global, InOut, emit, loop, memory, threads
 
 _ONE_BLOCK = ScaleLayout(ScaleLayout.BLOCK_ROWS, ScaleLayout.BLOCK_COLUMNS)

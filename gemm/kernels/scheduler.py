@@ -6,6 +6,7 @@ from typing import NamedTuple
 import cutlass
 from cutlass import Uint32
 
+from descriptors.integers import ceil_div
 from gemm.kernels.configs import PersistentConfig
 from tcgen05.ptx import Handle, loop, threads
 
@@ -65,10 +66,6 @@ class PersistentTiles(Handle):
         along, down = divmod_(within_band, height)
         across = Uint32(cutlass.select_(band % 2 == 0, along, columns - 1 - along))
         return band * self._band + down, across
-
-
-def ceil_div(count: Uint32, size: int) -> Uint32:
-    return (count + (size - 1)) // size
 
 
 def divmod_(count: Uint32, size: Uint32 | int) -> tuple[Uint32, Uint32]:

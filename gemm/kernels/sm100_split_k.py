@@ -12,11 +12,12 @@ from cutlass import Uint32, cute
 
 import tcgen05
 import tmem
+from descriptors.integers import ceil_div
 from gemm.kernels.configs import Sm100SplitKConfig
 from gemm.kernels.output import Output, Result
 from gemm.kernels.reduction import ClusterSum, store_fragment
 from gemm.kernels.ring import Ring
-from gemm.kernels.scheduler import Shape, Tile, ceil_div
+from gemm.kernels.scheduler import Shape, Tile
 from tcgen05 import mma
 from tcgen05.ptx import Mbarrier, SharedMemory, TensorMapParameter, cluster, dependent_launch, loop, threads, tma
 

@@ -4,8 +4,9 @@ from typing import Any
 
 from cutlass import Uint64
 
+from descriptors.integers import ceil_div
 from gemm.kernels.configs import TIMESTAMPS, Sm100Config
-from gemm.kernels.scheduler import Shape, Tile, ceil_div
+from gemm.kernels.scheduler import Shape, Tile
 from tcgen05.ptx import Handle, memory, threads
 
 

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 from descriptors import ScaleLayout
+from descriptors.integers import ceil_div
 from gemm.kernels.configs.base import VECTOR
 from gemm.kernels.configs.formats import FORMATS
-from gemm.launches import ceil_div
 from gemm.problem import RESULT_TYPES, Array
 from gemm.scaled.tensor import ScaledTensor
 from gemm.scaled.views import dense_bytes, restrided

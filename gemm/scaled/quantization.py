@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from descriptors import ScaleLayout
+from descriptors.integers import ceil_div
 from gemm.errors import GemmError
 from gemm.kernels.configs.formats import Format
 from gemm.libraries import Library, library_of
@@ -32,7 +33,7 @@ def quantize(x: Any, format: str, *, tensor_scale: float | None = None, stream: 
     view = library.view(x)
     _check(view, form, tensor_scale)
     values, handle = merged("x", view), library.current_stream() if stream is None else stream_handle(stream)
-    layout = ScaleLayout(values.shape[1], -(-values.shape[2] // form.block))
+    layout = ScaleLayout(values.shape[1], ceil_div(values.shape[2], form.block))
 
     with library.working_on(handle, [x]):
         if tensor_scale is None:

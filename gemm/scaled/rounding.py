@@ -5,6 +5,7 @@ import numpy as np
 
 from descriptors import ScaleLayout, element_type
 from descriptors.elements import pack_bits
+from descriptors.integers import ceil_div
 from gemm.kernels.configs.formats import NAN_SCALES, Format
 
 _MANTISSA_BITS, _BIAS = 23, 127  # of fp32
@@ -20,7 +21,7 @@ def tensor_scale_for(largest: float, form: Format) -> float:
 def quantize_rows(values: np.ndarray, form: Format, tensor_scale: float) -> tuple[np.ndarray, np.ndarray]:
     """The packed elements and the row-major scales, both as bytes, of a stack of matrices."""
     *outer, k = values.shape
-    count = -(-k // form.block)
+    count = ceil_div(k, form.block)
     blocks = np.zeros((*outer, count * form.block), np.float32)
     with np.errstate(all="ignore"):
         blocks[..., :k] = values

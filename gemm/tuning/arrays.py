@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from descriptors.integers import ceil_div
 from gemm import reference
 from gemm.operand_maps import operand_access
 from gemm.problem import Array, Problem
@@ -25,7 +26,7 @@ class TrialArrays:
         random = np.random.default_rng(0)
         a, b = (random.standard_normal((rows, _K_PERIOD)) for rows in (_M_PERIOD, _N_PERIOD))
         a, b = (a / math.sqrt(like.k)).astype(like.a.dtype), b.astype(like.b.dtype)
-        self.copies = min(_MOST_COPIES, -(-_ROTATED_BYTES // (2 * like.batches * like.n * like.k)))
+        self.copies = min(_MOST_COPIES, ceil_div(_ROTATED_BYTES, 2 * like.batches * like.n * like.k))
         self.a, self.b = self._operand(like.a, a, 1), self._operand(like.b, b, self.copies)
         self.out = self._allocate((like.batches, like.m, like.n), like.out.dtype, has_aligned_rows(like.out))
         self.bias, bias = None, None

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import filelock
 
+from descriptors.integers import round_up
 from gemm.errors import GemmError
 from tcgen05.runtime.bundle import replacing
 
@@ -32,7 +33,7 @@ def bucket_of(m: int) -> int:
     """The least of 1, 2, 4, ... 32, 64, 96, ... 256, 320, ... 512, 640, ... that is no less than `m`."""
     power = 1 << (m - 1).bit_length()
     step = max(min(power, 32), power // 8)
-    return -(-m // step) * step
+    return round_up(m, step)
 
 
 def sizes_up_to(m: int) -> list[int]:

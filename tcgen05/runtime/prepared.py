@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from descriptors import TensorMap
+from descriptors.integers import round_up
 from tcgen05.runtime import driver
 from tcgen05.runtime.arrays import DeviceArray, find_home
 from tcgen05.runtime.kernel import TENSOR_MAP_BYTES, Dims, Kernel
@@ -31,7 +32,7 @@ class PreparedLaunch:
 
         values = [_argument_bytes(value) for value in launch.args]
         self._buffers = [ctypes.create_string_buffer(len(value) + _SLOT_BYTES) for value in values]
-        places = [-(-ctypes.addressof(buffer) // _SLOT_BYTES) * _SLOT_BYTES for buffer in self._buffers]
+        places = [round_up(ctypes.addressof(buffer), _SLOT_BYTES) for buffer in self._buffers]
         self._places = (ctypes.c_void_p * len(places))(*places)
         self._table = ctypes.addressof(self._places)
         self._pointers: list[tuple[Any, int, int]] = []

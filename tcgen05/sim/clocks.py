@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from descriptors.integers import round_up
+
 from .lanes import Array
 
 
@@ -82,7 +84,7 @@ class Clock:
 
     def _reserve(self, agents: int) -> None:
         if agents > len(self.times):
-            grown = np.zeros((-(-agents // _GROWTH) * _GROWTH, Plane.COUNT), np.int64)
+            grown = np.zeros((round_up(agents, _GROWTH), Plane.COUNT), np.int64)
             grown[: len(self.times)] = self.times
             self.times = grown
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from descriptors import KINDS, InstructionDescriptor
+from descriptors.integers import ceil_div
 
 from .formats import FORMATS, unpack_fields
 from .hazards import Access
@@ -52,7 +53,7 @@ def read_scales(
     if lane:
         raise warp.error("tmem", f"the scales of {operand.upper()} must start at lane 0, not {lane}")
     rows = len(d.lanes) if operand == "a" else d.width
-    columns, first = -(-rows // WARP_SIZE), getattr(shape, f"scale_{operand}_id")
+    columns, first = ceil_div(rows, WARP_SIZE), getattr(shape, f"scale_{operand}_id")
     # With K = 96 a row's bytes run on into the next group of columns.
     starts = range(column, column + 1 + 8 * (first + shape.scales_per_row > 4), 8 if rows > LANES else 4)[:2]
     row = np.arange(rows)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from descriptors import Feature
+from descriptors.integers import ceil_div, round_up
 
 from .arguments import Argument, array_behind, pack_argument
 from .decoder import constant_bits
@@ -59,7 +60,7 @@ class Launch:
         self.explicit_cluster = bool(required) or "explicitcluster" in directives or math.prod(self.cluster) > 1
         self.clusters = tuple(size // part for size, part in zip(self.grid, self.cluster, strict=True))
         self.threads = math.prod(self.block)
-        self.warps = -(-self.threads // WARP_SIZE)
+        self.warps = ceil_div(self.threads, WARP_SIZE)
         self._check_shape(directives)
         # The assembler may use fewer. The most is the kindest to setmaxnreg, which trades within this total.
         fitting = _REGISTERS_PER_SM // (self.warps * WARP_SIZE) // 8 * 8
@@ -140,10 +141,10 @@ class Launch:
     def _place(self, space: str, start: int, alignment: int) -> int:
         for storage in self._storages(space):
             if storage.variable.size:
-                start = _round_up(start, storage.variable.alignment)
+                start = round_up(start, storage.variable.alignment)
             self._addresses[storage] = start
             start += storage.variable.size
-        return _round_up(start, alignment)
+        return round_up(start, alignment)
 
     def _place_shared(self) -> int:
         dynamic = [storage for storage in self._storages("shared") if not storage.variable.size]
@@ -201,10 +202,6 @@ def _initial_bytes(variable: Variable) -> bytes:
             raise SimulationError("unsupported", f"{variable.name} is initialised with an address")
         data += (constant_bits(item, variable.type) % (1 << 8 * size)).to_bytes(size, "little")
     return data
-
-
-def _round_up(value: int, multiple: int) -> int:
-    return value + -value % multiple
 
 
 def as_dim3(name: str, value: Any, limits: tuple[int, ...] = (2**31 - 1, 65535, 65535)) -> Dim3:

@@ -15,6 +15,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from descriptors.integers import round_up
+
 from .clocks import Clock
 from .findings import Site
 from .hazards import Access, Actor
@@ -75,7 +77,7 @@ class Memory:
 
 
 def poisoned(size: int) -> tuple[Array, Array]:
-    size = -(-size // _WIDEST_ACCESS) * _WIDEST_ACCESS
+    size = round_up(size, _WIDEST_ACCESS)
     return np.full(size, 0xFF, np.uint8), np.zeros(size, np.uint8)
 
 
@@ -120,7 +122,7 @@ class Buffer(Memory):
         self.read_only = not any(extent.writable for extent in extents)
         # The view is rounded outwards so that it can be indexed in aligned units. The extra bytes are never touched.
         self.base = self.start // _WIDEST_ACCESS * _WIDEST_ACCESS
-        size = -(-(self.end - self.base) // _WIDEST_ACCESS) * _WIDEST_ACCESS
+        size = round_up(self.end - self.base, _WIDEST_ACCESS)
         super().__init__(np.asarray(memoryview((ctypes.c_uint8 * size).from_address(self.base))), None)
         self._early_reads: deque[tuple[Access, Callable[[], Cells]]] = deque(maxlen=_MAX_LOGGED_READS)
 

@@ -6,9 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from descriptors.integers import ceil_div
 from gemm.heuristics import Request, rank, stock_configs
 from gemm.kernels.configs import ClusterSplitKConfig, DirectConfig, Fusion, HopperConfig, WarpSplitKConfig
-from gemm.launches import ceil_div, compile_config
+from gemm.launches import compile_config
 
 SMS = 132
 STOCK = stock_configs("sm_90a", "bf16")

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, ClassVar, Literal
 
 from descriptors import SharedMemoryPlan, Swizzle, TileLayout, architecture, element_type
+from descriptors.integers import round_up
 
 Major = Literal["k", "mn"]
 
@@ -93,7 +94,7 @@ class TiledConfig(Config):
         self._plan_scratch(plan)
         # The hardware takes 1 KiB of the SM's memory for each CTA, and we keep another for barriers.
         budget = (architecture(self.arch).shared_bytes + _KIB) // self.blocks_per_sm - 2 * _KIB
-        free = budget - -(-plan.nbytes // _KIB) * _KIB
+        free = budget - round_up(plan.nbytes, _KIB)
         stages = min(self.max_stages, free // self.stage_bytes)
         need(stages >= 2, f"a ring needs two stages of {self.stage_bytes} bytes, in {free} free: use a smaller tile")
         plan.tile("a", self.a_tile, stages)

@@ -7,6 +7,7 @@ from typing import ClassVar, Literal
 
 from descriptors import DescriptorError, Feature, InstructionDescriptor, SharedMemoryPlan, TileLayout, architecture
 from descriptors.elements import element_type
+from descriptors.integers import ceil_div, round_up
 from gemm.kernels.configs.base import (
     CHUNK_ROWS,
     MAX_SPLITS,
@@ -110,12 +111,12 @@ class Sm100Config(ScalableConfig):
     def overlap(self) -> int:
         """The columns that the two accumulators share, because the scales leave too few for both."""
         excess = 2 * self.tile_n + self.SCALE_SLOTS * sum(self._scale_columns.values()) - COLUMNS
-        return min(-(-max(excess, 0) // 16) * 16, self.tile_n)
+        return min(round_up(max(excess, 0), 16), self.tile_n)
 
     @property
     def chunks_before_release(self) -> int:
         """How many chunks of an accumulator must be in registers before the MMAs may have the next."""
-        return -(-(self.overlap or self.tile_n) // self.chunk_n)
+        return ceil_div(self.overlap or self.tile_n, self.chunk_n)
 
     @cached_property
     def staging_tile(self) -> TileLayout:

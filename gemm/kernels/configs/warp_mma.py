@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from descriptors import Feature, ScaleLayout, architecture
+from descriptors.integers import ceil_div
 from gemm.kernels.configs.base import VECTOR, PersistentConfig, need
 from gemm.kernels.configs.scalable import ScalableConfig
 
@@ -31,7 +32,7 @@ class WarpMmaConfig(PersistentConfig):
                 part > 0 and part % 16 == 0 and whole % part == 0,
                 f"warp_{axis} is {part}, but it must be a multiple of 16 that divides tile_{axis} = {whole}: change it",
             )
-        warps_in_quarter = -(-self.threads // 32 * self.blocks_per_sm // 4)
+        warps_in_quarter = ceil_div(self.threads // 32 * self.blocks_per_sm, 4)
         registers = min(_QUARTER_OF_REGISTERS // (32 * warps_in_quarter), _MOST_REGISTERS)
         need(
             self.warp_m * self.warp_n // 32 + (self.warp_m + self.warp_n) // 2 + _BOOKKEEPING_REGISTERS <= registers,

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from descriptors import Feature, Swizzle, TensorMap
+from descriptors.integers import ceil_div
 
 from ..addressing import buffer_at
 from ..decoder import Address, Decoder, instruction
@@ -40,7 +41,7 @@ class Box(NamedTuple):
     starts: Array  # for each of those rows, the buffer's cell that holds its first such byte
 
     def cells(self) -> Array:
-        return self.starts[:, None] + np.arange(-(-(self.columns.stop - self.columns.start) // CELL_BYTES))
+        return self.starts[:, None] + np.arange(ceil_div(self.columns.stop - self.columns.start, CELL_BYTES))
 
     def touched(self) -> Cells:
         cells, tail = self.cells(), self.columns.stop % CELL_BYTES
