@@ -10,6 +10,7 @@ from descriptors.integers import round_up
 from descriptors.tile_layout import TileLayout
 
 _BARRIER_BYTES = 8
+_TMEM_ADDRESS_BYTES = 4
 
 
 @dataclass(frozen=True)
@@ -56,8 +57,12 @@ class SharedMemoryPlan:
         """Add `count` mbarriers."""
         return self._add(name, _BARRIER_BYTES, _BARRIER_BYTES, count)
 
+    def tmem_slot(self, name: str = "tmem_slot") -> Region:
+        """Add the word into which `tcgen05.alloc` writes the address of its columns."""
+        return self.raw(name, _TMEM_ADDRESS_BYTES)
+
     def raw(self, name: str, nbytes: int, alignment: int = 16, count: int = 1) -> Region:
-        """Add untyped bytes, such as the 4-byte slot that receives a TMEM address."""
+        """Add untyped bytes."""
         if positive("alignment", alignment) & (alignment - 1):
             raise DescriptorError(f"alignment must be a power of two, not {alignment}")
         return self._add(name, positive("nbytes", nbytes), alignment, count)

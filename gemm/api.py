@@ -1,27 +1,15 @@
 """`matmul`, its plans and its capability query."""
 
-import threading
 from dataclasses import dataclass
 from typing import Any
 
-from descriptors import DescriptorError
-from gemm.errors import GemmError
-from gemm.executors import Backend, executor_for
-from gemm.libraries import Library, kind_of
-from gemm.plans import Call, Options, Plan, describe_all
+from gemm.calls import Call, Options
+from gemm.errors import REFUSALS
+from gemm.executors import Backend
+from gemm.plans import Plan
 from gemm.problem import Activation
+from gemm.products import product_for, run_eagerly
 from gemm.tracing import needs_operator, through_operator
-from gemm.tuning import tuner
-from tcgen05.runtime import BundleError, CompileError, DriverError, Gpu, LaunchError, streams
-
-__all__ = ["Support", "executor_for", "matmul", "plan", "supports"]
-
-REFUSALS = (GemmError, DescriptorError, BundleError, CompileError, DriverError, LaunchError)
-
-_MOST_PLANS = 8192  # a few KiB each
-
-_plans: dict[Any, Plan] = {}
-_storing = threading.Lock()
 
 
 def matmul(
@@ -73,7 +61,7 @@ def plan(
 
     The arrays are only examples: they are neither read nor kept.
     """
-    return _plan_for(a, b, bias, out, None, (activation, alpha, out_dtype, backend, arch, pdl))[0]
+    return Plan(product_for(a, b, bias, out, None, (activation, alpha, out_dtype, backend, arch, pdl))[0])
 
 
 @dataclass(frozen=True)
@@ -106,40 +94,3 @@ def supports(
     except REFUSALS as error:
         return Support(str(error))
     return Support()
-
-
-def run_eagerly(a: Any, b: Any, bias: Any, out: Any, stream: Any, options: tuple[Any, ...]) -> Any:
-    found, addresses = _plan_for(a, b, bias, out, stream, options)
-    return found._run(a, b, bias, out, addresses, stream)
-
-
-def _plan_for(
-    a: Any, b: Any, bias: Any, out: Any, stream: Any, options: tuple[Any, ...]
-) -> tuple[Plan, tuple[int, ...]]:
-    describe = (kind_of(a) or Library).describe
-    addresses, signature = describe_all(describe, a, b, bias, out)
-    key = signature, options, tuner.generation
-    try:
-        return _plans[key], addresses
-    except (KeyError, TypeError):  # what cannot be hashed is refused below
-        pass
-    call = Call((a, b, bias, out), Options(*options))
-    if signature is None:  # they are of one library, so describing one of them failed: let that say why
-        for array in (a, b, bias, out):
-            _ = array is None or describe(array)
-    postponed = tuner.is_active() and _is_capturing(call, stream)
-    made = Plan(call, call.route(may_tune=tuner.is_active() and not postponed), signature)
-    # A function's globals may change between calls, and a thread's current GPU may too.
-    if not (postponed or callable(call.options.activation) or made._staged):
-        with _storing:
-            if len(_plans) >= _MOST_PLANS:
-                del _plans[next(iter(_plans))]
-            _plans[key] = made
-    return made, addresses
-
-
-def _is_capturing(call: Call, stream: Any) -> bool:
-    if not isinstance(call.executor, Gpu):
-        return False
-    with call.executor.current():
-        return streams.is_capturing(call.library.current_stream() if stream is None else streams.stream_handle(stream))

@@ -4,8 +4,9 @@ import itertools
 from collections.abc import Iterable
 from dataclasses import replace
 
-from gemm.dispatch import TYPICAL_SM_COUNT, general_choices
+from gemm.dispatch import general_choices
 from gemm.heuristics import Request, rank
+from gemm.heuristics.request import TYPICAL_SM_COUNT
 from gemm.kernels.configs import Config, Fusion, Major
 from gemm.tuning.table import sizes_up_to
 

@@ -9,6 +9,7 @@ from descriptors import DescriptorError
 from gemm import cublaslt
 from gemm.errors import GemmError
 from gemm.heuristics import Request, rank
+from gemm.heuristics.request import TYPICAL_SM_COUNT
 from gemm.kernels.configs import Config, Fusion
 from gemm.launches import Choice, Executor, compile_config
 from gemm.operand_maps import operand_access, tma_can_store
@@ -17,8 +18,6 @@ from gemm.routes import Route, stages_of
 from gemm.views import major_of
 from tcgen05.runtime import CompileError, Gpu
 from tcgen05.runtime.cache import can_compile
-
-TYPICAL_SM_COUNT = 132
 
 _OPERANDS = ("a", "b")
 _LARGE = 4096

@@ -3,6 +3,7 @@
 from descriptors.integers import ceil_div
 from gemm.kernels.configs import (
     AmpereConfig,
+    ClusterSplitKConfig,
     Config,
     PersistentConfig,
     ScalableConfig,
@@ -16,14 +17,12 @@ from gemm.views import has_aligned_rows
 
 
 def check_fit(problem: Problem | ScaledProblem, cfg: Config, splits: int) -> None:
-    name = type(cfg).__name__
+    name, sizes = type(cfg).__name__, (problem.batches, problem.m, problem.n)
+    need(0 not in sizes, f"the result is {' x '.join(map(str, sizes))}, and a grid cannot be empty: launch nothing")
     need(problem.batches == 1 or isinstance(cfg, PersistentConfig), f"{name} takes no stacks: use a persistent kernel")
-    need(
-        (splits > 1) == getattr(cfg, "clustered", False), f"splits is {splits}: set `clustered` just when it exceeds 1"
-    )
     _check_types(problem, cfg)
     _check_operands(problem, cfg, splits)
-    if getattr(cfg, "paired", False):
+    if isinstance(cfg, ClusterSplitKConfig) and cfg.paired:
         need(problem.n % 2 == 0 and has_aligned_rows(problem.out), "the result's columns do not pair up: unset paired")
     if isinstance(cfg, PersistentConfig) and cfg.tma_store:
         need(tma_can_store(problem.out), "the result's rows do not start and end on 16 bytes: set tma_store to False")
@@ -31,12 +30,13 @@ def check_fit(problem: Problem | ScaledProblem, cfg: Config, splits: int) -> Non
 
 def _check_types(problem: Problem | ScaledProblem, cfg: Config) -> None:
     given = problem.formats if isinstance(problem, ScaledProblem) else (INPUT_TYPES[problem.a.dtype],) * 2
-    taken = cfg.formats if isinstance(cfg, ScalableConfig) else (cfg.dtype,) * 2
-    taken = taken[::-1] if getattr(cfg, "swapped", False) else taken
+    taken = cfg.oriented(*cfg.formats) if isinstance(cfg, ScalableConfig) else (cfg.dtype,) * 2
     need(given == taken, f"the operands are {given}, but the kernel is for {taken}: change its dtype")
     types = RESULT_TYPES[problem.out.dtype], None if problem.bias is None else RESULT_TYPES[problem.bias.dtype]
     fused = cfg.fusion.dtype, cfg.fusion.bias
     need(types == fused, f"the result and bias are {types}, but the kernel is for {fused}: change its fusion")
+    asked, built = problem.activation, cfg.fusion.activation
+    need(asked == built, f"activation is {asked!r}, but the kernel is for {built!r}: change its fusion")
     need(cfg.fusion.scaled or problem.alpha == 1, f"alpha is {problem.alpha}, which is not fused: set fusion.scaled")
     if isinstance(cfg, ScalableConfig) and cfg.block_scaled and cfg.tile_n % 128:
         need(problem.m <= cfg.tile_n, f"M = {problem.m}, but a narrow tile has the first rows' scales only: widen it")
@@ -53,7 +53,7 @@ def _check_operands(problem: Problem | ScaledProblem, cfg: Config, splits: int) 
     if isinstance(cfg, TiledConfig):
         steps = ceil_div(problem.k, cfg.tile_k)
         need(splits <= steps, f"K = {problem.k} is {steps} steps, too few for {splits} splits: use another kernel")
-        majors = (cfg.b_major, cfg.a_major) if getattr(cfg, "swapped", False) else (cfg.a_major, cfg.b_major)
+        majors = cfg.oriented(cfg.a_major, cfg.b_major)
     else:
         need(problem.k % VECTOR == 0, f"K = {problem.k}, but {name} loads {VECTOR} at a time: use a TMA kernel")
         majors = ("k", "k")

@@ -22,7 +22,7 @@ from gemm.kernels.configs import (
     TiledConfig,
     WarpSplitKConfig,
 )
-from gemm.kernels.configs.base import need
+from gemm.kernels.configs.base import MAX_SPLITS, need
 from gemm.operand_maps import scale_map, strided, tensor_map
 from gemm.problem import Array, Problem
 from gemm.scaled.problem import ScaledProblem
@@ -30,6 +30,8 @@ from gemm.views import batch_stride, row_stride
 from tcgen05 import runtime
 from tcgen05.runtime import DeviceArray, Gpu, Kernel, Launch, Simulator
 from tcgen05.runtime.arrays import dense_strides
+
+__all__ = ["Choice", "Problem", "compile_config", "gemm_launch", "timestamps_shape"]
 
 Executor = Gpu | Simulator
 
@@ -46,8 +48,16 @@ class Choice:
     band: int = 8
     """How many clusters tall the bands of a persistent kernel's tile order are."""
 
+    def __post_init__(self) -> None:
+        need(isinstance(self.config, Config), f"config is {self.config!r}: pass one from gemm.kernels.configs")
+        need(type(self.band) is int and self.band > 0, f"band is {self.band!r}, but it is a count: use 1 or more")
+        need(self.splits in range(1, MAX_SPLITS + 1), f"splits is {self.splits!r}: use 1 to {MAX_SPLITS}, one cluster")
+        clustered = (self.splits > 1) == self.config.clustered
+        need(clustered, f"splits is {self.splits}: set a split-K configuration's `clustered` just when it exceeds 1")
+
 
 def compile_config(config: Config) -> Kernel:
+    """The kernel that a configuration describes, from the cache or the bundle if either has it."""
     return runtime.compile(
         config.KERNEL,
         config,
@@ -61,7 +71,10 @@ def compile_config(config: Config) -> Kernel:
 def gemm_launch(
     problem: Problem | ScaledProblem, choice: Choice, executor: Executor, pdl: bool = False, timestamps: Any = None
 ) -> Launch:
-    """`timestamps` is a uint64 array of `timestamps_shape`, for a configuration that records them."""
+    """The launch that computes `problem`, for `executor.run`. A kernel that does not fit the problem is refused.
+
+    `timestamps` is a uint64 array of `timestamps_shape`, for a configuration that records them.
+    """
     cfg, splits = choice.config, choice.splits
     check_fit(problem, cfg, splits)
     _check_timestamps(problem, cfg, timestamps)
@@ -73,16 +86,17 @@ def gemm_launch(
         case PersistentConfig():
             rows, columns = _tile_counts(problem, cfg, cfg.cluster_m, cfg.cluster_n)
             tiles, resident = problem.batches * rows * columns, executor.resident_clusters(kernel, cfg.cluster_size)
-            streams_b = tiles <= resident or rows == 1  # every CTA that needs a part of B reads it at the same time
+            # Weights are streamed if every CTA that needs a part of them reads it at the same time.
+            streamed = tiles <= resident or cfg.oriented(rows, columns)[0] == 1
             band = min(choice.band, rows if cfg.raster == "n" else columns)
-            args = [*_operands(problem, cfg, streams_b), output, shape, band]
-            args += [streams_b] if isinstance(cfg, HopperConfig) else [timestamps] * isinstance(cfg, Sm100Config)
+            args = [*_operands(problem, cfg, streamed), output, shape, band]
+            args += [streamed] if isinstance(cfg, HopperConfig) else [timestamps] * isinstance(cfg, Sm100Config)
             grid_covers_tiles = isinstance(cfg, AmpereConfig) or (isinstance(cfg, Sm100Config) and cfg.dynamic)
             clusters = tiles if grid_covers_tiles else min(tiles, resident)
             return Launch(kernel, args, grid=clusters * cfg.cluster_size, cluster=cfg.cluster_size, pdl=pdl)
         case ClusterSplitKConfig() | Sm100SplitKConfig():
-            tile_m, tile_n = (cfg.tile_n, cfg.tile_m) if cfg.swapped else (cfg.tile_m, cfg.tile_n)
-            a, b = (b, a) if cfg.swapped else (a, b)
+            tile_m, tile_n = cfg.oriented(cfg.tile_m, cfg.tile_n)
+            a, b = cfg.oriented(a, b)
             args = [tensor_map(a, cfg.a_tile, streamed=True), tensor_map(b, cfg.b_tile, streamed=True), output, shape]
             grid = (splits, ceil_div(n, tile_n), ceil_div(m, tile_m))
             return Launch(kernel, args, grid=grid, cluster=splits, pdl=pdl)
@@ -102,7 +116,7 @@ def timestamps_shape(problem: Problem | ScaledProblem, cfg: PersistentConfig) ->
 
 def _tile_counts(problem: Problem | ScaledProblem, cfg: TiledConfig, down: int = 1, across: int = 1) -> tuple[int, int]:
     """How many groups of `down` by `across` tiles cover the result, each way."""
-    m, n = (problem.n, problem.m) if getattr(cfg, "swapped", False) else (problem.m, problem.n)
+    m, n = cfg.oriented(problem.m, problem.n)
     return ceil_div(m, cfg.tile_m * down), ceil_div(n, cfg.tile_n * across)
 
 
@@ -116,18 +130,17 @@ def _check_timestamps(problem: Problem | ScaledProblem, cfg: Config, records: An
     need(fits, f"this kernel records timestamps, and has nowhere to put them: pass a dense uint64 array of {shape}")
 
 
-def _operands(problem: Problem | ScaledProblem, cfg: PersistentConfig, streams_b: bool) -> list[Any]:
+def _operands(problem: Problem | ScaledProblem, cfg: PersistentConfig, streamed: bool) -> list[Any]:
     """A tiled kernel's two operand arguments."""
-    order = -1 if getattr(cfg, "swapped", False) else 1
-    a, b = [problem.a, problem.b][::order]
+    a, b = cfg.oriented(problem.a, problem.b)
     if isinstance(cfg, AmpereConfig):
         return [strided(a, cfg.a_major), strided(b, cfg.b_major)]
-    maps = [tensor_map(a, cfg.a_share), tensor_map(b, cfg.b_share, streams_b)]
+    maps = list(map(tensor_map, (a, b), (cfg.a_share, cfg.b_share), cfg.oriented(False, streamed)))
     if not isinstance(cfg, ScalableConfig):
         return maps
     if not isinstance(problem, ScaledProblem):
         return [(elements, None) for elements in maps]
-    scales = map(scale_map, [problem.a_scales, problem.b_scales][::order], cfg.scale_tiles.values())
+    scales = map(scale_map, cfg.oriented(problem.a_scales, problem.b_scales), cfg.scale_tiles.values())
     return list(zip(maps, scales, strict=True))
 
 

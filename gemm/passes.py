@@ -3,15 +3,11 @@
 from typing import Any
 
 from descriptors.integers import ceil_div
-from gemm.kernels.configs.base import VECTOR
+from gemm.kernels.configs.base import ACTIVATION_CODES, TYPE_CODES, VECTOR
 from gemm.problem import RESULT_TYPES, Array, Problem
 from gemm.views import batch_stride
 from tcgen05 import runtime
 from tcgen05.runtime import Kernel, Launch
-
-# Bundled kernels rely on these positions.
-ACTIVATION_CODES = (None, "silu", "relu", "gelu")
-TYPE_CODES = ("f16", "bf16", "f32")
 
 _THREADS = 128
 _MOST_ROWS_AT_ONCE = 2**15  # a 32-bit loop counter may run this far past the longest axis

@@ -9,6 +9,7 @@ import ml_dtypes
 import numpy as np
 
 from gemm.errors import GemmError
+from gemm.kernels.configs.base import ACTIVATION_CODES
 from tcgen05.runtime import DeviceArray
 from tcgen05.runtime.arrays import address_of, byte_bounds, numpy_dtype, numpy_view
 
@@ -17,7 +18,7 @@ Activation = Literal["silu", "relu", "gelu"] | Callable[[Any], Any] | None
 
 INPUT_TYPES = {np.dtype(np.float16): "f16", np.dtype(ml_dtypes.bfloat16): "bf16"}
 RESULT_TYPES = {**INPUT_TYPES, np.dtype(np.float32): "f32"}
-ACTIVATIONS = ("silu", "relu", "gelu")
+ACTIVATIONS = ACTIVATION_CODES[1:]
 
 MAX_EXTENT = 2**31 - 2**16  # coordinates are 32-bit and signed, and a ragged tile reaches past the edge
 

@@ -10,8 +10,7 @@ import numpy as np
 
 from descriptors import Architecture
 from gemm import dispatch
-from gemm.api import REFUSALS
-from gemm.errors import GemmError
+from gemm.errors import REFUSALS, GemmError
 from gemm.heuristics import Request
 from gemm.kernels.configs import Fusion
 from gemm.passes import compile_copy, compile_epilogue

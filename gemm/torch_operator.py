@@ -4,9 +4,9 @@ from typing import Any
 
 import torch
 
-from gemm.api import run_eagerly
 from gemm.errors import GemmError
 from gemm.problem import check_bias_shape, check_epilogue
+from gemm.products import run_eagerly
 
 _NAME = "tcgen05::matmul"
 _TYPES = {"float16": torch.float16, "bfloat16": torch.bfloat16, "float32": torch.float32}

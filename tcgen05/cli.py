@@ -16,7 +16,6 @@ from descriptors import (
     DescriptorError,
     InstructionDescriptor,
     SmemDescriptor,
-    Swizzle,
     TensorMap,
     TileLayout,
     WgmmaDescriptor,
@@ -24,7 +23,7 @@ from descriptors import (
     architecture,
 )
 from descriptors.errors import one_of
-from tcgen05.cli_sim import sim
+from tcgen05.cli_sim import SWIZZLES, sim
 from tcgen05.doctor import doctor
 from tcgen05.pictures.grid import Grid
 from tcgen05.pictures.layouts import accumulator_picture, fragment_picture, tile_picture
@@ -38,7 +37,6 @@ app.command()(sim)
 app.command()(doctor)
 
 _ILLEGAL, _BAD_USAGE = 1, 2
-_SWIZZLES = {swizzle.name.lower().removeprefix("b"): swizzle for swizzle in Swizzle}
 
 Svg = Annotated[Path | None, typer.Option(help="Also write the picture to this SVG file.")]
 
@@ -90,16 +88,16 @@ def tile(
     k: int = 64,
     dtype: Annotated[str, typer.Option(help="A PTX type, such as bf16, e4m3 or tf32.")] = "bf16",
     major: Annotated[str, typer.Option(help="The contiguous dimension: k or mn.")] = "k",
-    swizzle: Annotated[str, typer.Option(help=f"{one_of(_SWIZZLES)}.")] = "128",
+    swizzle: Annotated[str, typer.Option(help=f"{one_of(SWIZZLES)}.")] = "128",
     padded: Annotated[bool, typer.Option(help="Give sixteen e2m1 16 bytes, as kind f8f6f4 does.")] = False,
     lines: Annotated[int, typer.Option(min=1, help="How many 128-byte lines to draw.")] = 16,
     svg: Svg = None,
 ) -> None:
     """An operand tile in shared memory, with its descriptor, K steps and TMA box."""
     with _clear_errors():
-        mode = _SWIZZLES.get(swizzle.lower().strip("b"))
+        mode = SWIZZLES.get(swizzle.lower().strip("b"))
         if mode is None:
-            raise DescriptorError(f"swizzle must be {one_of(_SWIZZLES)}, not {swizzle!r}")
+            raise DescriptorError(f"swizzle must be {one_of(SWIZZLES)}, not {swizzle!r}")
         order: Any = major.lower()
         _show(tile_picture(TileLayout(rows, k, dtype, order, mode, padded=padded), lines), svg)
 

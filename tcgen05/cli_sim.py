@@ -11,7 +11,7 @@ from descriptors import DescriptorError, Swizzle, TensorMap, element_type
 from descriptors.errors import one_of
 
 _KERNEL_FAULT, _BAD_USAGE = 1, 2
-_SWIZZLES = {swizzle.name.lower().removeprefix("b"): swizzle for swizzle in Swizzle}
+SWIZZLES = {swizzle.name.lower().removeprefix("b"): swizzle for swizzle in Swizzle}
 _ARRAY_OPTIONS = ("dtype", "box", "swizzle")
 
 _ARGUMENTS_HELP = (
@@ -89,8 +89,8 @@ def _argument(text: str, arrays: dict[Path, np.ndarray]) -> Any:
         raise ValueError(
             f"{text}: {one_of(sorted(unknown))} is not an option of an array; use {one_of(_ARRAY_OPTIONS)}"
         )
-    if options.get("swizzle", "none") not in _SWIZZLES or ("swizzle" in options and "box" not in options):
-        raise ValueError(f"{text}: a swizzle goes with a box, and must be {one_of(_SWIZZLES)}")
+    if options.get("swizzle", "none") not in SWIZZLES or ("swizzle" in options and "box" not in options):
+        raise ValueError(f"{text}: a swizzle goes with a box, and must be {one_of(SWIZZLES)}")
     if path not in arrays:  # a file that is named twice is one buffer
         try:
             arrays[path] = np.load(path)
@@ -100,7 +100,7 @@ def _argument(text: str, arrays: dict[Path, np.ndarray]) -> Any:
         array = arrays[path].view(element_type(options["dtype"]).numpy) if "dtype" in options else arrays[path]
         if "box" not in options:
             return array
-        return TensorMap.for_array(array, _sizes("box", options["box"]), _SWIZZLES[options.get("swizzle", "none")])
+        return TensorMap.for_array(array, _sizes("box", options["box"]), SWIZZLES[options.get("swizzle", "none")])
     except DescriptorError as error:
         raise ValueError(f"{text}: {error}") from None
 

@@ -10,8 +10,8 @@ from rich.progress import track
 
 from gemm.bench.report import Results
 from gemm.bench.suites import SUITES, Case
-from gemm.cli.common import InputType, check_writeable, dtype_of, parse_shape
-from gemm.errors import GemmError
+from gemm.cli.common import InputType, dtype_of, parse_shape
+from gemm.errors import GemmError, check_writeable
 from tcgen05.runtime import Gpu
 
 
@@ -29,7 +29,7 @@ def bench(
     """Time our kernels beside cuBLAS and Triton on this GPU, on A @ B.T with random data."""
     chosen = {name: _suite(name) for name in suite or ([] if shape else SUITES)}
     if shape:
-        chosen["custom"] = [_case(text, fused) for text in shape]
+        chosen["custom"] = [Case(*parse_shape(text), fused) for text in shape]
     check_writeable(json)
     check_writeable(plot)
     if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
@@ -58,10 +58,3 @@ def _suite(name: str) -> list[Case]:
     if name not in SUITES:
         raise GemmError(f"there is no suite {name!r}: choose from {', '.join(SUITES)}")
     return SUITES[name]
-
-
-def _case(text: str, fused: bool) -> Case:
-    sizes = parse_shape(text)
-    if 0 in sizes:
-        raise GemmError(f"the shape {text!r} is empty, so there is nothing to time: give sizes of 1 or more")
-    return Case(*sizes, fused)

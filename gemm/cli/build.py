@@ -15,8 +15,8 @@ from descriptors import architecture
 from gemm.bundling import fallback_configs, specialised_configs
 from gemm.cli.common import InputType, dtype_of
 from gemm.cli.workloads import Epilogues, Layouts, requests_for
-from gemm.dispatch import TYPICAL_SM_COUNT
 from gemm.heuristics import stock_configs
+from gemm.heuristics.request import TYPICAL_SM_COUNT
 from gemm.launches import compile_config
 from gemm.passes import compile_copy, compile_epilogue
 from gemm.problem import INPUT_TYPES

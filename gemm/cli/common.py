@@ -2,17 +2,14 @@
 
 import enum
 import functools
-import os
 import re
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import typer
 
-from gemm.api import REFUSALS
-from gemm.errors import GemmError
+from gemm.errors import REFUSALS, GemmError
 from gemm.kernels.configs import ConfigError
 from gemm.problem import RESULT_TYPES
 from tcgen05.sim import SimulationError
@@ -41,18 +38,14 @@ def dtype_of(choice: InputType | ResultType) -> np.dtype:
     return next(dtype for dtype, name in RESULT_TYPES.items() if name == choice.replace("fp", "f"))
 
 
-def parse_shape(text: str) -> tuple[int, int, int]:
+def parse_shape(text: str, may_be_empty: bool = False) -> tuple[int, int, int]:
     sizes = re.split(r"\s*[,xX*\u00d7]\s*|\s+", text.strip("()[] "))
     if len(sizes) != 3 or not all(size.isdecimal() for size in sizes):
         raise GemmError(f"the shape is {text!r}, but it takes three whole numbers: write M,N,K as in 256,512,128")
     m, n, k = map(int, sizes)
+    if 0 in (m, n, k) and not may_be_empty:
+        raise GemmError(f"the shape {text!r} is empty, so no kernel runs for it: give sizes of 1 or more")
     return m, n, k
-
-
-def check_writeable(path: Path | None) -> None:
-    """Fail now rather than after the work."""
-    if path is not None and (path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK)):
-        raise GemmError(f"{path} cannot be written: name a file in a folder that exists and is writeable")
 
 
 def explained(command: Callable[..., None]) -> Callable[..., None]:

@@ -12,8 +12,8 @@ import typer
 
 from gemm import reference
 from gemm.api import matmul
-from gemm.cli.common import Activation, InputType, ResultType, check_writeable, dtype_of, parse_shape
-from gemm.errors import GemmError
+from gemm.cli.common import Activation, InputType, ResultType, dtype_of, parse_shape
+from gemm.errors import GemmError, check_writeable
 from gemm.executors import executor_for
 from gemm.problem import INPUT_TYPES, result_shape
 from tcgen05.runtime import Gpu
@@ -49,7 +49,7 @@ def run(
     if a and b and shape is None:
         left, right = _load_operand(a, dtype), _load_operand(b, dtype)
     elif shape is not None and a is None:
-        m, n, k = parse_shape(shape)
+        m, n, k = parse_shape(shape, may_be_empty=True)
         random = np.random.default_rng(seed)
         kind = dtype_of(dtype or InputType.BF16)
         left, right = (random.standard_normal(size, np.float32).astype(kind) for size in ((m, k), (k, n)))

@@ -38,9 +38,7 @@ def requests_for(
     for text, dtype, epilogue, layout in itertools.product(
         shapes, types, epilogues or ["plain"], layouts or [Layout.NT]
     ):
-        m, n, k = sizes = parse_shape(text)
-        if 0 in sizes:
-            raise GemmError(f"the shape {text!r} is empty, so no kernel runs for it: give sizes of 1 or more")
+        m, n, k = parse_shape(text)
         a_major: Major = "k" if layout[0] == "n" else "mn"
         b_major: Major = "k" if layout[1] == "t" else "mn"
         fusion = _parse_epilogue(epilogue, dtype)

@@ -8,7 +8,7 @@ from typing import Any
 
 from descriptors.integers import ceil_div
 from gemm.heuristics.hopper_model import WgmmaConfig, band_height, estimate
-from gemm.heuristics.request import Request, stock_fusions
+from gemm.heuristics.request import TYPICAL_SM_COUNT, Request, stock_fusions
 from gemm.kernels.configs import ClusterSplitKConfig, Config, DirectConfig, HopperConfig, WarpSplitKConfig
 from gemm.kernels.configs.base import MAX_SPLITS, VECTOR
 from gemm.launches import MAX_GRID_Y, Choice
@@ -50,7 +50,7 @@ def stock_configs(arch: str, dtype: str) -> list[Config]:
     for request in (replace(kind, m=rows) for kind in kinds for rows in _ROW_BUCKETS):
         configs += _wgmma_configs(request, arch)
         for n, k in ((128, 2048), (128, 256), (4096, 4096)):  # one size for each rule of `_without_tma`
-            configs += (choice.config for choice in _without_tma(replace(request, n=n, k=k), arch, 132))
+            configs += (choice.config for choice in _without_tma(replace(request, n=n, k=k), arch, TYPICAL_SM_COUNT))
     return list(dict.fromkeys(configs))
 
 

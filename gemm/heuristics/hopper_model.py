@@ -48,7 +48,7 @@ class Costs:
 def estimate(request: Request, cfg: WgmmaConfig, splits: int, sm_count: int, costs: Costs = Costs()) -> float:
     """Cycles, less a part that every kernel pays alike."""
     persistent = isinstance(cfg, HopperConfig)
-    m, n = (request.n, request.m) if getattr(cfg, "swapped", False) else (request.m, request.n)
+    m, n = cfg.oriented(request.m, request.n)
     height, size = cfg.tile_m * cfg.cluster_size, cfg.cluster_size * splits  # our clusters lie down the rows
     rows, columns = ceil_div(m, height), ceil_div(n, cfg.tile_n)
     clusters = request.batches * rows * columns

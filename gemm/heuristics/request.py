@@ -5,6 +5,8 @@ from typing import Any
 
 from gemm.kernels.configs import FORMATS, Fusion, Major
 
+TYPICAL_SM_COUNT = 132  # for choices that are made with no GPU at hand
+
 
 @dataclass(frozen=True)
 class Request:

@@ -20,7 +20,7 @@ def by_cost(
     """The cheapest first, and in a tie the earliest. A tile with fewer than `least_rows` is no quicker to multiply."""
 
     def clocks(cfg: PersistentConfig) -> float:
-        m, n = (request.n, request.m) if getattr(cfg, "swapped", False) else (request.m, request.n)
+        m, n = cfg.oriented(request.m, request.n)
         clusters = request.batches * ceil_div(m, cfg.tile_m * cfg.cluster_m) * ceil_div(n, cfg.tile_n * cfg.cluster_n)
         waves = ceil_div(clusters, max(1, sm_count // cfg.cluster_size))
         multiplying = max(cfg.tile_m, least_rows) * cfg.tile_n / products_per_clock

@@ -6,35 +6,27 @@ There are no roles: every thread copies, `stages - 1` steps ahead of what its wa
 """
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import cutlass
-from cutlass import Int32, Int64, Uint8, Uint16, Uint32, Uint64, cute
+from cutlass import Int32, Int64, Uint32, Uint64, cute
 
 from descriptors import TileLayout
 from gemm.kernels.configs import AmpereConfig
 from gemm.kernels.configs.base import VECTOR
+from gemm.kernels.elementwise import Stack, gather_vector
 from gemm.kernels.epilogue import PlainEpilogue
 from gemm.kernels.output import Output, Result
 from gemm.kernels.ring import Ring
 from gemm.kernels.scheduler import PersistentTiles, Shape, Tile, divmod_
 from gemm.kernels.warp_tile import WarpTile
-from tcgen05.ptx import Global, Handle, Out, SharedMemory, cp_async, dependent_launch, emit, loop, memory, threads
+from tcgen05.ptx import Handle, SharedMemory, cp_async, dependent_launch, loop, memory, threads
 from tcgen05.tile import SharedTile
-
-
-class Strided(NamedTuple):
-    """An operand of (batches, rows, k). Strides are in bytes."""
-
-    data: Global[Uint8]
-    batch_stride: Int64
-    row_stride: Int64
-    k_stride: Int64
 
 
 @cute.kernel
 def ampere_gemm(
-    cfg: cutlass.Constexpr[AmpereConfig], a: Strided, b: Strided, output: Output, shape: Shape, band: Uint32
+    cfg: cutlass.Constexpr[AmpereConfig], a: Stack, b: Stack, output: Output, shape: Shape, band: Uint32
 ) -> None:
     shared, warp = SharedMemory(cfg.plan), threads.warp_index()
     tile = PersistentTiles(cfg, shape, band).tile(threads.block_index())
@@ -73,7 +65,7 @@ class Copier(Handle):
     """
 
     def __init__(
-        self, threads: int, alignment: int, operand: Strided, corner: tuple[Uint32, Uint32], extent: tuple[Uint32, ...]
+        self, threads: int, alignment: int, operand: Stack, corner: tuple[Uint32, Uint32], extent: tuple[Uint32, ...]
     ) -> None:
         self._threads, self._alignment, self._operand, self._extent = threads, alignment, operand, extent
         self._matrix = memory.global_address(operand.data) + Uint64(Int64(corner[0]) * operand.batch_stride)
@@ -83,7 +75,7 @@ class Copier(Handle):
         layout = tile.layout
         length, lines = _oriented(layout, layout.rows, layout.k)
         corner, extent = _oriented(layout, self._row, k), _oriented(layout, *self._extent)
-        stride, line_stride = _oriented(layout, self._operand.row_stride, self._operand.k_stride)
+        stride, line_stride = _oriented(layout, self._operand.row_stride, self._operand.column_stride)
         stride = stride if self._alignment == 2 else Int64(2)
 
         first_line, vector = divmod_(threads.thread_index(), length // VECTOR)
@@ -100,9 +92,7 @@ class Copier(Handle):
     def _copy_vector(self, place: Uint32, source: Uint64, stride: Int64, count: Int32) -> None:
         """Eight elements, of which the first `count` exist."""
         if self._alignment == 2:  # too narrow for cp.async, so they pass through registers
-            halves = [memory.load_global(source + Uint64(stride * i), Uint16, when=i < count)[0] for i in range(VECTOR)]
-            words = [emit("mov.b32", Out(Uint32), halves[i : i + 2], pure=True) for i in range(0, VECTOR, 2)]
-            memory.store_shared(place, words)
+            memory.store_shared(place, gather_vector(source, stride, lambda i: i < count))
             return
         size = self._alignment // 2
         for first in range(0, VECTOR, size):

@@ -7,8 +7,17 @@ ragged tile then finishes last. So that tile slides back inside, and leaves out 
 import cutlass
 from cutlass import Int32, Uint32
 
+from gemm.kernels.configs.base import CHUNK_ROWS, TiledConfig
+from gemm.kernels.scheduler import Shape, Tile
 
-def slide_inside(start: Uint32, size: int, extent: Uint32, step: int) -> Uint32:
+
+def slid_inside(tile: Tile, cfg: TiledConfig, shape: Shape, column_step: int) -> Tile:
+    """What is computed for `tile`. It moves by whole warps' rows, and by whole `column_step`s."""
+    row = _slide(tile.row, cfg.tile_m, shape.m, CHUNK_ROWS)
+    return Tile(tile.batch, row, _slide(tile.column, cfg.tile_n, shape.n, column_step), tile.k_steps)
+
+
+def _slide(start: Uint32, size: int, extent: Uint32, step: int) -> Uint32:
     """Where a tile of `size` that is due at `start` loads from: back by whole `step`s, as far as it overhangs."""
     last_start = cutlass.max(Int32(extent) + (step - 1 - size), 0) // step * step
     return cutlass.min(start, Uint32(last_start))

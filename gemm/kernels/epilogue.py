@@ -23,7 +23,8 @@ class Epilogue(Handle):
     def __init__(self, cfg: PersistentConfig, shared: SharedMemory, result: Result, warp: Uint32) -> None:
         self._cfg, self._shared, self._result, self._warp = cfg, shared, result, warp
         self._stored = Variable(Uint32(0))
-        self.bias_words = {None: 0, "f16": 1, "bf16": 1, "f32": 2}[cfg.fusion.bias]  # for a pair of columns
+        by_column = None if cfg.swapped else cfg.fusion.bias
+        self.bias_words = {None: 0, "f16": 1, "bf16": 1, "f32": 2}[by_column]  # for a pair of columns
         if cfg.tma_store:
             tma.prefetch_map(result.output.tensor_map)
 
@@ -109,9 +110,16 @@ class SwappedEpilogue(Epilogue):
         self._send((batch, column, row), values)
 
     def _write(self, staging: SharedTile, values: list[Float32]) -> None:
-        for down, across, pair in _pairs(values):
-            for i, value in enumerate(pair):
-                memory.store_shared(staging.address_of(across + i, down), [TYPES[self._cfg.fusion.dtype](value)])
+        dtype, lane = self._cfg.fusion.dtype, threads.lane_index()
+        if dtype == "f32":
+            for down, across, pair in _pairs(values):
+                for i, value in enumerate(pair):
+                    memory.store_shared(staging.address_of(across + i, down), [value])
+        else:
+            words = [pack(dtype, *pair) for _, _, pair in _pairs(values)]
+            for i in range(0, len(words), 4):  # two fragments at a time
+                place = staging.address_of(lane % 8 + lane // 16 * 8 + i * 4, lane // 8 % 2 * 8)
+                memory.store_matrices(place, words[i : i + 4], transpose=True)
 
 
 class PlainEpilogue(Epilogue):
@@ -134,6 +142,10 @@ class PlainEpilogue(Epilogue):
             words = memory.load_shared(staging.address_of(down, across), Uint32, 4)
             result.store_words(row + down, column + across, words, when=whole)
         self._copy_out(corner, staging, when=~whole)
+
+
+def make_epilogue(cfg: PersistentConfig, shared: SharedMemory, result: Result, warp: Uint32) -> Epilogue:
+    return (SwappedEpilogue if cfg.swapped else Epilogue)(cfg, shared, result, warp)
 
 
 def _pairs(values: list[Float32]) -> Iterator[tuple[Uint32, Uint32, list[Float32]]]:

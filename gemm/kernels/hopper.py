@@ -12,15 +12,15 @@ from typing import Any
 import cutlass
 from cutlass import Float32, Int32, Uint32, Uint64, cute
 
-from descriptors import TileLayout
 from gemm.kernels.backlog import Backlog
 from gemm.kernels.configs import ClusterSplitKConfig, HopperConfig
 from gemm.kernels.configs.base import CHUNK_ROWS
-from gemm.kernels.edges import slide_inside
-from gemm.kernels.epilogue import Epilogue
+from gemm.kernels.edges import slid_inside
+from gemm.kernels.epilogue import Epilogue, make_epilogue
+from gemm.kernels.loader import Loader, Operand
 from gemm.kernels.output import Output, Result
 from gemm.kernels.ring import Ring, Stage
-from gemm.kernels.scheduler import PersistentTiles, Shape, Tile
+from gemm.kernels.scheduler import PersistentTiles, Shape
 from tcgen05.ptx import (
     Mbarrier,
     SharedMemory,
@@ -33,7 +33,6 @@ from tcgen05.ptx import (
     tma,
     wgmma,
 )
-from tcgen05.tile import SharedTile
 
 
 @cute.kernel
@@ -44,16 +43,15 @@ def hopper_gemm(
     output: Output,
     shape: Shape,
     band: Uint32,
-    streams_b: Uint32,
+    streamed: Uint32,
 ) -> None:
-    shared = SharedMemory(cfg.plan)
-    operands = Ring(shared, "operands")
-    tiles = PersistentTiles(cfg, shape, band)
+    shared, loader = SharedMemory(cfg.plan), Loader(cfg, Operand(a_map, None), Operand(b_map, None))
+    result, shape = Result(cfg.fusion, output, shape), shape.seen_by(cfg)
+    operands, tiles = Ring(shared, "operands"), PersistentTiles(cfg, shape, band)
     warp = threads.warp_index()
 
     if warp == cfg.consumer_warps:
-        tma.prefetch_map(a_map)
-        tma.prefetch_map(b_map)
+        loader.prefetch_maps()
         # A stage may be refilled only when every CTA that the multicast reaches has finished with it.
         operands.init(consumers=cfg.consumer_warps * cfg.cluster_size)
         Mbarrier.fence_init()
@@ -66,33 +64,22 @@ def hopper_gemm(
         if cutlass.const_expr(cfg.moves_registers):
             threads.shrink_registers(cfg.PRODUCER_REGISTERS)
         if warp == cfg.consumer_warps:
-            load_operands(cfg, operands, tiles, shape, a_map, b_map, streams_b)
+            load_operands(cfg, operands, tiles, shape, loader, streamed)
     else:
         if cutlass.const_expr(cfg.moves_registers):
             threads.grow_registers(cfg.consumer_registers)
-        epilogue = Epilogue(cfg, shared, Result(cfg.fusion, output, shape), warp)
-        compute_tiles(cfg, operands, tiles, shape, epilogue, warp)
+        compute_tiles(cfg, operands, tiles, shape, make_epilogue(cfg, shared, result, warp), warp)
 
 
 def load_operands(
-    cfg: HopperConfig, operands: Ring, tiles: PersistentTiles, shape: Shape, a_map: Any, b_map: Any, streams_b: Uint32
+    cfg: HopperConfig, operands: Ring, tiles: PersistentTiles, shape: Shape, loader: Loader, streamed: Uint32
 ) -> None:
-    """Producer warp: keep the ring full. A streamed B is not needed twice, so L2 may drop it first."""
-    rank = threads.block_index() % cfg.cluster_size
-    down, across = rank % cfg.cluster_m, rank // cfg.cluster_m
-    same_rows = Uint32(sum(1 << i * cfg.cluster_m for i in range(cfg.cluster_n))) << down
-    same_columns = Uint32((1 << cfg.cluster_m) - 1) << across * cfg.cluster_m
-    a_options = {"multicast": same_rows if cfg.cluster_n > 1 else None}
-    b_options = {"multicast": same_columns if cfg.cluster_m > 1 else None}
-    b_options["eviction"] = cutlass.select_(streams_b > 0, Uint64(+tma.Eviction.FIRST), Uint64(+tma.Eviction.NORMAL))
+    """Producer warp: keep the ring full. Streamed weights are not needed twice, so L2 may drop them first."""
+    eviction = cutlass.select_(streamed > 0, Uint64(+tma.Eviction.FIRST), Uint64(+tma.Eviction.NORMAL))
     for tile in tiles:
-        row, column = _corner(cfg, tile, shape)
-        row, column = row + across * cfg.a_share.rows, column + down * cfg.b_share.rows
+        computed = slid_inside(tile, cfg, shape, cfg.chunk_n)
         for step in loop(0, tile.k_steps):
-            stage, k = operands.acquire(), step * cfg.tile_k
-            stage.full.arrive_expecting(cfg.stage_bytes)  # this CTA's shares and the others' alike
-            tma.load_tile(_share(stage.a, cfg.a_share, across), a_map, (tile.batch, row, k), stage.full, **a_options)
-            tma.load_tile(_share(stage.b, cfg.b_share, down), b_map, (tile.batch, column, k), stage.full, **b_options)
+            loader.fill(operands.acquire(), computed, step, eviction)
     if cfg.cluster_size > 1:
         operands.drain()  # other CTAs still arrive on these barriers, so this one must outlive that
 
@@ -103,10 +90,10 @@ def compute_tiles(
     """Consumer warpgroup: multiply each tile, and store the end of the one before it meanwhile."""
     backlog = Backlog(cfg, epilogue, shape)
     for tile in tiles:
-        row, column = _corner(cfg, tile, shape)
-        bias = epilogue.load_bias(column)
+        computed = slid_inside(tile, cfg, shape, cfg.chunk_n)
+        bias = epilogue.load_bias(computed.column)
         sums = multiply(cfg, operands, warp // 4, tile.k_steps, meanwhile=backlog.store_one)
-        backlog.add(tile, row + warp * CHUNK_ROWS, column, sums, bias)
+        backlog.add(tile, computed.row + warp * CHUNK_ROWS, computed.column, sums, bias)
     dependent_launch.release_next()  # any sooner, and the next kernel's CTAs would land on the SMs out of order
     backlog.flush()
     epilogue.close()
@@ -143,16 +130,6 @@ def multiply(
     if not cfg.takes_turns:
         _release(operands.stage(previous.value), cfg.cluster_size)
     return accumulator.values
-
-
-def _corner(cfg: HopperConfig, tile: Tile, shape: Shape) -> tuple[Uint32, Uint32]:
-    """The first row and column that are computed for the tile."""
-    row = slide_inside(tile.row, cfg.tile_m, shape.m, CHUNK_ROWS)
-    return row, slide_inside(tile.column, cfg.tile_n, shape.n, cfg.chunk_n)
-
-
-def _share(tile: SharedTile, share: TileLayout, index: Uint32) -> SharedTile:
-    return SharedTile(share, tile.band(index, share.rows).address)
 
 
 def _release(stage: Stage, cluster_size: int, when: Any = True) -> None:

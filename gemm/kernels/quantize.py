@@ -45,7 +45,7 @@ def largest_magnitudes(dtype: cutlass.Constexpr[str], source: Matrices, batches:
     largest = Variable(Uint32(0))
     for batch, row, vector in cells(batches, source.rows, ceil_div(source.columns, VECTOR)):
         largest.value = _largest_finite(largest.value, _load(dtype, source, batch, row, vector))
-    warp = (threads.block_index(1) * Uint32(cute.arch.block_dim()[0]) + threads.thread_index()) // 32
+    warp = (threads.block_index(1) * threads.thread_count() + threads.thread_index()) // 32
     place = memory.global_address(out) + cutlass.Uint64(warp * 4)
     memory.store_global(place, [_largest_among(largest.value, 32)], when=threads.lane_index() == 0)
 

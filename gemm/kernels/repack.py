@@ -48,7 +48,7 @@ def cells(batches: Uint32, rows: Uint32, columns: Uint32) -> Iterator[tuple[Uint
 
     All of a warp's lanes get the same number of cells, so the last of a row may lie beyond it.
     """
-    warps = Uint32(cute.arch.block_dim()[0]) // 32
+    warps = threads.thread_count() // 32
     for batch in loop(threads.block_index(2), batches, threads.block_count(2)):
         for row in loop(threads.block_index(1) * warps + threads.warp_index(), rows, threads.block_count(1) * warps):
             for group in loop(threads.block_index(0), ceil_div(columns, 32), threads.block_count(0)):

@@ -7,7 +7,7 @@ import cutlass
 from cutlass import Uint32
 
 from descriptors.integers import ceil_div
-from gemm.kernels.configs import PersistentConfig
+from gemm.kernels.configs import Config, PersistentConfig
 from tcgen05.ptx import Handle, loop, threads
 
 
@@ -17,8 +17,9 @@ class Shape(NamedTuple):
     n: Uint32
     k: Uint32
 
-    def transposed(self) -> "Shape":
-        return self._replace(m=self.n, n=self.m)
+    def seen_by(self, cfg: Config) -> "Shape":
+        """A swapped kernel computes the transposed result."""
+        return Shape(self.batches, *cfg.oriented(self.m, self.n), self.k)
 
 
 class Tile(Handle):

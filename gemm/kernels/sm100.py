@@ -15,7 +15,7 @@ from cutlass import Uint32, Uint64, cute
 import tcgen05
 import tmem
 from gemm.kernels.configs import Sm100Config
-from gemm.kernels.epilogue import Epilogue, SwappedEpilogue
+from gemm.kernels.epilogue import Epilogue, make_epilogue
 from gemm.kernels.loader import Loader, Operand
 from gemm.kernels.output import Output, Result
 from gemm.kernels.ring import Ring
@@ -127,12 +127,8 @@ def store_tiles(
 
 
 def tile_source(cfg: Sm100Config, shared: SharedMemory, shape: Shape, band: Uint32) -> Any:
-    shape = shape.transposed() if cfg.swapped else shape
+    shape = shape.seen_by(cfg)
     return StolenTiles(cfg, shape, band, shared) if cfg.dynamic else PersistentTiles(cfg, shape, band)
-
-
-def make_epilogue(cfg: Sm100Config, shared: SharedMemory, result: Result, warp: Uint32) -> Epilogue:
-    return (SwappedEpilogue if cfg.swapped else Epilogue)(cfg, shared, result, warp)
 
 
 def sync_unpaired_cluster(cfg: Sm100Config) -> None:

@@ -1,10 +1,8 @@
 """The Blackwell GEMM for a few rows: a cluster shares one tile of the transposed result, and splits K.
 
-The weights are the MMA's A, so the rows become its N, which can be as small as 8. The grid is (splits, tiles of
-weights, tiles of rows), with clusters along x.
+The weights are the MMA's A, so the rows become its N, which can be as small as 8.
 """
 
-from collections.abc import Iterable
 from typing import Any
 
 import cutlass
@@ -12,12 +10,12 @@ from cutlass import Uint32, cute
 
 import tcgen05
 import tmem
-from descriptors.integers import ceil_div
 from gemm.kernels.configs import Sm100SplitKConfig
 from gemm.kernels.output import Output, Result
 from gemm.kernels.reduction import ClusterSum, store_fragment
 from gemm.kernels.ring import Ring
 from gemm.kernels.scheduler import Shape, Tile
+from gemm.kernels.split_k import finished_fragments, load_operands, own_tile
 from tcgen05 import mma
 from tcgen05.ptx import Mbarrier, SharedMemory, TensorMapParameter, cluster, dependent_launch, loop, threads, tma
 
@@ -46,10 +44,7 @@ def sm100_split_k_gemm(
     if cutlass.const_expr(cfg.clustered):
         cluster.sync()  # the inboxes are ready
 
-    steps, rank, splits = ceil_div(shape.k, cfg.tile_k), threads.block_index(0), threads.block_count(0)
-    first_step, last_step = steps * rank // splits, steps * (rank + 1) // splits
-    row, column = threads.block_index(1) * cfg.tile_m, threads.block_index(2) * cfg.tile_n
-    tile = Tile(Uint32(0), row, column, last_step - first_step)
+    tile, first_step = own_tile(cfg, shape)
 
     with tmem.allocation(shared.address("tmem_slot"), tmem.allocation_size(cfg.tile_n)) as accumulator:
         dependent_launch.wait_for_previous()
@@ -61,15 +56,6 @@ def sm100_split_k_gemm(
         else:
             finished.wait(0)
             store_tile(cfg, tile, accumulator, partials, Result(cfg.fusion, output, shape), warp)
-
-
-def load_operands(cfg: Sm100SplitKConfig, operands: Ring, tile: Tile, first: Uint32, a_map: Any, b_map: Any) -> None:
-    """TMA warp: stream this CTA's range of K through the ring. The weights are read once, so L2 may drop them."""
-    for step in loop(first, first + tile.k_steps):
-        stage, k = operands.acquire(), step * cfg.tile_k
-        stage.full.arrive_expecting(cfg.stage_bytes)
-        tma.load_tile(stage.a, a_map, (tile.batch, tile.row, k), stage.full, eviction=tma.Eviction.FIRST)
-        tma.load_tile(stage.b, b_map, (tile.batch, tile.column, k), stage.full)
 
 
 def issue_mmas(cfg: Sm100SplitKConfig, operands: Ring, tile: Tile, accumulator: Uint32, finished: Mbarrier) -> None:
@@ -86,15 +72,8 @@ def store_tile(
     cfg: Sm100SplitKConfig, tile: Tile, accumulator: Uint32, partials: ClusterSum | None, result: Result, warp: Uint32
 ) -> None:
     """Epilogue warp: hand its 16 rows of partial sums round, and finish its share of this CTA's share of them."""
-    across = cfg.tile_n // 8
     tcgen05.fence_after_thread_sync()  # orders the load after the MMAs that the wait saw finish
-    sums = tmem.load(tmem.for_warp(accumulator, warp), "16x256b", across)
+    sums = tmem.load(tmem.for_warp(accumulator, warp), "16x256b", cfg.tile_n // 8)
     tmem.wait_load()
-    fragments: Iterable[Any] = [(warp * across + index, sums[4 * index : 4 * index + 4]) for index in range(across)]
-    if partials is not None:
-        for fragment, values in fragments:
-            partials.send(fragment, values)
-        fragments = partials.totals(warp, cfg.EPILOGUE_WARPS)
-    for fragment, totals in fragments:
-        row, column = tile.row + fragment // across * 16, tile.column + fragment % across * 8
-        store_fragment(result, row, column, totals, swapped=True)
+    for down, across, totals in finished_fragments(cfg, sums, partials, warp):
+        store_fragment(result, tile.row + down, tile.column + across, totals, swapped=True)

@@ -15,7 +15,7 @@ class Timestamps(Handle):
 
     def __init__(self, cfg: Sm100Config, records: Any, shape: Shape) -> None:
         self._cfg, self._records = cfg, records
-        self._shape = shape.transposed() if cfg.swapped else shape
+        self._shape = shape.seen_by(cfg)
 
     def mark(self, tile: Tile, event: str, when: Any = True) -> None:
         """A whole warp calls."""

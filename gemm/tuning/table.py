@@ -1,7 +1,6 @@
 """What tuning found, and its file."""
 
 import json
-import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -56,11 +55,6 @@ def read(path: Path) -> dict[Key, Verdict]:
             f"{path} is not a whole tuning file ({error!r}): make it again with `tcgen05-gemm tune`"
         ) from None
     raise GemmError(f"{path} has format {version}, and this release reads format {FORMAT_VERSION}: upgrade tcgen05")
-
-
-def check_writeable(path: Path) -> None:
-    if path.is_dir() or not os.access(path.parent, os.W_OK):
-        raise GemmError(f"{path} cannot be written: name a file in a folder that exists and is writeable")
 
 
 def merge_into(path: Path, verdicts: dict[Key, Verdict]) -> None:

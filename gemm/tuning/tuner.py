@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from gemm import cublaslt, dispatch
-from gemm.errors import GemmError, TuningWarning
+from gemm.errors import GemmError, TuningWarning, check_writeable
 from gemm.operand_maps import tma_can_store
 from gemm.problem import RESULT_TYPES, Problem
 from gemm.routes import Route, describe_engine
@@ -42,7 +42,7 @@ def autotune(path: str | os.PathLike[str] | None = None) -> Iterator[None]:
     """
     global generation, _open_sessions
     if path is not None:
-        table.check_writeable(Path(path))
+        check_writeable(Path(path), replaced=True)
         if Path(path).exists():
             load_tuning(path)
     with _lock:

@@ -16,6 +16,7 @@ __all__ = [
     "shuffle",
     "sync",
     "sync_warp",
+    "thread_count",
     "thread_index",
     "warp_index",
 ]
@@ -23,6 +24,10 @@ __all__ = [
 
 def thread_index() -> Uint32:
     return Uint32(cute.arch.thread_idx()[0])
+
+
+def thread_count() -> Uint32:
+    return Uint32(cute.arch.block_dim()[0])
 
 
 def lane_index() -> Uint32:

@@ -3,7 +3,7 @@ import functools
 import pytest
 from typer.testing import CliRunner
 
-from gemm import api, cublaslt
+from gemm import cublaslt, products
 from gemm.cli import app
 from gemm.tuning import trial, tuner
 from tcgen05.runtime import Bundle, Gpu, driver, gpu, memory, only_from, streams, tensor_maps
@@ -12,7 +12,7 @@ from tcgen05.runtime import Bundle, Gpu, driver, gpu, memory, only_from, streams
 @pytest.fixture
 def fresh(monkeypatch):
     """No plans and no tuning from other tests."""
-    monkeypatch.setattr(api, "_plans", {})
+    monkeypatch.setattr(products, "_products", {})
     monkeypatch.setattr(tuner, "_verdicts", {})
     monkeypatch.delenv("TCGEN05_TUNING", raising=False)
 

@@ -31,7 +31,7 @@ def check_kernel(executor, choice, m, n, k, pdl=False, batches=None, **options):
     cfg, stack = choice.config, () if batches is None else (batches,)
     n = storable(cfg, n)
     a, b = small_integers((*stack, m, k), cfg.dtype), small_integers((*stack, n, k), cfg.dtype, seed=1)
-    sides = "ba" if getattr(cfg, "swapped", False) else "ab"
+    sides = cfg.oriented("a", "b")
     a, b = (_laid_out(x, cfg, side) for x, side in zip((a, b), sides, strict=True))
     with guarded_result(cfg, a, b) as rest:
         executor.run(gemm_launch(Problem(a, b, *rest), choice, executor, pdl, **options))

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import gemm
+from gemm.calls import Call, Options
 from gemm.flashinfer import BACKENDS
-from gemm.plans import Call, Options
 from tcgen05.runtime import Bundle, CompileError, DeviceArray, Gpu, dlpack, only_from
 from tcgen05.runtime.arrays import host_view
 from tests.gemm.operands import small_integers
@@ -23,7 +23,7 @@ def test_a_plan_serves_other_arrays_of_its_layout_and_keeps_none(bundled):
     del a
     gc.collect()
     assert example() is None
-    assert gemm.plan(-A, -B, **bundled) is plan
+    assert gemm.plan(-A, -B, **bundled)._product is plan._product
     np.testing.assert_array_equal(plan(-A, B), -A @ B)
 
 

@@ -4,21 +4,18 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
 
-from descriptors import InstructionDescriptor, SharedMemoryPlan
+from descriptors import Feature, InstructionDescriptor, SharedMemoryPlan
 from gemm.kernels.configs.base import PersistentConfig, need, plan_ring
+from tmem import allocation_size
 
 
 @dataclass(frozen=True, kw_only=True)
 class BlackwellConfig(PersistentConfig):
     KERNEL = "gemm.kernels.blackwell:blackwell_gemm"
+    FEATURES = (Feature.TCGEN05,)
     ACCUMULATORS: ClassVar[int] = 2
 
     arch: str = "sm_100a"
-
-    def __post_init__(self) -> None:
-        need(self.tile_m == 128, f"tile_m is {self.tile_m}, but a tile has one row to a TMEM lane: use 128")
-        need(self.cluster_size == 1, f"the cluster has {self.cluster_size} CTAs, but this kernel works alone: use 1")
-        super().__post_init__()
 
     @property
     def epilogue_warps(self) -> int:
@@ -30,22 +27,18 @@ class BlackwellConfig(PersistentConfig):
 
     @property
     def tmem_columns(self) -> int:
-        """TMEM is allocated in powers of two."""
-        return 1 << (self.ACCUMULATORS * self.tile_n - 1).bit_length()
+        return allocation_size(self.ACCUMULATORS * self.tile_n)
 
     @cached_property
     def instruction(self) -> InstructionDescriptor:
-        return InstructionDescriptor(
-            kind="f16",
-            m=self.tile_m,
-            n=self.tile_n,
-            a=self.dtype,
-            b=self.dtype,
-            d="f32",
-            transpose_a=self.a_major == "mn",
-            transpose_b=self.b_major == "mn",
-        )
+        return self._tcgen05_instruction()
+
+    def _check(self) -> None:
+        need(self.tile_m == 128, f"tile_m is {self.tile_m}, but a tile has one row to a TMEM lane: use 128")
+        self._need_no_cluster()
+        super()._check()
+        _ = self.instruction
 
     def _plan_words(self, plan: SharedMemoryPlan) -> None:
         plan_ring(plan, "accumulators", self.ACCUMULATORS)
-        plan.raw("tmem_slot", 4)
+        plan.tmem_slot()

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
 
-from descriptors import SharedMemoryPlan
+from descriptors import Feature, SharedMemoryPlan, architecture
 from gemm.kernels.configs.base import FRAGMENT_BYTES, Config, need, plan_inbox
 
 
@@ -21,6 +21,9 @@ class DirectConfig(Config):
     def threads(self) -> int:
         return 32 * self.warps
 
+    def _check(self) -> None:
+        _check_warps(self.warps)
+
 
 @dataclass(frozen=True, kw_only=True)
 class WarpSplitKConfig(Config):
@@ -33,7 +36,8 @@ class WarpSplitKConfig(Config):
     """How many 16-byte loads of each row a lane has in flight."""
     clustered: bool = False
 
-    def __post_init__(self) -> None:
+    def _check(self) -> None:
+        _check_warps(self.warps)
         need(
             self.tile_m % 8 == 0 and 0 < self.fragments <= self.warps,
             f"tile_m is {self.tile_m}, but a warp finishes every 8 rows: use a multiple of 8 up to {8 * self.warps}",
@@ -52,5 +56,10 @@ class WarpSplitKConfig(Config):
         plan = SharedMemoryPlan(self.arch)
         plan.raw("partials", FRAGMENT_BYTES, count=self.fragments * self.warps)
         if self.clustered:
+            architecture(self.arch).require(Feature.CLUSTERS)
             plan_inbox(plan, self.fragments)
         return plan
+
+
+def _check_warps(warps: int) -> None:
+    need(warps <= 32, f"warps is {warps}, but a CTA has at most 32: use fewer")

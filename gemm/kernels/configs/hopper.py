@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from descriptors import SharedMemoryPlan
+from descriptors import Feature, SharedMemoryPlan
 from gemm.kernels.configs.base import CHUNK_ROWS, PersistentConfig, TiledConfig, need, plan_inbox
 
 _REGISTER_FILE = 65536
@@ -14,17 +14,21 @@ _BOOKKEEPING_REGISTERS = 44  # what a consumer needs besides sums, so as not to 
 @dataclass(frozen=True, kw_only=True)
 class HopperConfig(PersistentConfig):
     KERNEL = "gemm.kernels.hopper:hopper_gemm"
+    FEATURES = (Feature.WGMMA,)
     PRODUCER_REGISTERS: ClassVar[int] = 24
 
     arch: str = "sm_90a"
+    swapped: bool = False
+    """The tile and its majors describe the transposed problem, whose rows can be cut in steps of 16 rather than 64."""
 
-    def __post_init__(self) -> None:
+    def _check(self) -> None:
         _check_wgmma_tile(self)
         need(
             self._spare_registers >= 0,
             f"a {self.tile_m} x {self.tile_n} tile's sums do not fit in the register file: use a smaller one",
         )
-        super().__post_init__()
+        super()._check()
+        _ = self.a_share, self.b_share
 
     @property
     def consumer_warps(self) -> int:
@@ -71,6 +75,7 @@ class ClusterSplitKConfig(TiledConfig):
     """With `swapped`, the tile and its majors describe the transposed problem: `a` is the weights."""
 
     KERNEL = "gemm.kernels.cluster_split_k:cluster_split_k_gemm"
+    FEATURES = (Feature.WGMMA,)
     takes_turns: ClassVar[bool] = False
 
     arch: str = "sm_90a"
@@ -80,8 +85,9 @@ class ClusterSplitKConfig(TiledConfig):
     paired: bool = False
     """An even column of the result and the next may be stored in one access."""
 
-    def __post_init__(self) -> None:
+    def _check(self) -> None:
         _check_wgmma_tile(self)
+        super()._check()
         need(not (self.swapped and self.paired), "a swapped kernel's lanes hold no neighbouring columns: unset paired")
 
     @property

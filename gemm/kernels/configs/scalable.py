@@ -19,11 +19,14 @@ class ScalableConfig(PersistentConfig):
     cta_group: int = 1
     """With 2, neighbouring CTAs down the cluster share each MMA, and each holds only half of B's tile."""
 
-    def __post_init__(self) -> None:
+    def _check_types(self) -> None:
+        plain = self.dtype in ("f16", "bf16") and self.b_dtype in (None, self.dtype)
+        message = f"the operands are {self.formats}: use f16 or bf16 for both, or two of {', '.join(FORMATS)}"
+        need(plain or self.block_scaled, message)
+
+    def _check(self) -> None:
+        super()._check()
         if not self.block_scaled:
-            plain = self.dtype in ("f16", "bf16") and self.b_dtype in (None, self.dtype)
-            need(plain, f"the operands are {self.formats}: use f16 or bf16 for both, or two of {', '.join(FORMATS)}")
-            need(self.tile_k % 16 == 0, f"tile_k is {self.tile_k}, but an MMA is 16 deep: round it up")
             return
         depth = 128 if self.kind == "mxf8f6f4" else ScaleLayout.BLOCK_COLUMNS * FORMATS[self.dtype].block
         need(self.tile_k % depth == 0, f"tile_k is {self.tile_k}, but scales come {depth} deep: use a multiple of that")
@@ -53,7 +56,7 @@ class ScalableConfig(PersistentConfig):
 
     @cached_property
     def scale_tiles(self) -> dict[str, ScaleLayout]:
-        """A stage's scales, by their names in the plan. Each CTA of a pair needs all of B's."""
+        """Each CTA of a pair needs all of B's."""
         if not self.block_scaled:
             return {}
         columns = self.tile_k // FORMATS[self.dtype].block
@@ -65,7 +68,7 @@ class ScalableConfig(PersistentConfig):
 
     @property
     def loaded_bytes(self) -> int:
-        """What TMA counts for one CTA's stage, which leaves out the padding that it gives narrow elements."""
+        """TMA leaves out the padding that it gives narrow elements."""
         bits = sum(tile.rows * tile.k * element_type(tile.dtype).bits for tile in (self.a_tile, self.b_tile))
         return bits // 8 + self._scale_bytes
 

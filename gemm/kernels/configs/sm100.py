@@ -1,22 +1,17 @@
 """Configurations of the production Blackwell kernel, and of its sibling for a few rows."""
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar, Literal
 
-from descriptors import DescriptorError, Feature, InstructionDescriptor, SharedMemoryPlan, TileLayout, architecture
-from descriptors.elements import element_type
+from descriptors import Feature, InstructionDescriptor, SharedMemoryPlan
 from descriptors.integers import ceil_div, round_up
 from gemm.kernels.configs.base import (
-    CHUNK_ROWS,
-    MAX_SPLITS,
-    ConfigError,
     TiledConfig,
     need,
+    need_one_of,
     plan_inbox,
     plan_ring,
-    widest_swizzle,
 )
 from gemm.kernels.configs.scalable import ScalableConfig
 from tmem import COLUMNS, ColumnPlan, ScaleColumns
@@ -31,6 +26,7 @@ class Sm100Config(ScalableConfig):
     """`tile_m` and the cluster count CTAs, so a pair's MMA is 2 * `tile_m` by `tile_n`."""
 
     KERNEL = "gemm.kernels.sm100:sm100_gemm"
+    FEATURES = (Feature.TCGEN05,)
     SCALE_SLOTS: ClassVar[int] = 2
 
     arch: str = "sm_100a"
@@ -41,8 +37,7 @@ class Sm100Config(ScalableConfig):
     timestamps: bool = False
     """Record the `TIMESTAMPS` of each tile."""
 
-    def __post_init__(self) -> None:
-        architecture(self.arch).require(Feature.TCGEN05)
+    def _check(self) -> None:
         group, cluster = self.cta_group, f"{self.cluster_m} x {self.cluster_n}"
         need(group in (1, 2), f"cta_group is {group}, but CTAs work alone or in pairs: use 1 or 2")
         need(self.tile_m in (64, 128), f"tile_m is {self.tile_m}, but an MMA has 64 or 128 rows in a CTA: use one")
@@ -51,22 +46,15 @@ class Sm100Config(ScalableConfig):
             self.tile_n in range(16, 257, 16),
             f"tile_n is {self.tile_n}, but the MMA and the epilogue take 16 to 256 in steps of 16: round it",
         )
-        need(
-            self.cluster_m in (1, 2, 4, 8) and self.cluster_n in (1, 2, 4, 8) and self.cluster_size <= MAX_SPLITS,
-            f"the cluster is {cluster}, but it must be powers of two with at most {MAX_SPLITS} CTAs: change it",
-        )
         need(self.cluster_m % group == 0, f"the cluster is {cluster}, but a pair lies down it: use cluster_m = 2")
-        need(self.scheduler in ("dynamic", "static"), f"scheduler is {self.scheduler!r}: use 'dynamic' or 'static'")
+        need_one_of("scheduler", self.scheduler, ("dynamic", "static"))
         need(self.blocks_per_sm == 1, f"blocks_per_sm is {self.blocks_per_sm}, but a CTA may need all of TMEM: use 1")
-        super().__post_init__()
+        super()._check()
         need(
             not self.block_scaled or self.tile_n % 128 == 0 or (self.swapped and self.tile_n < 128),
             f"tile_n is {self.tile_n}, but scales come 128 rows at a time: use 128 or 256, or less with swapped",
         )
-        try:
-            _ = self.instruction, self.columns, self.plan
-        except DescriptorError as error:
-            raise ConfigError(str(error)) from None
+        _ = self.instruction, self.columns
 
     @property
     def epilogue_warps(self) -> int:
@@ -87,16 +75,7 @@ class Sm100Config(ScalableConfig):
 
     @cached_property
     def instruction(self) -> InstructionDescriptor:
-        return InstructionDescriptor(
-            kind=self.kind,
-            m=self.tile_m * self.cta_group,
-            n=self.tile_n,
-            a=self.a_tile.dtype,
-            b=self.b_tile.dtype,
-            transpose_a=self.a_major == "mn",
-            transpose_b=self.b_major == "mn",
-            cta_group=self.cta_group,
-        )
+        return self._tcgen05_instruction(self.kind, self.cta_group)
 
     @cached_property
     def columns(self) -> ColumnPlan:
@@ -118,17 +97,6 @@ class Sm100Config(ScalableConfig):
         """How many chunks of an accumulator must be in registers before the MMAs may have the next."""
         return ceil_div(self.overlap or self.tile_n, self.chunk_n)
 
-    @cached_property
-    def staging_tile(self) -> TileLayout:
-        if not self.swapped:
-            return super().staging_tile
-        swizzle = widest_swizzle(CHUNK_ROWS * element_type(self.fusion.dtype).bits // 8)
-        return TileLayout(self.chunk_n, CHUNK_ROWS, self.fusion.dtype, "k", swizzle)
-
-    @property
-    def chunk_n(self) -> int:
-        return math.gcd(self.tile_n, 32) if self.swapped else self.staging_tile.k
-
     @property
     def _scale_columns(self) -> dict[str, int]:
         return {name: ScaleColumns(self.instruction, name[0]).columns(self.tile_k) for name in self.scale_tiles}
@@ -141,7 +109,7 @@ class Sm100Config(ScalableConfig):
             plan_ring(plan, "work", 2)
             plan.raw("responses", _RESPONSE_BYTES, count=2)
             plan.barriers("throttle")
-        plan.raw("tmem_slot", 4)
+        plan.tmem_slot()
         super()._plan_words(plan)
 
 
@@ -150,8 +118,9 @@ class Sm100SplitKConfig(TiledConfig):
     """The tile and its majors describe the transposed problem: `a` is the weights."""
 
     KERNEL = "gemm.kernels.sm100_split_k:sm100_split_k_gemm"
+    FEATURES = (Feature.TCGEN05,)
     EPILOGUE_WARPS: ClassVar[int] = 4
-    swapped: ClassVar[bool] = True
+    swapped = True
 
     arch: str = "sm_100a"
     tile_m: int = 64
@@ -160,10 +129,10 @@ class Sm100SplitKConfig(TiledConfig):
     clustered: bool = True
     """False for launches with one split: a CTA outside a cluster may not send, even to itself."""
 
-    def __post_init__(self) -> None:
-        architecture(self.arch).require(Feature.TCGEN05)
+    def _check(self) -> None:
         need(self.tile_m == 64, f"tile_m is {self.tile_m}, but each of four warps finishes 16 rows: use 64")
         need(self.tile_n in range(8, 65, 8), f"tile_n is {self.tile_n}, but it takes 8 to 64 in steps of 8: round it")
+        super()._check()
 
     @property
     def threads(self) -> int:
@@ -175,8 +144,7 @@ class Sm100SplitKConfig(TiledConfig):
 
     @cached_property
     def instruction(self) -> InstructionDescriptor:
-        transposed = self.a_major == "mn", self.b_major == "mn"
-        return InstructionDescriptor("f16", self.tile_m, self.tile_n, self.dtype, self.dtype, "f32", *transposed)
+        return self._tcgen05_instruction()
 
     def _plan_scratch(self, plan: SharedMemoryPlan) -> None:
         if self.clustered:
@@ -184,4 +152,4 @@ class Sm100SplitKConfig(TiledConfig):
 
     def _plan_words(self, plan: SharedMemoryPlan) -> None:
         plan.barriers("finished")
-        plan.raw("tmem_slot", 4)
+        plan.tmem_slot()

@@ -24,9 +24,9 @@ class WarpMmaConfig(PersistentConfig):
     warp_n: int = 64
     staging_buffers: int = 1
 
-    def __post_init__(self) -> None:
-        need(self.cluster_size == 1, f"the cluster has {self.cluster_size} CTAs, but this kernel works alone: use 1")
-        need(self.tile_k % 16 == 0, f"tile_k is {self.tile_k}, but an MMA is 16 deep: round it up")
+    def _check(self) -> None:
+        self._need_no_cluster()
+        super()._check()
         for axis, part, whole in (("m", self.warp_m, self.tile_m), ("n", self.warp_n, self.tile_n)):
             need(
                 part > 0 and part % 16 == 0 and whole % part == 0,
@@ -64,9 +64,8 @@ class AmpereConfig(WarpMmaConfig):
     """The bytes that one load of A takes. Each of its lines must start on a multiple; with 2, any strides will do."""
     b_alignment: int = 16
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        need(self.dtype in ("f16", "bf16"), f"dtype is {self.dtype}, but this kernel has no scales: use f16 or bf16")
+    def _check(self) -> None:
+        super()._check()
         need(not self.tma_store, "tma_store is set, but this kernel does without TMA: leave it out")
         for tile, alignment in ((self.a_tile, self.a_alignment), (self.b_tile, self.b_alignment)):
             need(alignment in ALIGNMENTS, f"an alignment is {alignment}, but loads take {ALIGNMENTS} bytes: use one")
@@ -88,10 +87,9 @@ class Sm120Config(WarpMmaConfig, ScalableConfig):
 
     arch: str = "sm_120a"
 
-    def __post_init__(self) -> None:
+    def _check(self) -> None:
         architecture(self.arch).require(Feature.MMA_SYNC_SCALED if self.block_scaled else Feature.TMA)
-        WarpMmaConfig.__post_init__(self)
-        ScalableConfig.__post_init__(self)
+        super()._check()
         need(self.cta_group == 1, f"cta_group is {self.cta_group}, but only tcgen05 has CTA pairs: use 1")
         need(
             not self.block_scaled or self.tile_n % ScaleLayout.BLOCK_ROWS == 0,

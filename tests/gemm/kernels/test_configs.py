@@ -5,8 +5,20 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from descriptors import DescriptorError, architecture
-from gemm.kernels.configs import FORMATS, AmpereConfig, ConfigError, Fusion, Sm100Config, Sm100SplitKConfig, Sm120Config
+from descriptors import architecture
+from gemm.kernels.configs import (
+    FORMATS,
+    AmpereConfig,
+    BlackwellConfig,
+    ConfigError,
+    DirectConfig,
+    Fusion,
+    HopperConfig,
+    Sm100Config,
+    Sm100SplitKConfig,
+    Sm120Config,
+    WarpSplitKConfig,
+)
 from gemm.launches import Choice, gemm_launch
 from gemm.problem import Problem
 from tcgen05.runtime import Simulator
@@ -74,11 +86,26 @@ def test_a_configuration_fits_the_chip_or_says_what_to_change(**options):
         (AmpereConfig, {"a_alignment": 6}, "alignment is 6"),
         (AmpereConfig, {"tile_k": 48}, "cannot share"),
         (AmpereConfig, {"dtype": "mxfp8"}, "no scales"),
+        (AmpereConfig, {"tile_m": 0}, "tile_m is 0"),
+        (AmpereConfig, {"tile_k": 32.0}, "tile_k is 32.0"),
+        (BlackwellConfig, {"arch": "sm_90a"}, "does not have tcgen05"),
+        (BlackwellConfig, {"raster": "k"}, "raster is 'k'"),
+        (BlackwellConfig, {"tile_n": 272}, "n = 272"),
+        (HopperConfig, {"arch": "sm_100a"}, "does not have wgmma"),
+        (HopperConfig, {"cluster_m": 3}, "powers of two"),
+        (HopperConfig, {"tile_k": 24}, "16 deep"),
+        (DirectConfig, {"arch": "sm_80", "warps": 33}, "at most 32"),
+        (WarpSplitKConfig, {"arch": "sm_80", "clustered": True}, "does not have thread-block clusters"),
+        (Fusion, {"dtype": "fp16"}, "dtype is 'fp16'.*'f16'"),
+        (Fusion, {"activation": "tanh"}, "activation is 'tanh'.*'silu'"),
+        (Choice, {"config": HopperConfig(), "band": 0}, "band is 0"),
+        (Choice, {"config": HopperConfig(), "splits": 2}, "clustered"),
+        (Choice, {"config": Sm100SplitKConfig(), "splits": 9}, "1 to 8"),
     ],
-    ids=lambda value: getattr(value, "__name__", str(value)),
+    ids=lambda value: getattr(value, "__name__", str(value)[:40]),
 )
 def test_refused_configurations(kind, options, message):
-    with pytest.raises((ConfigError, DescriptorError), match=message):
+    with pytest.raises(ConfigError, match=message):
         kind(**options)
 
 
@@ -91,6 +118,8 @@ def test_refused_configurations(kind, options, message):
         (Sm100Config(dtype="f16"), 8, 8, "the kernel is for"),
         (Sm100Config(dtype="nvfp4"), 8, 8, "the kernel is for"),
         (Sm100Config(fusion=Fusion("f32")), 8, 8, "change its fusion"),
+        (Sm100Config(fusion=Fusion(activation="relu")), 8, 8, "activation is None"),
+        (AmpereConfig(), 8, 0, "cannot be empty"),
     ],
     ids=lambda value: type(value).__name__,
 )

@@ -68,5 +68,20 @@ def test_hopper_tiles_and_clusters(hopper, options, k):
     check_kernel(hopper, Choice(HopperConfig(**options)), 290, 530, k)
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"tile_n": 208, "cluster_m": 2, "fusion": VARIANTS["silu"]["fusion"]},
+        {"tile_m": 192, "tile_n": 96, "staging_buffers": 1, "a_major": "mn", "dtype": "f16"},
+        {"tile_n": 80, "tma_store": False, "fusion": Fusion("f32", bias="f32", activation="relu")},
+    ],
+    ids=label,
+)
+def test_hopper_with_swapped_operands(hopper, options):
+    config = HopperConfig(swapped=True, **options)
+    check_kernel(hopper, Choice(config, band=2), 2 * config.tile_n + 21, 650, 150, pdl=True)
+    check_kernel(hopper, Choice(config), 7, 24, 8, batches=2)
+
+
 def test_more_tiles_than_a_real_gpu_has_ctas(hopper):
     check_kernel(hopper, Choice(HopperConfig(tile_m=64, tile_n=64), band=5), 64 * 12 + 1, 64 * 11 + 1, 24)

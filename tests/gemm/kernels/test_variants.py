@@ -38,7 +38,7 @@ def check_tiled(executor, cfg, options):
     for seeded, numbers in runs(executor, options):
         down, across = cfg.tile_m * cfg.cluster_m, cfg.tile_n * cfg.cluster_n
         m, n = numbers.randint(down + 1, 2 * down), numbers.randint(2 * across + 1, 3 * across)
-        if getattr(cfg, "swapped", False):
+        if cfg.swapped:
             m, n = numbers.randint(1, cfg.tile_n) if cfg.block_scaled else n, m + down
         choice = Choice(cfg, band=numbers.randint(1, 3))
         steps = cfg.stages + 1 if isinstance(cfg, AmpereConfig) else min(cfg.stages // 2 + 1, 3)

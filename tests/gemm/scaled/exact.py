@@ -39,7 +39,7 @@ def exact_operand(name, shape, seed=0, **options):
 def check_scaled_kernel(executor, choice, m, n, k, pdl=False, batches=None):
     """`check_kernel` for a block-scaled configuration. K is rounded up to whole blocks."""
     cfg, stack = choice.config, () if batches is None else (batches,)
-    formats = cfg.formats[:: -1 if getattr(cfg, "swapped", False) else 1]
+    formats = cfg.oriented(*cfg.formats)
     n, k = storable(cfg, n), k + -k % FORMATS[cfg.dtype].block
     (a, a_values), (b, b_values) = (
         exact_operand(f, (*stack, rows, k), rows) for f, rows in zip(formats, (m, n), strict=True)

@@ -1,0 +1,48 @@
+"""What the Hopper and Blackwell split-K kernels share: a cluster has one tile, and each of its CTAs a range of K.
+
+The grid is (splits, tiles across the result, tiles down it), with clusters along x.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from cutlass import Float32, Uint32
+
+from descriptors.integers import ceil_div
+from gemm.kernels.configs.base import TiledConfig
+from gemm.kernels.reduction import ClusterSum
+from gemm.kernels.ring import Ring
+from gemm.kernels.scheduler import Shape, Tile
+from tcgen05.ptx import loop, threads, tma
+
+
+def own_tile(cfg: TiledConfig, shape: Shape) -> tuple[Tile, Uint32]:
+    """This CTA's tile, as deep as its range of K, and the step at which that range starts."""
+    steps, rank, splits = ceil_div(shape.k, cfg.tile_k), threads.block_index(0), threads.block_count(0)
+    first_step, last_step = steps * rank // splits, steps * (rank + 1) // splits
+    down, across = cfg.oriented(threads.block_index(2), threads.block_index(1))
+    return Tile(Uint32(0), down * cfg.tile_m, across * cfg.tile_n, last_step - first_step), first_step
+
+
+def load_operands(cfg: TiledConfig, operands: Ring, tile: Tile, first_step: Uint32, a_map: Any, b_map: Any) -> None:
+    """TMA warp: stream this CTA's range of K through the ring. The weights are read once, so L2 may drop them."""
+    a_eviction, b_eviction = cfg.oriented(None, tma.Eviction.FIRST)
+    for step in loop(first_step, first_step + tile.k_steps):
+        stage, k = operands.acquire(), step * cfg.tile_k
+        stage.full.arrive_expecting(cfg.stage_bytes)
+        tma.load_tile(stage.a, a_map, (tile.batch, tile.row, k), stage.full, eviction=a_eviction)
+        tma.load_tile(stage.b, b_map, (tile.batch, tile.column, k), stage.full, eviction=b_eviction)
+
+
+def finished_fragments(
+    cfg: TiledConfig, sums: Sequence[Float32], partials: ClusterSum | None, warp: Uint32
+) -> Iterable[tuple[Uint32, Uint32, Sequence[Float32]]]:
+    """A warp with the `sums` of 16 rows hands them round, and gets its share of the totals with their corners."""
+    across = cfg.tile_n // 8
+    fragments: Iterable[Any] = [(warp * across + index, sums[4 * index : 4 * index + 4]) for index in range(across)]
+    if partials is not None:
+        for fragment, values in fragments:
+            partials.send(fragment, values)
+        fragments = partials.totals(warp, cfg.tile_m // 16)
+    for fragment, totals in fragments:
+        yield fragment // across * 16, fragment % across * 8, totals
