@@ -16,17 +16,23 @@ from gemm.launches import MAX_GRID_Y, Choice
 # Every tile from about 128 x 96 up runs the tensor cores flat out, so widths are many: the one that best fills the
 # last wave wins. A lone consumer takes deeper stages, which spread its waits over more work.
 _PERSISTENT: list[dict[str, Any]] = [
-    *({"tile_m": 64, "tile_n": n, "tile_k": 128} for n in (32, 48, 64, 96, 112, 128)),
+    *({"tile_m": 64, "tile_n": n, "tile_k": 128} for n in (32, 48, 64, 80, 96, 112, 128)),
     *({"tile_m": 64, "tile_n": n} for n in (192, 256)),
     *({"tile_m": 128, "tile_n": n} for n in range(64, 257, 16)),
-    *({"tile_m": 128, "tile_n": n, "cluster_m": 2} for n in (192, 208, 224, 256)),
+    {"tile_m": 128, "tile_n": 256, "cluster_m": 2},
     *({"tile_m": 192, "tile_n": n, "staging_buffers": 1} for n in (96, 128, 160, 192)),
+]
+# Swapped, `tile_n` counts the result's rows, so these have the heights that 64-row consumers cannot make.
+_PERSISTENT_SWAPPED: list[dict[str, Any]] = [
+    *({"tile_m": 64, "tile_n": n, "tile_k": 128} for n in (80, 112)),
+    *({"tile_m": 128, "tile_n": n} for n in (80, 96, 112, 144, 160, 176, 208, 224)),
+    *({"tile_m": 192, "tile_n": n, "staging_buffers": 1} for n in (80, 112, 144)),
 ]
 _SPLIT: list[dict[str, Any]] = [
     *({"tile_m": 64, "tile_n": n, "tile_k": 128} for n in (32, 64, 128)),
-    *({"tile_m": 128, "tile_n": n} for n in (32, 64, 128)),
+    *({"tile_m": 128, "tile_n": n} for n in (64, 128)),
 ]
-_SWAPPED = {"tile_m": 64, "tile_k": 128, "swapped": True, "blocks_per_sm": 2, "max_stages": 5}
+_SPLIT_SWAPPED = {"tile_m": 64, "tile_k": 128, "swapped": True, "blocks_per_sm": 2, "max_stages": 5}
 
 _FEW_ROWS = (8, 16, 32)
 _ROW_BUCKETS = (1, *_FEW_ROWS, 64, 128, 256, 384, 512)  # a batch size that varies then compiles only a few kernels
@@ -34,8 +40,9 @@ _ROW_BUCKETS = (1, *_FEW_ROWS, 64, 128, 256, 384, 512)  # a batch size that vari
 
 def rank(request: Request, arch: str, sm_count: int) -> list[Choice]:
     fewest, most = (replace(request, m=rows) for rows in _bucket(request.m))
+    ends = {fewest, most}
     times = {
-        Choice(cfg, splits, band_height(cfg, sm_count)): sum(estimate(r, cfg, splits, sm_count) for r in {fewest, most})
+        _choice(most, cfg, splits, sm_count): sum(estimate(r, cfg, splits, sm_count) for r in ends)
         for cfg in _wgmma_configs(replace(most, m=min(most.m, _ROW_BUCKETS[-1]), n=most.n % 2, k=0), arch)
         for splits in _splits(most, cfg)
     }
@@ -52,6 +59,12 @@ def stock_configs(arch: str, dtype: str) -> list[Config]:
         for n, k in ((128, 2048), (128, 256), (4096, 4096)):  # one size for each rule of `_without_tma`
             configs += (choice.config for choice in _without_tma(replace(request, n=n, k=k), arch, TYPICAL_SM_COUNT))
     return list(dict.fromkeys(configs))
+
+
+def _choice(request: Request, cfg: WgmmaConfig, splits: int, sm_count: int) -> Choice:
+    if isinstance(cfg, HopperConfig):
+        return Choice(cfg, band=band_height(request, cfg, sm_count))
+    return Choice(cfg, splits)
 
 
 def _bucket(m: int) -> tuple[int, int]:
@@ -86,13 +99,16 @@ def _wgmma_configs(request: Request, arch: str) -> list[WgmmaConfig]:
         return request.b_major == "k" or tile["tile_n"] // tile.get("cluster_m", 1) % 64 == 0
 
     configs: list[WgmmaConfig] = [HopperConfig(**tile, **options) for tile in _PERSISTENT if suits(tile)]
+    if request.m > 2 * _FEW_ROWS[-1] and request.a_major == "k":
+        swapped: dict[str, Any] = request.transposed().persistent_options | {"arch": arch, "swapped": True}
+        configs += [HopperConfig(**tile, **swapped) for tile in _PERSISTENT_SWAPPED]
     if request.batches > 1:
         return configs
     paired = options.pop("tma_store") and request.n % 2 == 0
     if request.m > _FEW_ROWS[-1] or request.a_major == "mn":
         configs += [ClusterSplitKConfig(**tile, **options, paired=paired) for tile in _SPLIT if suits(tile)]
     if request.m <= 2 * _FEW_ROWS[-1] and request.a_major == "k":
-        options |= _SWAPPED | {"a_major": request.b_major, "b_major": "k"}
+        options |= _SPLIT_SWAPPED | {"a_major": request.b_major, "b_major": "k"}
         rows = min(max(request.m, _FEW_ROWS[0]), _FEW_ROWS[-1])
         configs += [ClusterSplitKConfig(tile_n=rows, clustered=clustered, **options) for clustered in (False, True)]
     return configs

@@ -14,34 +14,37 @@ from gemm.kernels.configs import ClusterSplitKConfig, HopperConfig
 WgmmaConfig = HopperConfig | ClusterSplitKConfig
 
 _MACS_PER_CYCLE = 2048  # of one SM's tensor cores
+_LOW_BAND = 4  # CTAs
 
 
 @dataclass(frozen=True)
 class Costs:
-    """In cycles of a loaded SM. They are fitted to timings of the likely tiles of 460 shapes, on H100 and H200."""
+    """In cycles of a loaded SM. They are fitted to put tiles in order on H100 and H200, not to describe the chip."""
 
-    shared_line: float = 1.2
+    shared_line: float = 1.6
     """For each 128 bytes that TMA writes into an SM."""
-    missing_line: float = 4.0
+    missing_line: float = 2.4
     """For each line of zeros that it writes instead, where an operand is shorter than one tile."""
-    load_latency: float = 1300
-    stage: float = 32
-    tile: float = 350
-    neighbours: float = 18
-    """How many SMs have their requests to L2 merged, when they ask for the same lines."""
-    split_traffic: float = 1.6
+    load_latency: float = 1400
+    stage: float = 15
+    tile: float = 470
+    stored_row: float = 0.65
+    """For each row of each TMA store. Narrow and swapped chunks have more of them."""
+    neighbours: float = 8
+    """How many clusters with neighbouring numbers have their requests to L2 merged."""
+    split_traffic: float = 4.0
     """CTAs that split K drift apart, so fewer of their requests are merged."""
-    l2_bytes_per_cycle: float = 5500
-    dram_bytes_per_cycle: float = 2300
-    last_tile: float = 0.058
+    l2_bytes_per_cycle: float = 20000
+    dram_bytes_per_cycle: float = 2800
+    last_tile: float = 0.043
     """For each element of the last tile, whose store nothing hides."""
-    reduction: float = 0.14
+    reduction: float = 0.3
     """For each element of a tile that a cluster sums."""
-    cluster: float = 120
+    cluster: float = 170
     """For each further CTA of a cluster, to launch it and bring it into step."""
-    relaunch: float = 910
+    relaunch: float = 1400
     """For each further wave of a kernel that is not persistent."""
-    overlap: float = 4.7
+    overlap: float = 2.3
     """The power of the norm that stands for "the slowest decides": near-equal costs get in each other's way."""
 
 
@@ -59,15 +62,15 @@ def estimate(request: Request, cfg: WgmmaConfig, splits: int, sm_count: int, cos
     missing = max(0, cfg.tile_m - m) + max(0, cfg.tile_n - n)
     filling = (costs.shared_line * (cfg.tile_m + cfg.tile_n) + costs.missing_line * missing) * cfg.tile_k / 64
     busy = max(area * cfg.tile_k / _MACS_PER_CYCLE, filling) + costs.stage
-    on_sm = waves * (steps * max(busy * sharing, costs.load_latency / (cfg.stages - 1)) + costs.tile)
+    storing = costs.tile + (costs.stored_row * area / cfg.staging_tile.k if isinstance(cfg, HopperConfig) else 0)
+    on_sm = waves * (steps * max(busy * sharing, costs.load_latency / (cfg.stages - 1)) + storing)
 
-    # A wave covers a patch of tiles. Each group of neighbours fetches the different operand tiles that it needs.
-    patch_rows = min(rows, max(band_height(cfg, sm_count), resident / columns))
-    group = costs.neighbours / cfg.cluster_size
-    fetched = (
-        _distinct(patch_rows * splits, group) * height + _distinct(resident / patch_rows * splits, group) * cfg.tile_n
-    )
-    from_l2 = clusters * splits / group * steps * 2 * cfg.tile_k * fetched / costs.l2_bytes_per_cycle
+    # Neighbours cover a patch of tiles, and fetch each operand tile that it needs once.
+    patch = max(costs.neighbours / splits, 1)
+    band = band_height(request, cfg, sm_count) if persistent else rows if cfg.swapped else 1
+    down = min(rows, patch, max(band, patch / columns))
+    fetched = (down * height + patch / down * cfg.tile_n) / patch  # operand rows for each cluster
+    from_l2 = clusters * splits * steps * 2 * cfg.tile_k * fetched / costs.l2_bytes_per_cycle
     from_l2 *= costs.split_traffic if splits > 1 else 1
     from_dram = 2 * request.batches * request.k * (m + n) / costs.dram_bytes_per_cycle
 
@@ -76,14 +79,16 @@ def estimate(request: Request, cfg: WgmmaConfig, splits: int, sm_count: int, cos
     return slowest + ending + costs.cluster * (size - 1) + costs.relaunch * (waves - 1) * (not persistent)
 
 
-def band_height(cfg: WgmmaConfig, sm_count: int) -> int:
-    """As many clusters down as make one wave's patch of the result square, which needs the fewest operand rows."""
-    return max(1, round(math.sqrt(sm_count * cfg.tile_m * cfg.tile_n) / (cfg.tile_m * cfg.cluster_size)))
+def band_height(request: Request, cfg: WgmmaConfig, sm_count: int) -> int:
+    """How many clusters tall the bands of the tile order are.
 
-
-def _distinct(choices: float, draws: float) -> float:
-    """How many different ones there are, on average, among `draws` picks from `choices`."""
-    return choices * (1 - (1 - 1 / max(choices, 1)) ** draws)
+    A wave needs the fewest operand rows from DRAM if its patch of the result is square. Where it covers the whole
+    width anyway, low bands are better: CTAs with neighbouring numbers have their requests to L2 merged.
+    """
+    m, n = cfg.oriented(request.m, request.n)
+    side, height = math.sqrt(sm_count * cfg.tile_m * cfg.tile_n), cfg.tile_m * cfg.cluster_size
+    one_wave = ceil_div(m, cfg.tile_m) * ceil_div(n, cfg.tile_n) <= sm_count
+    return _LOW_BAND // cfg.cluster_size if one_wave or n <= side else max(1, round(side / height))
 
 
 def _resident_clusters(size: int, slots: int) -> int:

@@ -38,7 +38,8 @@ def test_each_kernel_has_its_place(shape, kernel):
 def test_large_problems_fill_their_waves_on_any_card(m, blocks, sm_count):
     n = 128 * blocks
     cfg = best(m, n, 4096, sm_count).config
-    tiles = ceil_div(m, cfg.tile_m * cfg.cluster_m) * cfg.cluster_m * ceil_div(n, cfg.tile_n)
+    rows, columns = cfg.oriented(m, n)
+    tiles = ceil_div(rows, cfg.tile_m * cfg.cluster_m) * cfg.cluster_m * ceil_div(columns, cfg.tile_n)
     assert m * n / (ceil_div(tiles, sm_count) * sm_count * cfg.tile_m * cfg.tile_n) > 0.87
 
 
@@ -52,6 +53,17 @@ def test_a_growing_batch_needs_few_kernels(weights):
 def test_a_bundle_holds_the_first_choice_for_any_linear_layer(m, n, k):
     for fusion in (Fusion(), Fusion(bias="bf16", activation="silu")):
         assert best(m, 8 * n, 8 * k, fusion=fusion).config in STOCK
+
+
+def test_a_ragged_m_is_cut_into_heights_that_fit_it():
+    cfg = best(3 * 208, 5632, 4096).config
+    assert (cfg.swapped, cfg.tile_m, cfg.tile_n) == (True, 128, 208)
+
+
+def test_bands_are_low_unless_a_wave_covers_only_part_of_the_width():
+    assert best(1400, 1024, 4096).band == 4
+    large = best(8192, 8192, 8192)
+    assert large.band * large.config.tile_m * large.config.cluster_m == pytest.approx(2080, rel=0.1)
 
 
 def test_stacks_go_to_the_persistent_kernel():
@@ -68,8 +80,9 @@ HEAVIEST = Fusion("bf16", scaled=True, bias="f32", activation="gelu")
         HopperConfig(tile_n=208, fusion=Fusion(bias="bf16", activation="silu")),
         HopperConfig(tile_m=192, tile_n=160, staging_buffers=1, fusion=HEAVIEST),
         best(8, 14336, 4096).config,
+        HopperConfig(tile_n=224, swapped=True, fusion=HEAVIEST),
     ],
-    ids=["widest", "most chunks", "fewest registers", "one split"],
+    ids=["widest", "most chunks", "fewest registers", "one split", "swapped"],
 )
 def test_the_assembler_neither_spills_nor_makes_wgmmas_wait_for_each_other(config):
     pytest.importorskip("cutlass")
