@@ -71,6 +71,9 @@ class Ring(Handle):
 
     def _advance(self) -> tuple[Stage, Uint32]:
         index, parity = self._index.value, self._parity.value
+        if self.depth == 2:  # the same in fewer instructions
+            self._index.value, self._parity.value = index ^ 1, parity ^ index
+            return self.stage(index), parity
         wraps = index == self.depth - 1
         self._index.value = cutlass.select_(wraps, Uint32(0), index + 1)
         self._parity.value = parity ^ Uint32(wraps)

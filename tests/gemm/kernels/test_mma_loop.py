@@ -4,7 +4,7 @@ import cutlass
 import pytest
 from cutlass import Uint32, cute
 
-from benchmarks.mma_loop import OURS, SCALED, mma_loops, our_loop, triton_loops
+from benchmarks.mma_loop import OURS, mma_loops, our_loop, triton_loops
 from descriptors import InstructionDescriptor, TileLayout
 from tcgen05 import SharedTile, mma, runtime
 from tcgen05.ptx import Mbarrier, memory, threads
@@ -15,16 +15,24 @@ def tritons_best():
     return min(loop.per_mma for loop in triton_loops().values())
 
 
-@pytest.mark.parametrize("name", OURS)
+@pytest.mark.parametrize("name", [name for name, config in OURS.items() if config.dtype == "bf16"])
 def test_no_more_instructions_than_triton(name, tritons_best):
     assert our_loop(OURS[name]).per_mma <= tritons_best
 
 
-@pytest.mark.parametrize("name", OURS | SCALED)
+@pytest.mark.parametrize("name", OURS)
 def test_no_local_memory_and_no_loop_over_lanes(name):
-    config = (OURS | SCALED)[name]
+    config = OURS[name]
     loop = our_loop(config)
     assert (loop.mmas, loop.local_accesses, loop.is_per_lane) == (config.tile_k // config.instruction.k, 0, False)
+
+
+@pytest.mark.parametrize("dtype", ["mxfp8", "nvfp4"])
+def test_tritons_scaled_loop_does_the_same_work(dtype):
+    ours = our_loop(next(config for config in OURS.values() if config.dtype == dtype))
+    for theirs in triton_loops(dtype).values():
+        copies = [sum("UTCCP" in text for text in loop.instructions) for loop in (ours, theirs)]
+        assert (ours.mmas, copies[0]) == (theirs.mmas, copies[1])
 
 
 @cute.kernel
