@@ -3,7 +3,10 @@
 Needs hypothesis: pip install ".[examples]"
 """
 
-from hypothesis import find, given, settings
+try:
+    from hypothesis import find, given, settings
+except ImportError:
+    raise SystemExit("This example needs hypothesis: pip install hypothesis") from None
 
 from descriptors import SmemDescriptor, Swizzle, strategies
 

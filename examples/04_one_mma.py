@@ -15,7 +15,7 @@ PLAN = SharedMemoryPlan("sm_100a")
 PLAN.tile("a", TileLayout(M, K, "f16", swizzle=Swizzle.NONE))
 PLAN.tile("b", TileLayout(N, K, "f16", swizzle=Swizzle.NONE))
 PLAN.barriers("done")
-PLAN.raw("slot", 4)
+PLAN.tmem_slot()
 
 
 @cute.kernel
@@ -29,7 +29,7 @@ def one_mma(a: Global[Float16], b: Global[Float16], d: Global[Float32]) -> None:
     if warp == 0:
         done.init(arrivals=1)
 
-    with tmem.allocation(shared.address("slot"), columns=N) as accumulator:  # entering is also a barrier
+    with tmem.allocation(shared.address("tmem_slot"), columns=N) as accumulator:  # entering is also a barrier
         if warp == 0:
             mma.ss(INSTRUCTION, accumulator, a_tile, b_tile, accumulate=False)  # this only starts it
             mma.commit(done)

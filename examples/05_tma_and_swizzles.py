@@ -36,7 +36,7 @@ def load_and_dump(layout: Constexpr[TileLayout], source: TensorMapParameter, ima
 
 
 chunk_numbers = np.tile(np.arange(K) // 8, (ROWS, 1)).astype(np.float16)
-executor = runtime.executor_like("sm_120a")  # any GPU with TMA will do
+executor = runtime.executor_like("sm_90")  # any GPU with TMA will do
 for swizzle in (Swizzle.B64, Swizzle.B128):
     layout = TileLayout(ROWS, K, "f16", swizzle=swizzle)
     image = np.zeros(layout.nbytes, np.uint8)

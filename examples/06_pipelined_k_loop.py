@@ -22,7 +22,7 @@ PLAN.tile("b", B, STAGES)
 PLAN.barriers("full", STAGES)
 PLAN.barriers("empty", STAGES)
 PLAN.barriers("done")
-PLAN.raw("slot", 4)
+PLAN.tmem_slot()
 
 
 def load(shared: SharedMemory, a_map: TensorMapParameter, b_map: TensorMapParameter, step: Uint32) -> None:
@@ -52,7 +52,7 @@ def pipelined(a_map: TensorMapParameter, b_map: TensorMapParameter, d: Global[Fl
         shared.barrier("done").init(1)
         Mbarrier.fence_init()
 
-    with tmem.allocation(shared.address("slot"), columns=N) as accumulator:
+    with tmem.allocation(shared.address("tmem_slot"), columns=N) as accumulator:
         if warp == 0:
             for step in loop(0, steps + STAGES - 1):  # loads run STAGES - 1 steps ahead
                 if step < steps:

@@ -23,7 +23,7 @@ PLAN.tile("a", A, 2)
 PLAN.tile("b", B, 2)
 for name in ARRIVALS:
     PLAN.barriers(name, 2)
-PLAN.raw("slot", 4)
+PLAN.tmem_slot()
 
 
 def load(shared: SharedMemory, a_map: TensorMapParameter, b_map: TensorMapParameter, tiles: Uint32) -> None:
@@ -68,7 +68,7 @@ def specialised(a_map: TensorMapParameter, b_map: TensorMapParameter, d: Global[
             for name, arrivals in ARRIVALS.items():
                 shared.barrier(name, side).init(arrivals)
         Mbarrier.fence_init()
-    with tmem.allocation(shared.address("slot"), columns=2 * N) as columns:
+    with tmem.allocation(shared.address("tmem_slot"), columns=2 * N) as columns:
         if warp == LOADING_WARP:
             load(shared, a_map, b_map, tiles)
         elif warp == MULTIPLYING_WARP:

@@ -10,7 +10,7 @@ import tcgen05
 import tmem
 from descriptors import InstructionDescriptor, SharedMemoryPlan, TileLayout
 from tcgen05 import mma, runtime
-from tcgen05.ptx import Global, Mbarrier, Out, SharedMemory, TensorMapParameter, emit, loop, threads, tma
+from tcgen05.ptx import Global, Mbarrier, Out, SharedMemory, TensorMapParameter, emit, threads, tma
 
 QUERIES, KEYS, DEPTH = 128, 64, 64
 SCORE = InstructionDescriptor("f16", m=QUERIES, n=KEYS, a="f16", b="f16")
@@ -23,8 +23,10 @@ TILES = {
 PLAN = SharedMemoryPlan("sm_100a")
 for name, layout in TILES.items():
     PLAN.tile(name, layout)
-PLAN.barriers("steps", 3)
-PLAN.raw("slot", 4)
+PLAN.barriers("loaded")
+PLAN.barriers("scored")
+PLAN.barriers("mixed")
+PLAN.tmem_slot()
 COLUMNS = tmem.ColumnPlan()
 SCORES, OUTPUT = COLUMNS.accumulator("scores", SCORE).offset, COLUMNS.accumulator("output", MIX).offset
 WEIGHTS = COLUMNS.add("weights", KEYS // 2).offset  # two fp16 to a cell
@@ -33,13 +35,13 @@ WEIGHTS = COLUMNS.add("weights", KEYS // 2).offset  # two fp16 to a cell
 @cute.kernel
 def chained(q: TensorMapParameter, k: TensorMapParameter, v: TensorMapParameter, out: Global[Float32]) -> None:
     shared, warp = SharedMemory(PLAN), threads.warp_index()
-    loaded, scored, mixed = (shared.barrier("steps", index) for index in range(3))
+    loaded, scored, mixed = shared.barrier("loaded"), shared.barrier("scored"), shared.barrier("mixed")
     if warp == 0:
-        for index in loop(0, 3):
-            shared.barrier("steps", index).init(1)
+        for barrier in (loaded, scored, mixed):
+            barrier.init(1)
         Mbarrier.fence_init()
 
-    with tmem.allocation(shared.address("slot"), COLUMNS) as base:
+    with tmem.allocation(shared.address("tmem_slot"), COLUMNS) as base:
         if warp == 0:
             loaded.arrive_expecting(sum(layout.nbytes for layout in TILES.values()))
             for name, source in zip(TILES, (q, k, v), strict=True):

@@ -20,20 +20,21 @@ A, B = (TileLayout(rows, K, "f16", swizzle=Swizzle.B32) for rows in (M * len(COL
 PLAN = SharedMemoryPlan("sm_100a")
 PLAN.tile("a", A)
 PLAN.tile("b", B)
-PLAN.barriers("steps", 2)
-PLAN.raw("slot", 4)
+PLAN.barriers("loaded")
+PLAN.barriers("done")
+PLAN.tmem_slot()
 
 
 @cute.kernel
 def stationary(a_map: TensorMapParameter, b_map: TensorMapParameter, d: Global[Float32]) -> None:
     shared, warp = SharedMemory(PLAN), threads.warp_index()
-    a, b, loaded, done = shared.tile("a"), shared.tile("b"), shared.barrier("steps", 0), shared.barrier("steps", 1)
+    a, b, loaded, done = shared.tile("a"), shared.tile("b"), shared.barrier("loaded"), shared.barrier("done")
     if warp == 0:
         loaded.init(1)
         done.init(1)
         Mbarrier.fence_init()
 
-    with tmem.allocation(shared.address("slot"), columns=D.columns * len(COLLECTOR)) as base:
+    with tmem.allocation(shared.address("tmem_slot"), columns=D.columns * len(COLLECTOR)) as base:
         if warp == 0:
             loaded.arrive_expecting(A.nbytes + B.nbytes)
             tma.load_tile(a, a_map, (0, 0), loaded)

@@ -18,21 +18,22 @@ A, B = TileLayout(M // 2, K, "f16"), TileLayout(N // 2, K, "f16")  # one CTA's h
 PLAN = SharedMemoryPlan("sm_100a")
 PLAN.tile("a", A)
 PLAN.tile("b", B)
-PLAN.barriers("steps", 2)
-PLAN.raw("slot", 4)
+PLAN.barriers("loaded")
+PLAN.barriers("done")
+PLAN.tmem_slot()
 
 
 @cute.kernel
 def paired(a_map: TensorMapParameter, b_map: TensorMapParameter, d: Global[Float32]) -> None:
     shared, warp, rank = SharedMemory(PLAN), threads.warp_index(), cluster.rank()
-    a, b, loaded, done = shared.tile("a"), shared.tile("b"), shared.barrier("steps", 0), shared.barrier("steps", 1)
+    a, b, loaded, done = shared.tile("a"), shared.tile("b"), shared.barrier("loaded"), shared.barrier("done")
     if warp == 0:
         loaded.init(1)
         done.init(1)
         Mbarrier.fence_init()
 
     # For a pair, entering and leaving are cluster barriers: neither CTA touches the other too soon, or exits too soon.
-    with tmem.allocation(shared.address("slot"), columns=N, cta_group=2) as accumulator:
+    with tmem.allocation(shared.address("tmem_slot"), columns=N, cta_group=2) as accumulator:
         if warp == 0:
             tma.load_tile(a, a_map, (rank * A.rows, 0), loaded, cta_group=2)
             tma.load_tile(b, b_map, (rank * B.rows, 0), loaded, cta_group=2)

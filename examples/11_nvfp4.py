@@ -20,8 +20,9 @@ A_SCALES, B_SCALES = (tmem.ScaleColumns(INSTRUCTION, operand) for operand in "ab
 PLAN = SharedMemoryPlan("sm_100a")
 PLAN.tile("operands", TILE, 2)
 PLAN.raw("scales", SCALES.nbytes, alignment=128, count=2)
-PLAN.barriers("steps", 2)
-PLAN.raw("slot", 4)
+PLAN.barriers("loaded")
+PLAN.barriers("done")
+PLAN.tmem_slot()
 COLUMNS = tmem.ColumnPlan()
 D = COLUMNS.accumulator("d", INSTRUCTION).offset
 A_AT, B_AT = (COLUMNS.add(scales.operand, scales.columns(K)).offset for scales in (A_SCALES, B_SCALES))
@@ -30,13 +31,13 @@ A_AT, B_AT = (COLUMNS.add(scales.operand, scales.columns(K)).offset for scales i
 @cute.kernel
 def block_scaled(elements: TensorMapParameter, scales: TensorMapParameter, d: Global[Float32]) -> None:
     shared, warp = SharedMemory(PLAN), threads.warp_index()
-    loaded, done = shared.barrier("steps", 0), shared.barrier("steps", 1)
+    loaded, done = shared.barrier("loaded"), shared.barrier("done")
     if warp == 0:
         loaded.init(1)
         done.init(1)
         Mbarrier.fence_init()
 
-    with tmem.allocation(shared.address("slot"), COLUMNS) as base:
+    with tmem.allocation(shared.address("tmem_slot"), COLUMNS) as base:
         if warp == 0:
             a, b = shared.tile("operands", 0), shared.tile("operands", 1)
             loaded.arrive_expecting(2 * (TILE.nbytes + SCALES.nbytes))

@@ -1,10 +1,12 @@
-"""Fuse a function of your own into the GEMM. It is traced once, on one fp32 value, and runs before the rounding."""
+"""Fuse a function of your own into the GEMM. It is traced once, on one fp32 value, and runs before the rounding.
+
+With no GPU, `matmul` warns once that it is simulating.
+"""
 
 import cutlass
 import numpy as np
 
 import gemm
-from tcgen05 import runtime
 
 
 def squared_relu(x: cutlass.Float32) -> cutlass.Float32:
@@ -14,10 +16,8 @@ def squared_relu(x: cutlass.Float32) -> cutlass.Float32:
 
 random = np.random.default_rng(0)
 x, weights, bias = (random.integers(-3, 4, shape).astype(np.float16) for shape in ((200, 64), (264, 64), 264))
-executor = runtime.executor_like("sm_80")  # `matmul` has a kernel for every GPU since Ampere
-backend = "generated" if isinstance(executor, runtime.Gpu) else "sim"
 
-y = gemm.matmul(x, weights.T, bias=bias, alpha=0.5, activation=squared_relu, out_dtype=np.float32, backend=backend)
+y = gemm.matmul(x, weights.T, bias=bias, alpha=0.5, activation=squared_relu, out_dtype=np.float32)
 
 assert (y == np.maximum(0.5 * x.astype(np.float32) @ weights.T + bias, 0) ** 2).all()
-print(f"relu(x @ W.T / 2 + bias) ** 2 is exact with backend={backend!r}")
+print("relu(x @ W.T / 2 + bias) ** 2 is exact")

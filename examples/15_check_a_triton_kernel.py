@@ -4,12 +4,16 @@ Needs triton: pip install ".[examples]"
 """
 
 import numpy as np
-import triton
-import triton.language as tl
-from triton.backends.compiler import GPUTarget
-from triton.compiler import ASTSource
 
 from tcgen05 import sim
+
+try:
+    import triton
+    import triton.language as tl
+    from triton.backends.compiler import GPUTarget
+    from triton.compiler import ASTSource
+except ImportError:
+    raise SystemExit("This example needs Triton: pip install triton") from None
 
 
 @triton.jit

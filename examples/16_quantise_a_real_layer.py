@@ -8,7 +8,6 @@ import ml_dtypes
 import numpy as np
 
 import gemm
-from tcgen05 import runtime
 
 MODEL, WIDTH, OUTPUTS = "openai-community/gpt2", 768, 256  # the queries of four heads keep the simulation short
 TOKENS = np.arange(256, 256 + 64)  # the commonest word pieces
@@ -32,8 +31,7 @@ except (ImportError, OSError) as error:
     print(f"{MODEL} cannot be downloaded ({type(error).__name__}), so these are GENERATED weights")
     x, weights = (np.random.default_rng(n).standard_normal((n, WIDTH), np.float32) for n in (len(TOKENS), OUTPUTS))
 
-executor = runtime.executor_like("sm_100a")
-options = {"backend": "generated" if isinstance(executor, runtime.Gpu) else "sim", "out_dtype": np.float32}
+options = {"arch": "sm_100a", "out_dtype": np.float32}  # with any other GPU, or none, it simulates and says so
 exact = x.astype(np.float64) @ weights.T
 results = {"bf16": gemm.matmul(x.astype(ml_dtypes.bfloat16), weights.astype(ml_dtypes.bfloat16).T, **options)}
 for name in ("mxfp8", "nvfp4"):
@@ -46,4 +44,3 @@ errors = {name: np.linalg.norm(y - exact) / np.linalg.norm(exact) for name, y in
 assert errors["bf16"] < errors["mxfp8"] < errors["nvfp4"] < 0.2
 for name, error in errors.items():
     print(f"{name:>6}: relative error {error:.2%}")
-print("Computed with", executor.name)

@@ -35,3 +35,10 @@ def test_it_imports_public_names_only(path):
         if isinstance(node, ast.ImportFrom) and node.module.partition(".")[0] in PUBLIC_MODULES:
             assert node.module in PUBLIC_MODULES
             assert not any(alias.name.startswith("_") for alias in node.names)
+
+
+@pytest.mark.parametrize(("number", "package"), [("02", "hypothesis"), ("15", "triton")])
+def test_it_says_what_to_install(number, package, monkeypatch):
+    monkeypatch.setitem(sys.modules, package, None)
+    with pytest.raises(SystemExit, match=f"pip install {package}"):
+        runpy.run_path(str(next(path for path in EXAMPLES if path.name.startswith(number))))
