@@ -17,7 +17,9 @@ import triton.language as tl
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
-from gemm.kernels.configs import FORMATS, BlackwellConfig, Config, Sm100Config, Sm100SplitKConfig
+from gemm.kernels.configs import BlackwellConfig, Sm100Config, Sm100SplitKConfig
+from gemm.kernels.configs.base import Config
+from gemm.kernels.configs.formats import FORMATS
 from gemm.launches import compile_config
 from tcgen05.runtime import Kernel
 

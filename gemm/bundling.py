@@ -7,7 +7,8 @@ from dataclasses import replace
 from gemm.dispatch import general_choices
 from gemm.heuristics import Request, rank
 from gemm.heuristics.request import TYPICAL_SM_COUNT
-from gemm.kernels.configs import Config, Fusion, Major
+from gemm.kernels.configs import Fusion
+from gemm.kernels.configs.base import Config, Major
 from gemm.tuning.table import sizes_up_to
 
 _MAJORS: tuple[Major, ...] = ("k", "mn")

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from gemm.errors import GemmError
-from gemm.kernels.configs import Major
+from gemm.kernels.configs.base import Major
 from gemm.problem import RESULT_TYPES, Array, Problem
 from gemm.views import ALIGNMENT, batch_stride, row_stride
 from tcgen05.runtime import DriverError, Gpu, driver, streams

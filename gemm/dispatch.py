@@ -10,7 +10,8 @@ from gemm import cublaslt
 from gemm.errors import GemmError
 from gemm.heuristics import Request, rank
 from gemm.heuristics.request import TYPICAL_SM_COUNT
-from gemm.kernels.configs import Config, Fusion
+from gemm.kernels.configs import Fusion
+from gemm.kernels.configs.base import Config
 from gemm.launches import Choice, Executor, compile_config
 from gemm.operand_maps import operand_access, tma_can_store
 from gemm.problem import INPUT_TYPES, RESULT_TYPES, Problem

@@ -1,15 +1,9 @@
 """Refuses a kernel that would misread a problem or wait for ever on it."""
 
 from descriptors.integers import ceil_div
-from gemm.kernels.configs import (
-    AmpereConfig,
-    ClusterSplitKConfig,
-    Config,
-    PersistentConfig,
-    ScalableConfig,
-    TiledConfig,
-)
-from gemm.kernels.configs.base import VECTOR, need
+from gemm.kernels.configs import AmpereConfig, ClusterSplitKConfig
+from gemm.kernels.configs.base import VECTOR, Config, PersistentConfig, TiledConfig, need
+from gemm.kernels.configs.scalable import ScalableConfig
 from gemm.operand_maps import line_alignment, tma_can_store
 from gemm.problem import INPUT_TYPES, RESULT_TYPES, Problem
 from gemm.scaled.problem import ScaledProblem

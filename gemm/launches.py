@@ -12,17 +12,14 @@ from gemm.kernels.configs import (
     TIMESTAMPS,
     AmpereConfig,
     ClusterSplitKConfig,
-    Config,
     DirectConfig,
     HopperConfig,
-    PersistentConfig,
-    ScalableConfig,
     Sm100Config,
     Sm100SplitKConfig,
-    TiledConfig,
     WarpSplitKConfig,
 )
-from gemm.kernels.configs.base import MAX_SPLITS, need
+from gemm.kernels.configs.base import MAX_SPLITS, Config, PersistentConfig, TiledConfig, need
+from gemm.kernels.configs.scalable import ScalableConfig
 from gemm.operand_maps import scale_map, strided, tensor_map
 from gemm.problem import Array, Problem
 from gemm.scaled.problem import ScaledProblem

@@ -3,7 +3,7 @@
 from typing import Any
 
 from descriptors import ScaleLayout, TensorMap, TileLayout
-from gemm.kernels.configs import Major
+from gemm.kernels.configs.base import Major
 from gemm.kernels.configs.warp_mma import ALIGNMENTS
 from gemm.problem import Array
 from gemm.views import ALIGNMENT, as_stack, batch_stride, has_aligned_rows, major_of, row_stride

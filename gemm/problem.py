@@ -38,12 +38,18 @@ class Problem:
     activation: Activation = None
 
     def __post_init__(self) -> None:
-        check_arguments(self.a, self.b.mT, self.out, self.bias, self.alpha, self.activation)
-        if self.a.ndim not in (2, 3) or self.a.shape[:-2] != self.b.shape[:-2]:
+        for name, array in (("a", self.a), ("b", self.b), ("out", self.out), ("bias", self.bias)):
+            if not isinstance(array, Array) and (array is not None or name != "bias"):
+                raise GemmError(
+                    f"{name} is a {type(array).__name__}, but a Problem holds NumPy arrays or views of GPU memory: "
+                    "wrap it with tcgen05.runtime.DeviceArray.of"
+                )
+        if self.a.ndim not in (2, 3) or (self.a.ndim, self.a.shape[:-2]) != (self.b.ndim, self.b.shape[:-2]):
             raise GemmError(
                 f"a has shape {self.a.shape} and b has {self.b.shape}, but a kernel takes two matrices or two equally "
                 "deep stacks: use matmul, which broadcasts"
             )
+        check_arguments(self.a, self.b.mT, self.out, self.bias, self.alpha, self.activation)
 
     @property
     def batches(self) -> int:

@@ -9,7 +9,7 @@ import numpy as np
 
 from descriptors.integers import round_up
 from gemm.cublaslt import Algorithm
-from gemm.kernels.configs import Major
+from gemm.kernels.configs.base import Major
 from gemm.launches import Choice
 from gemm.operand_maps import tma_can_store
 from gemm.problem import Array, Problem

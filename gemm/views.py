@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from descriptors.integers import round_up
-from gemm.kernels.configs import Major
+from gemm.kernels.configs.base import Major
 from gemm.problem import Array
 from tcgen05.runtime.arrays import address_of
 

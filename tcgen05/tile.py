@@ -8,8 +8,6 @@ from cutlass import Uint32, Uint64
 from descriptors import DescriptorError, SmemDescriptor, TileLayout
 from tmem.inline import Handle, shared_address
 
-__all__ = ["SharedTile"]
-
 _START = SmemDescriptor.LAYOUT["start_address"]  # the same in a wgmma descriptor
 
 

@@ -16,8 +16,6 @@ from cutlass.cutlass_dsl import CuTeDSL
 
 from descriptors import Architecture, architecture
 
-__all__ = ["At", "Handle", "InOut", "Out", "assembly", "emit", "shared_address", "target"]
-
 _INTEGER_CONSTRAINTS = {1: "b", 16: "h", 32: "r", 64: "l"}
 _FLOAT_CONSTRAINTS = {16: "h", 32: "f", 64: "d"}
 _LIBRARY_PACKAGES = ("tmem", "tcgen05", "cutlass", "contextlib")

@@ -11,5 +11,3 @@ from gemm.cli.tune import tune
 app = typer.Typer(help="Run, time, tune and ship the GEMM kernels.", no_args_is_help=True, add_completion=False)
 for command in (run, bench, tune, build):
     app.command()(explained(command))
-
-__all__ = ["app"]

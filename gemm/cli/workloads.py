@@ -10,7 +10,8 @@ import typer
 from gemm.cli.common import ResultType, dtype_of, parse_shape
 from gemm.errors import GemmError
 from gemm.heuristics import Request
-from gemm.kernels.configs import Fusion, Major
+from gemm.kernels.configs import Fusion
+from gemm.kernels.configs.base import Major
 from gemm.problem import ACTIVATIONS, RESULT_TYPES
 
 

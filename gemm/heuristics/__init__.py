@@ -6,10 +6,9 @@ from descriptors import Feature, architecture
 from gemm.errors import GemmError
 from gemm.heuristics import ampere, blackwell, hopper, sm120
 from gemm.heuristics.request import Request, stock_fusions
-from gemm.kernels.configs import FORMATS, Config
+from gemm.kernels.configs.base import Config
+from gemm.kernels.configs.formats import FORMATS
 from gemm.launches import Choice
-
-__all__ = ["Request", "rank", "stock_configs"]
 
 
 def rank(request: Request, arch: str, sm_count: int) -> list[Choice]:

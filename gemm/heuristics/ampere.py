@@ -6,7 +6,8 @@ from typing import Any
 from gemm.heuristics import few_rows
 from gemm.heuristics.request import Request, stock_requests
 from gemm.heuristics.waves import by_cost
-from gemm.kernels.configs import AmpereConfig, Config
+from gemm.kernels.configs import AmpereConfig
+from gemm.kernels.configs.base import Config
 from gemm.launches import Choice
 
 _PRODUCTS_PER_CLOCK = 1024  # of an A100's SM

@@ -8,9 +8,9 @@ from descriptors.integers import ceil_div
 from gemm.heuristics import few_rows
 from gemm.heuristics.request import Request, stock_requests
 from gemm.heuristics.waves import by_cost
-from gemm.kernels.configs import FORMATS, BlackwellConfig, Config, Sm100Config, Sm100SplitKConfig
-from gemm.kernels.configs.base import MAX_SPLITS
-from gemm.kernels.configs.formats import scaled_kind
+from gemm.kernels.configs import BlackwellConfig, Sm100Config, Sm100SplitKConfig
+from gemm.kernels.configs.base import MAX_SPLITS, Config
+from gemm.kernels.configs.formats import FORMATS, scaled_kind
 from gemm.launches import Choice
 
 _BITS_PER_CLOCK = 16 * 4096  # an SM multiplies 4096 pairs of 16-bit elements, and narrower ones in proportion

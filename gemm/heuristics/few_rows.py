@@ -1,8 +1,8 @@
 """Offers the direct and warp split-K kernels, which run on every architecture, for a few rows."""
 
 from gemm.heuristics.request import Request, stock_fusions
-from gemm.kernels.configs import Config, DirectConfig, WarpSplitKConfig
-from gemm.kernels.configs.base import VECTOR
+from gemm.kernels.configs import DirectConfig, WarpSplitKConfig
+from gemm.kernels.configs.base import VECTOR, Config
 from gemm.launches import MAX_GRID_Y, Choice
 
 MOST_ROWS = 32

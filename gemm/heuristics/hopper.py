@@ -9,8 +9,8 @@ from typing import Any
 from descriptors.integers import ceil_div
 from gemm.heuristics.hopper_model import WgmmaConfig, band_height, estimate
 from gemm.heuristics.request import TYPICAL_SM_COUNT, Request, stock_fusions
-from gemm.kernels.configs import ClusterSplitKConfig, Config, DirectConfig, HopperConfig, WarpSplitKConfig
-from gemm.kernels.configs.base import MAX_SPLITS, VECTOR
+from gemm.kernels.configs import ClusterSplitKConfig, DirectConfig, HopperConfig, WarpSplitKConfig
+from gemm.kernels.configs.base import MAX_SPLITS, VECTOR, Config
 from gemm.launches import MAX_GRID_Y, Choice
 
 # Every tile from about 128 x 96 up runs the tensor cores flat out, so widths are many: the one that best fills the

@@ -3,7 +3,9 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from gemm.kernels.configs import FORMATS, Fusion, Major
+from gemm.kernels.configs import Fusion
+from gemm.kernels.configs.base import Major
+from gemm.kernels.configs.formats import FORMATS
 
 TYPICAL_SM_COUNT = 132  # for choices that are made with no GPU at hand
 

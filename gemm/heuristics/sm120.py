@@ -5,7 +5,9 @@ from typing import Any
 from gemm.heuristics import few_rows
 from gemm.heuristics.request import Request, stock_requests
 from gemm.heuristics.waves import by_cost
-from gemm.kernels.configs import FORMATS, Config, Sm120Config
+from gemm.kernels.configs import Sm120Config
+from gemm.kernels.configs.base import Config
+from gemm.kernels.configs.formats import FORMATS
 from gemm.launches import Choice
 
 _PRODUCTS_PER_CLOCK = 512

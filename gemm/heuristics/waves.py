@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from descriptors.integers import ceil_div
 from gemm.heuristics.request import Request
-from gemm.kernels.configs import PersistentConfig
+from gemm.kernels.configs.base import PersistentConfig
 from gemm.launches import Choice
 
 _BYTES_PER_CLOCK = 48  # from L2 to one SM

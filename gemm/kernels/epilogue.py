@@ -9,8 +9,7 @@ from typing import Any
 
 from cutlass import Float32, Uint32
 
-from gemm.kernels.configs import PersistentConfig
-from gemm.kernels.configs.base import CHUNK_ROWS
+from gemm.kernels.configs.base import CHUNK_ROWS, PersistentConfig
 from gemm.kernels.output import TYPES, Result, fragment_corner, pack, unpack
 from gemm.kernels.scheduler import divmod_
 from tcgen05.ptx import Handle, Out, SharedMemory, Variable, emit, loop, memory, threads, tma

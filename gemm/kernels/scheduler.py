@@ -7,7 +7,7 @@ import cutlass
 from cutlass import Uint32
 
 from descriptors.integers import ceil_div
-from gemm.kernels.configs import Config, PersistentConfig
+from gemm.kernels.configs.base import Config, PersistentConfig
 from tcgen05.ptx import Handle, loop, threads
 
 

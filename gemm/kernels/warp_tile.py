@@ -6,7 +6,9 @@ from typing import Any
 from cutlass import Float32, Uint32
 
 from descriptors import element_type
-from gemm.kernels.configs import FORMATS, Sm120Config, WarpMmaConfig
+from gemm.kernels.configs import Sm120Config
+from gemm.kernels.configs.formats import FORMATS
+from gemm.kernels.configs.warp_mma import WarpMmaConfig
 from gemm.kernels.epilogue import Epilogue
 from gemm.kernels.ring import Stage
 from gemm.kernels.scheduler import Tile

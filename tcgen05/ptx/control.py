@@ -8,8 +8,6 @@ from cutlass import cute
 
 from tmem.inline import Handle
 
-__all__ = ["Variable", "loop", "loop_while"]
-
 
 class Variable(Handle):
     """A per-thread register whose `.value` may be assigned anywhere, even inside run-time `if`s and loops."""

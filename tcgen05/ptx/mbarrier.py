@@ -7,8 +7,6 @@ from cutlass import Boolean, Uint32
 from tcgen05.ptx import cluster
 from tmem.inline import At, Handle, assembly, emit, shared_address
 
-__all__ = ["Mbarrier"]
-
 _MAX_COUNT = 2**20 - 1
 
 

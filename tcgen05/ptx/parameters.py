@@ -6,8 +6,6 @@ import cutlass
 from cutlass import cute
 from cutlass.experimental.cuda.tensor_map import TensorMap
 
-__all__ = ["Global", "TensorMapParameter"]
-
 TensorMapParameter: Any = cutlass.GridConstant[TensorMap]
 """A `descriptors.TensorMap`, passed by value as 128 bytes."""
 

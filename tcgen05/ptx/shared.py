@@ -10,8 +10,6 @@ from tcgen05.ptx.mbarrier import Mbarrier
 from tcgen05.tile import SharedTile
 from tmem.inline import Handle
 
-__all__ = ["SharedMemory"]
-
 
 class SharedMemory(Handle):
     """The plan's regions by name, in a kernel compiled with `shared_bytes=plan.nbytes`. An index may be run-time."""

@@ -1,6 +1,6 @@
 """One module for each family of instructions. Importing a module registers its builders with the decoder."""
 
-from . import (
+from . import (  # noqa: F401
     async_stores,
     atomics,
     barriers,
@@ -26,30 +26,3 @@ from . import (
     warp_wide,
     wgmma,
 )
-
-__all__ = [
-    "async_stores",
-    "atomics",
-    "barriers",
-    "bitwise",
-    "bulk_copies",
-    "compare",
-    "control",
-    "convert",
-    "cp_async",
-    "floating",
-    "integer",
-    "launch_control",
-    "load_store",
-    "matrix_moves",
-    "mbarriers",
-    "mma_sync",
-    "moves",
-    "tcgen05_mma",
-    "tcgen05_moves",
-    "tcgen05_sync",
-    "tensor_copies",
-    "tensor_maps",
-    "warp_wide",
-    "wgmma",
-]

@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from descriptors import architecture
+from gemm import GemmError
 from gemm.kernels.configs import (
-    FORMATS,
     AmpereConfig,
     BlackwellConfig,
     ConfigError,
@@ -19,6 +19,7 @@ from gemm.kernels.configs import (
     Sm120Config,
     WarpSplitKConfig,
 )
+from gemm.kernels.configs.formats import FORMATS
 from gemm.launches import Choice, gemm_launch
 from gemm.problem import Problem
 from tcgen05.runtime import Simulator
@@ -127,3 +128,10 @@ def test_refused_problems(cfg, k, n, message):
     a, b = small_integers((4, k)), small_integers((n, k))
     with pytest.raises(ConfigError, match=message):
         gemm_launch(Problem(a, b, np.empty((4, 8), a.dtype)[:, :n]), Choice(cfg), Simulator(cfg.arch))
+
+
+@pytest.mark.parametrize(("b", "message"), [([[1.0]], "DeviceArray.of"), (small_integers((8,)), "two matrices")])
+def test_a_problem_holds_matrices(b, message):
+    a = small_integers((8, 8))
+    with pytest.raises(GemmError, match=message):
+        Problem(a, b, np.empty_like(a))

@@ -3,7 +3,8 @@
 import itertools
 import os
 
-from gemm.kernels.configs import FORMATS, Fusion
+from gemm.kernels.configs import Fusion
+from gemm.kernels.configs.formats import FORMATS
 
 SWEEP = os.environ.get("SWEEP") == "1"
 

@@ -5,8 +5,7 @@ import numpy as np
 from descriptors import ScaleLayout, element_type
 from descriptors.elements import pack_bits
 from gemm import ScaledTensor
-from gemm.kernels.configs import FORMATS
-from gemm.kernels.configs.formats import scaled_kind
+from gemm.kernels.configs.formats import FORMATS, scaled_kind
 from gemm.launches import gemm_launch
 from gemm.libraries import Library
 from gemm.scaled.passes import Repacker

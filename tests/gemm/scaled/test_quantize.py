@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from descriptors import ScaleLayout, element_type
 from gemm import GemmError, ScaledTensor, quantize
-from gemm.kernels.configs import FORMATS
+from gemm.kernels.configs.formats import FORMATS
 from gemm.scaled.passes import maxima_launch, quantize_launch
 from tests.gemm.scaled.exact import exact_operand
 
