@@ -4,14 +4,20 @@ import pytest
 
 import gemm
 
+SHAPES = {
+    "direct": (1, 4096, 4096),
+    "warp split-K": (8, 256, 7168),
+    "swapped split-K": (17, 2112, 7168),
+    "cluster split-K": (100, 1024, 8192),
+    "one wave": (200, 6144, 4096),
+    "swapped tiles": (700, 4096, 4096),
+    "many waves": (3000, 5000, 1000),
+}
+
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("pdl", [False, True])
-@pytest.mark.parametrize(
-    "shape",
-    [(1, 4096, 4096), (8, 256, 7168), (17, 2112, 7168), (100, 1024, 8192), (200, 6144, 4096), (3000, 5000, 1000)],
-    ids=["direct", "warp split-K", "swapped split-K", "cluster split-K", "one wave", "many waves"],
-)
+@pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
 def test_a_thousand_calls_give_the_same_bits(shape, pdl):
     torch = pytest.importorskip("torch")
     m, n, k = shape
