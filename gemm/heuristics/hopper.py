@@ -40,9 +40,9 @@ _ROW_BUCKETS = (1, *_FEW_ROWS, 64, 128, 256, 384, 512)  # a batch size that vari
 
 def rank(request: Request, arch: str, sm_count: int) -> list[Choice]:
     fewest, most = (replace(request, m=rows) for rows in _bucket(request.m))
-    ends = {fewest, most}
+    weights = {fewest: 1, most: 2}  # batches are often padded to the round number that ends a bucket
     times = {
-        _choice(most, cfg, splits, sm_count): sum(estimate(r, cfg, splits, sm_count) for r in ends)
+        _choice(most, cfg, splits, sm_count): sum(w * estimate(r, cfg, splits, sm_count) for r, w in weights.items())
         for cfg in _wgmma_configs(replace(most, m=min(most.m, _ROW_BUCKETS[-1]), n=most.n % 2, k=0), arch)
         for splits in _splits(most, cfg)
     }
