@@ -15,6 +15,8 @@ WgmmaConfig = HopperConfig | ClusterSplitKConfig
 
 _MACS_PER_CYCLE = 2048  # of one SM's tensor cores
 _LOW_BAND = 4  # CTAs
+_ROWS_KEPT_IN_L2 = 512  # an operand this short is at hand however far the CTAs drift
+_WAVES_IN_STEP, _WAVES_TO_DRIFT = 10, 50  # CTAs keep together for ten waves, and are fully apart fifty later
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,8 @@ class Costs:
     """How many clusters with neighbouring numbers have their requests to L2 merged."""
     split_traffic: float = 4.0
     """CTAs that split K drift apart, so fewer of their requests are merged."""
+    drift: float = 0.002
+    """Persistent CTAs drift apart too. A 128 x 128 tile loses this share of its time for each wave of drift."""
     l2_bytes_per_cycle: float = 20000
     dram_bytes_per_cycle: float = 2800
     last_tile: float = 0.043
@@ -75,6 +79,10 @@ def estimate(request: Request, cfg: WgmmaConfig, splits: int, sm_count: int, cos
     from_dram = 2 * request.batches * request.k * (m + n) / costs.dram_bytes_per_cycle
 
     slowest = sum(part**costs.overlap for part in (on_sm, from_l2, from_dram)) ** (1 / costs.overlap)
+    if persistent and min(m, n) > _ROWS_KEPT_IN_L2:
+        apart = min(max(waves // request.batches - _WAVES_IN_STEP, 0), _WAVES_TO_DRIFT)
+        thinness = 64 / height + 64 / cfg.tile_n  # operand rows for each product, against a 128 x 128 tile's
+        slowest *= 1 + costs.drift * apart * thinness**2
     ending = area * (costs.last_tile + costs.reduction * (splits > 1))
     return slowest + ending + costs.cluster * (size - 1) + costs.relaunch * (waves - 1) * (not persistent)
 

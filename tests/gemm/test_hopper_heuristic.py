@@ -60,6 +60,14 @@ def test_a_ragged_m_is_cut_into_heights_that_fit_it():
     assert (cfg.swapped, cfg.tile_m, cfg.tile_n) == (True, 128, 208)
 
 
+def test_thin_tiles_serve_few_waves_only():
+    few, many = best(692, 5760, 8192).config, best(6150, 19456, 8192).config
+    assert (few.tile_m, few.tile_n) == (64, 256)
+    assert many.tile_m * many.cluster_m >= 192
+    stacked = best(64, 64, 64, batches=50000).config  # many waves, but no tile shares an operand with another
+    assert (stacked.tile_m, stacked.tile_n) == (64, 64)
+
+
 def test_bands_are_low_unless_a_wave_covers_only_part_of_the_width():
     assert best(1400, 1024, 4096).band == 4
     large = best(8192, 8192, 8192)
