@@ -28,7 +28,8 @@ try:
     x, weights = real_layer()
     print(f"Using {MODEL}'s weights")
 except (ImportError, OSError) as error:
-    print(f"{MODEL} cannot be downloaded ({type(error).__name__}), so these are GENERATED weights")
+    reason = "it needs huggingface_hub and safetensors" if isinstance(error, ImportError) else type(error).__name__
+    print(f"{MODEL} cannot be downloaded ({reason}), so these are GENERATED weights")
     x, weights = (np.random.default_rng(n).standard_normal((n, WIDTH), np.float32) for n in (len(TOKENS), OUTPUTS))
 
 options = {"arch": "sm_100a", "out_dtype": np.float32}  # with any other GPU, or none, it simulates and says so
