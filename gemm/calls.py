@@ -66,12 +66,13 @@ class Call:
 
     def check_kernels(self, route: Route) -> None:
         """Raise if the route needs a kernel beside its engine that cannot be had."""
-        if route.copies or route.separate:
-            arch, activation = self.executor.arch, self.options.activation
-            if route.copies and not can_compile():
-                compile_copy(arch)
-            if route.separate and not can_compile():
-                compile_epilogue(arch, activation if callable(activation) else None)
+        if can_compile():
+            return
+        arch, activation = self.executor.arch, self.options.activation
+        if route.copies:
+            compile_copy(arch)
+        if route.separate:
+            compile_epilogue(arch, activation if callable(activation) else None)
 
 
 def _because(route: Route, reason: str) -> Route:
