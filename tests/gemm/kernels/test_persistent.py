@@ -59,6 +59,7 @@ def test_hopper_variants(hopper, options):
         {},
         {"cluster_n": 2, "tile_n": 192},
         {"cluster_m": 2, "cluster_n": 2, "tile_n": 128},
+        {"cluster_m": 2, "cluster_n": 2, "tile_n": 128, "tile_k": 128},  # each multicast share is in two stretches
         {"tile_m": 64, "tile_n": 64},
     ],
     ids=str,
