@@ -15,7 +15,7 @@ from gemm.kernels.output import Output, Result
 from gemm.kernels.ring import Ring
 from gemm.kernels.scheduler import PersistentTiles, Shape
 from gemm.kernels.warp_tile import WarpTile
-from tcgen05.ptx import Mbarrier, SharedMemory, dependent_launch, loop, threads
+from tcgen05.ptx import Mbarrier, SharedMemory, dependent_launch, loop, threads, tma
 
 
 @cute.kernel
@@ -54,7 +54,8 @@ def compute_tiles(cfg: Sm120Config, operands: Ring, tiles: PersistentTiles, epil
         for _ in loop(0, tile.k_steps):
             stage = operands.wait_full()
             sums.multiply(stage)
-            threads.sync_warp()  # every lane has read the stage
+            tma.fence_shared_writes()  # orders this lane's reads before the copy that refills the stage
+            threads.sync_warp()
             stage.empty.arrive()
         sums.store(epilogue, tile)
     epilogue.close()
