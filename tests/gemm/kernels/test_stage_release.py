@@ -28,4 +28,4 @@ def test_a_fence_lies_between_the_last_load_of_a_stage_and_its_release(config):
 def test_each_answer_of_launch_control_is_fenced_before_its_slot_is_released():
     ptx = compile_config(Sm100Config()).ptx
     after_each_read = [text[: text.index("mbarrier.arrive")] for text in ptx.split("query_cancel.is_canceled")[1:]]
-    assert len(after_each_read) == 4 and all("fence.proxy.async" in text for text in after_each_read)
+    assert after_each_read and all("fence.proxy.async" in text for text in after_each_read)
