@@ -17,6 +17,7 @@ _ACTIVATIONS = {
 }
 _STEEPEST = 1.13  # no activation's slope is greater
 _ACTIVATION_ERROR = 2.0**-16  # of its argument
+_STRIP_ELEMENTS = 1 << 21
 
 
 @dataclass(frozen=True)
@@ -62,4 +63,14 @@ class Expected:
 def compare(
     result: np.ndarray, a: np.ndarray, b: np.ndarray, bias: Any = None, activation: Any = None, alpha: float = 1.0
 ) -> Comparison:
-    return Expected(a, b, result.dtype, bias, activation, alpha).compare(result)
+    """Works on a strip of rows at a time, since the reference takes many times the result's memory."""
+    if a.ndim < 2 or b.ndim < 2 or result.size <= _STRIP_ELEMENTS:
+        return Expected(a, b, result.dtype, bias, activation, alpha).compare(result)
+    rows = result.shape[-2]
+    height = max(1, rows * _STRIP_ELEMENTS // result.size)
+    strips = []
+    for first in range(0, rows, height):
+        strip = np.s_[..., first : first + height, :]
+        shift = None if bias is None else np.broadcast_to(bias, result.shape)[strip]
+        strips.append(Expected(a[strip], b, result.dtype, shift, activation, alpha).compare(result[strip]))
+    return Comparison(sum(strip.wrong for strip in strips), float(np.max([strip.largest_error for strip in strips])))

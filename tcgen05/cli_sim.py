@@ -10,7 +10,7 @@ import typer
 from descriptors import DescriptorError, Swizzle, TensorMap, element_type
 from descriptors.errors import one_of
 
-_KERNEL_FAULT, _BAD_USAGE = 1, 2
+_KERNEL_FAULT, _BAD_USAGE, _INTERRUPTED = 1, 2, 130
 SWIZZLES = {swizzle.name.lower().removeprefix("b"): swizzle for swizzle in Swizzle}
 _ARRAY_OPTIONS = ("dtype", "box", "swizzle")
 
@@ -44,6 +44,7 @@ def sim(
     """Run a PTX kernel on the CPU and report what is wrong with it. The exit status is 1 if it has an error."""
     from tcgen05.sim import SimulationError, run  # here, so that the other commands start quickly
 
+    out, timeline = (path and path.expanduser() for path in (out, timeline))
     arrays: dict[Path, np.ndarray] = {}
     options: dict[str, Any] = {"shared_bytes": shared_bytes, "entry": entry, "seed": seed, "timeline": timeline}
     options |= {"numerics": numerics.value} | ({} if max_steps is None else {"max_steps": max_steps})
@@ -51,10 +52,11 @@ def sim(
         values = [_argument(text, arrays) for text in args or ()]
         shape = {"grid": grid, "block": block, "cluster": cluster}
         options |= {name: _sizes(name, text) for name, text in shape.items() if text is not None}
-        if out and len({path.name for path in arrays}) < len(arrays):
-            raise ValueError("two arrays have the same file name, so --out cannot hold both: rename one")
+        structs = [Path(text) for text in args or () if text.endswith(".bin")]
+        saved = [out / path.name for path in arrays] if out else []
+        _check_outputs([*saved, *filter(None, [timeline])], [ptx, *arrays, *structs])
         before = {path: array.tobytes() for path, array in arrays.items()}
-        typer.echo(run(ptx.read_text(errors="replace"), values, **options))
+        typer.echo(run(ptx.read_text("utf-8-sig", errors="replace"), values, **options))
         for path, array in arrays.items():
             if array.tobytes() != before[path]:
                 typer.echo(_save(path, array, out))
@@ -63,9 +65,20 @@ def sim(
             typer.echo(f"warning: {warning}", err=True)
         typer.echo(f"error: {error}", err=True)
         raise typer.Exit(_KERNEL_FAULT) from None
+    except KeyboardInterrupt:
+        typer.echo("Stopped. No array was saved.", err=True)
+        raise typer.Exit(_INTERRUPTED) from None
     except (ValueError, OSError) as error:
         typer.echo(f"error: {error}", err=True)
         raise typer.Exit(_BAD_USAGE) from None
+
+
+def _check_outputs(outputs: list[Path], inputs: list[Path]) -> None:
+    for number, output in enumerate(outputs):
+        if output.exists() and any(map(output.samefile, inputs)):
+            raise ValueError(f"{output} is an input, and the run would overwrite it: choose another place for outputs")
+        if output.resolve() in map(Path.resolve, outputs[:number]):
+            raise ValueError(f"two outputs would both be written to {output}: rename one")
 
 
 def _sizes(name: str, text: str) -> tuple[int, ...]:
@@ -92,10 +105,7 @@ def _argument(text: str, arrays: dict[Path, np.ndarray]) -> Any:
     if options.get("swizzle", "none") not in SWIZZLES or ("swizzle" in options and "box" not in options):
         raise ValueError(f"{text}: a swizzle goes with a box, and must be {one_of(SWIZZLES)}")
     if path not in arrays:  # a file that is named twice is one buffer
-        try:
-            arrays[path] = np.load(path)
-        except (ValueError, EOFError):
-            raise ValueError(f"{name} is not an array that numpy.save wrote") from None
+        arrays[path] = _load(path)
     try:
         array = arrays[path].view(element_type(options["dtype"]).numpy) if "dtype" in options else arrays[path]
         if "box" not in options:
@@ -103,6 +113,17 @@ def _argument(text: str, arrays: dict[Path, np.ndarray]) -> Any:
         return TensorMap.for_array(array, _sizes("box", options["box"]), SWIZZLES[options.get("swizzle", "none")])
     except DescriptorError as error:
         raise ValueError(f"{text}: {error}") from None
+
+
+def _load(path: Path) -> np.ndarray:
+    try:
+        with path.open("rb") as file:
+            array = np.lib.format.read_array(file)
+    except (ValueError, EOFError):
+        raise ValueError(f"{path.name} is not an array that numpy.save wrote") from None
+    if not array.flags.c_contiguous:
+        typer.echo(f"note: {path.name} was saved in Fortran order, so the kernel sees it column by column", err=True)
+    return array.astype(array.dtype.newbyteorder("<"), copy=False)
 
 
 def _number(text: str) -> int | float:

@@ -18,8 +18,6 @@ from gemm.executors import executor_for
 from gemm.problem import INPUT_TYPES, result_shape
 from tcgen05.runtime import Gpu
 
-_SLOW_SIMULATION = 2**32  # multiply-adds
-
 
 class Backend(enum.StrEnum):
     AUTO = "auto"
@@ -64,8 +62,6 @@ def run(
     on_gpu = isinstance(executor, Gpu)
     where = f"on the GPU: {executor.name} ({executor.arch})" if on_gpu else f"in {executor.name}, on the CPU"
     typer.echo(f"Running {m} x {n} x {k} (M x N x K) in {left.dtype} {where}")
-    if not on_gpu and m * n * k > _SLOW_SIMULATION:
-        typer.echo("A product of this size takes minutes to simulate, or longer.")
     start = time.perf_counter()
     options: dict[str, Any] = {"backend": backend.value if on_gpu else "sim", "arch": executor.arch}
     result = matmul(left, right, out_dtype=out_dtype and dtype_of(out_dtype), **options, **fused)

@@ -104,7 +104,8 @@ def own_offset(warp: Warp, address: int) -> int:
     return address & OFFSET_MASK
 
 
-def buffer_at(warp: Warp, start: int, end: int, writes: bool) -> Buffer:
+def buffer_at(warp: Warp, start: int, end: int, writes: bool, nbytes: int | None = None) -> Buffer:
+    """The buffer under an access from `start` to `end`. If that has gaps, `nbytes` is what it touches."""
     memory = warp.machine.memory
     buffer = memory.find(start, end)
     if buffer is None:
@@ -115,7 +116,7 @@ def buffer_at(warp: Warp, start: int, end: int, writes: bool) -> Buffer:
     if overlaps and not warp.clock.knows(warp.cluster.number, warp.cluster.previous_grid, 1):
         message = f"the kernel before may still be using {buffer.name}: execute griddepcontrol.wait first"
         raise warp.error("race", message)
-    warp.cluster.reach(buffer, start, end)
+    warp.machine.work.note_access(buffer, start - buffer.base, nbytes or end - start, writes)
     return buffer
 
 
@@ -145,7 +146,7 @@ def _in_global(warp: Warp, values: Array, offset: int, mask: int, size: int, wri
         buffer = buffer_at(warp, first, first + size, writes)
         here = mask & mask_of((values >= buffer.start - offset) & (values <= buffer.end - size - offset))
         return [span for part in (here, mask & ~here) for span in _in_global(warp, values, offset, part, size, writes)]
-    buffer = buffer_at(warp, start, end, writes)
+    buffer = buffer_at(warp, start, end, writes, size * mask.bit_count())
     shift = origin - buffer.base
     cells = [(part, cells + shift // CELL_BYTES) for part, cells in pattern.cells]
     return [_span(warp, buffer, mask, size, pattern._replace(elements=pattern.elements + shift // size, cells=cells))]

@@ -8,15 +8,16 @@ from typing import get_args
 
 import numpy as np
 
-from . import progress as progress_bar
-from .arguments import Argument
+from .arguments import Argument, why_not_memory
 from .findings import Report, SimulationError
 from .lanes import Array
 from .launch import Dims, Launch
 from .machine import Machine
 from .program import load
+from .progress import Progress
 from .tensor_core import Numerics
 from .timeline import Timeline
+from .watchdog import DEFAULT_STEPS
 
 
 def run(
@@ -33,7 +34,7 @@ def run(
     buffers: Sequence[Array] = (),
     in_use: Sequence[Array] = (),
     timeline: str | os.PathLike[str] | None = None,
-    max_steps: int = 1_000_000,
+    max_steps: int = DEFAULT_STEPS,
     progress: bool | None = None,
 ) -> Report:
     """Execute one kernel launch on the CPU, writing the arrays in `args` in place.
@@ -51,8 +52,9 @@ def run(
         in_use: For a dependent launch, the arrays that the kernel before may still be using. Touching one of them
             before `griddepcontrol.wait` is a race.
         timeline: A file to write a trace to, for ui.perfetto.dev. It is written after an error too.
-        max_steps: Instructions that a cluster may run while no warp ends and it reaches no new global memory.
-        progress: Whether long runs show a progress bar. By default they do on a terminal.
+        max_steps: Instructions that may run with no work done before a loop counts as endless.
+        progress: Whether a long run says on stderr how far it has come. By default it does after two seconds on a
+            terminal, and after ten elsewhere.
 
     Raises:
         SimulationError: The kernel is wrong, or cannot be simulated. `.kind` says how.
@@ -69,9 +71,13 @@ def run(
     for name, arrays in (("buffers", buffers), ("in_use", in_use)):
         if not isinstance(arrays, list | tuple) or not all(isinstance(array, np.ndarray) for array in arrays):
             raise SimulationError("launch", f"{name} must be a list of NumPy arrays")
+        for index, array in enumerate(arrays):
+            if problem := why_not_memory(array):
+                raise SimulationError("launch", f"{name}[{index}] {problem}")
     launch = Launch(load(ptx, entry), args, grid, block, cluster, shared_bytes, buffers)
     launch.memory.mark_in_use(in_use)
     with Timeline(timeline) as trace, np.errstate(all="ignore"):
         machine = Machine(launch, int(seed), numerics, trace, max_steps)
-        with progress_bar.shown(machine, progress):
+        with Progress(progress, machine.share_done) as shown:
+            machine.heartbeat = shown.tick
             return machine.run()

@@ -20,12 +20,12 @@ def pack_argument(position: int, value: Any, parameter: Variable) -> bytes:
         declared = f"{parameter.size} bytes" if parameter.is_array else f"a .{parameter.type}"
         return SimulationError("launch", f"argument {position} ({parameter.name}, {declared}) {problem}")
 
+    if (array := array_behind(value)) is not None and (problem := why_not_memory(array)):
+        raise refuse(problem)
     is_float = parameter.type.startswith("f")
     if value is None or isinstance(value, np.ndarray):
         if parameter.size != 8 or is_float:
             raise refuse(f"is not a pointer, but got {'None' if value is None else 'an array'}")
-        if value is not None and value.dtype.hasobject:
-            raise refuse("got an array of Python objects: give it a numeric dtype")
         return (0 if value is None else value.ctypes.data).to_bytes(8, "little")
 
     if isinstance(value, TensorMap):
@@ -56,3 +56,14 @@ def array_behind(value: Any) -> Array | None:
     """The memory that an argument points to."""
     array = value.array if isinstance(value, TensorMap) else value
     return array if isinstance(array, np.ndarray) else None
+
+
+def why_not_memory(array: Array) -> str:
+    """What keeps an array's bytes from being its values to a GPU, if anything does."""
+    if array.dtype.hasobject:
+        return "got an array of Python objects: give it a numeric dtype"
+    if isinstance(array, np.ma.MaskedArray):
+        return "got a masked array, whose mask a kernel cannot see: pass array.filled(value)"
+    if not array.dtype.isnative:
+        return "got a big-endian array, but a GPU is little-endian: pass array.astype(array.dtype.newbyteorder('<'))"
+    return ""

@@ -15,7 +15,7 @@ from .executor import run_path
 from .findings import SimulationError
 from .hazards import Access, Unit
 from .mbarrier_table import MbarrierTable
-from .memory import OFFSET_MASK, RANK_SHIFT, Buffer, SharedMemory
+from .memory import OFFSET_MASK, RANK_SHIFT, SharedMemory
 from .paths import Path
 from .queues import Warpgroup
 from .tensor_memory import TensorMemory
@@ -26,8 +26,6 @@ if TYPE_CHECKING:
     from .machine import Machine
 
 _QUANTA = (3, 17, 80, 300, 600)  # instructions that a warp runs before another gets a turn
-_STEPS_WITH_NO_WAY_OUT = 50_000  # such a loop gets this long to show a more telling error
-_STEPS_PER_TILE = 50
 
 
 class Cluster:
@@ -37,8 +35,6 @@ class Cluster:
         self.new_agent = itertools.count().__next__
         self.previous_grid = self.new_agent()  # whose one tick griddepcontrol.wait waits for
         self.polls_global_memory = False
-        self.idle_steps = 0  # since a warp ended, or an access went further into a buffer than any before
-        self._reached: dict[Buffer, tuple[int, int]] = {}
         self._events: list[tuple[Hashable, Callable[[], None]]] = []
         x, y, z = machine.launch.first_cta(number)
         nx, ny, nz = machine.launch.cluster
@@ -54,15 +50,6 @@ class Cluster:
         """Finish some asynchronous work once no warp can run. Events that share `after` keep their order."""
         self._events.append((event if after is None else after, event))
 
-    def reach(self, buffer: Buffer, start: int, end: int) -> None:
-        low, high = self._reached.get(buffer, (end, start))
-        if start < low or end > high:
-            self._reached[buffer], self.idle_steps = (min(start, low), max(end, high)), 0
-
-    def count_heavy_work(self) -> None:
-        """A tile takes far longer than an instruction, and an endless loop of them should end as quickly."""
-        self.idle_steps += _STEPS_PER_TILE
-
     def run(self) -> bool:
         """Run until nothing more can happen here, and say whether every warp has ended."""
         machine, random = self.machine, self.machine.random
@@ -74,9 +61,7 @@ class Cluster:
                 path.waiting_since = machine.steps
                 machine.timeline.ran(path.warp, start)
                 machine.heartbeat()
-                self.idle_steps += executed
-                if self.idle_steps > min(_STEPS_WITH_NO_WAY_OUT, machine.step_limit):
-                    self._check_for_endless_loop(path)
+                machine.watchdog.check(machine.steps, path, self.warps)
             elif self._events:
                 queue = random.choice(self._events)[0]
                 self._events.pop(next(i for i, (key, _) in enumerate(self._events) if key == queue))[1]()
@@ -124,16 +109,6 @@ class Cluster:
             raise warp.error("cluster", f"the multicast mask {mask:#b} must select from {len(self.ctas)} CTAs")
         return [cta for cta in self.ctas if mask >> cta.rank & 1]
 
-    def _check_for_endless_loop(self, path: Path) -> None:
-        if path.pc in self.machine.launch.program.trapped:
-            raise path.warp.error("limit", "the loop here is endless: no branch leads out of it")
-        if self.idle_steps > self.machine.step_limit:
-            message = (
-                f"{self.machine.step_limit} steps have run with no warp ending and no new global memory reached: the "
-                "loop here looks endless. If it is only long, raise max_steps"
-            )
-            raise path.warp.error("limit", message)
-
 
 class Cta:
     def __init__(self, cluster: Cluster, rank: int, index: Dim3) -> None:
@@ -179,7 +154,7 @@ class Cta:
         """The last lanes of `warp` have ended."""
         cluster = self.cluster
         cluster.warps.remove(warp)
-        cluster.idle_steps = 0
+        cluster.machine.work.note_result()
         cluster.machine.progress += 1
         self.live_warps -= 1
         self.free_registers += warp.register_budget

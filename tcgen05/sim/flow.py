@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
+import re
+from functools import cached_property
+
 from .op import EXIT, Op
+
+_INTEGER_TEST = re.compile(r"setp\.\w+\.[bsu]\d+")
 
 
 class ControlFlow:
@@ -42,7 +47,8 @@ class ControlFlow:
                 points[instructions[-1]] = start
         return points
 
-    def without_a_way_out(self) -> set[int]:
+    @cached_property
+    def trapped(self) -> set[int]:
         """The instructions from which no path leads to the kernel's end or to a trap."""
         ends = {len(self.blocks), *(number for number, onward in enumerate(self.successors) if not onward)}
         known = 0
@@ -52,6 +58,18 @@ class ControlFlow:
                 if not ends.isdisjoint(self.successors[number]):
                     ends.add(number)
         return {index for number, block in enumerate(self.blocks) if number not in ends for index in block}
+
+    def exit_tests(self, pc: int) -> list[Op]:
+        """The integer comparisons that decide whether to leave the outermost loop round an instruction."""
+        here = next(number for number, block in enumerate(self.blocks) if pc in block)
+        predecessors: list[list[int]] = [[] for _ in range(len(self.blocks) + 1)]
+        for number, onward in enumerate(self.successors):
+            for successor in onward:
+                predecessors[successor].append(number)
+        loop = _reachable(here, [*self.successors, []]) & _reachable(here, predecessors)
+        guards = {self.code[self.blocks[n][-1]].guard for n in loop if not loop.issuperset(self.successors[n])}
+        body = (self.code[index] for number in sorted(loop) for index in self.blocks[number])
+        return [op for op in body if _INTEGER_TEST.fullmatch(op.instruction.opcode) and guards & set(op.writes)]
 
     def read_before_written(self) -> set[int]:
         """The slots that some path reads before it has certainly written them."""
@@ -79,3 +97,10 @@ class ControlFlow:
                 changed |= needed != live[number]
                 live[number] = needed
         return {slot for slot, bit in enumerate(reversed(bin(live[0]))) if bit == "1"}
+
+
+def _reachable(start: int, edges: list[list[int]]) -> set[int]:
+    found, frontier = {start}, {start}
+    while frontier := {onward for node in frontier for onward in edges[node]} - found:
+        found |= frontier
+    return found

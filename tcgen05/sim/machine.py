@@ -16,6 +16,8 @@ from .syntax import Instruction
 from .tensor_core import Numerics
 from .timeline import Timeline
 from .warp import Warp
+from .watchdog import Watchdog
+from .work import WorkMeter
 
 # With nothing else to run, spinning is a deadlock once it has seen nothing new for this many polls or instructions.
 _PATIENCE_POLLS, _PATIENCE_STEPS = 1500, 15_000
@@ -34,11 +36,12 @@ class Machine:
         self.random = random.Random(seed)
         self.numerics = numerics
         self.timeline = timeline
-        self.step_limit = step_limit
+        self.work = WorkMeter()
+        self.watchdog = Watchdog(launch.program.flow, self.work, step_limit)
         self.steps = 0
         self.progress = 0  # changes whenever something happens that a spinning warp could be waiting for
         self.report = Report(launch.program.entry.name)
-        self.on_progress: Callable[[int], None] = lambda clusters_done: None
+        self.heartbeat: Callable[[], None] = lambda: None
         self.total = math.prod(launch.clusters)
         self._done = 0
         self._stuck_at = -1  # the value of `progress` when nothing could run; the next two count from then
@@ -83,8 +86,9 @@ class Machine:
         self._done += 1
         return self._unlaunched.popleft() if self.random.random() < 0.5 else self._unlaunched.pop()
 
-    def heartbeat(self) -> None:
-        self.on_progress(self._done)
+    def share_done(self) -> float:
+        """By clusters; but a persistent kernel has few, so within each, by the memory that has been covered."""
+        return min(max(self._done / self.total, self.work.coverage), (self._done + 1) / self.total, 0.99)
 
     def _run_clusters(self) -> None:
         resident: list[Cluster] = []

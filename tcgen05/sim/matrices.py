@@ -104,7 +104,6 @@ def read_matrix(
 def read_cells(warp: Warp, cta: Cta, access: Access, cells: Array) -> Fetched:
     """Whole 16-byte cells of shared memory."""
     touched = [(WHOLE_CELL, cells)]
-    warp.cluster.count_heavy_work()
     cta.shared.record(access, warp, touched)
     data, twin = (array.view(f"V{CELL_BYTES}").take(cells) for array in (cta.shared.data, cta.shared.twin))
     return Fetched(data, Twin(twin, cta.shared.origin_of_poison(warp, touched)) if differs(data, twin) else None)

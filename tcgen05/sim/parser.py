@@ -40,7 +40,9 @@ _Location = tuple[int, ...]  # file number, line, column
 
 def parse(text: str) -> Module:
     """Parse a whole module. Anything malformed is a `SimulationError` of kind "syntax"."""
-    return _Parser(text).parse()
+    if "\0" in text.rstrip("\0 \t\r\n"):
+        raise SimulationError("syntax", "this holds NUL bytes, as a cubin or UTF-16 does: pass PTX text in UTF-8")
+    return _Parser(text.removeprefix("\ufeff")).parse()
 
 
 class _Parser:

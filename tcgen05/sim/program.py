@@ -31,9 +31,8 @@ class Program:
         self.code = [self._decode(*item) for item in self._listing]
         end = Instruction("exit", (), None, entry.scope, self.code[-1].instruction.line if self.code else 1, "}")
         self.code.append(Op(end, lambda warp, mask: EXIT, targets=(EXIT,), falls_through=False))
-        flow = ControlFlow(self.code)
+        self.flow = flow = ControlFlow(self.code)
         self.meeting_points = flow.meeting_points()
-        self.trapped = flow.without_a_way_out()
         self.unwritten = sorted(flow.read_before_written() & self.symbols.register_names.keys())
 
     def _expand(self, frame: Frame, depth: int) -> None:

@@ -19,7 +19,7 @@ MAX_EVENTS = 500_000
 class Timeline:
     def __init__(self, path: str | os.PathLike[str] | None) -> None:
         try:  # now, rather than after a long run
-            self._file = None if path is None else Path(path).open("w")  # noqa: SIM115
+            self._file = None if path is None else Path(path).expanduser().open("w")
         except (OSError, TypeError) as error:
             raise SimulationError("launch", f"timeline = {path!r} cannot be written: {error}") from None
         self.events: list[dict[str, Any]] = []

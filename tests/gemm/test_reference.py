@@ -21,3 +21,11 @@ def test_overflow_and_nan_pass_only_where_the_reference_has_them():
     a, b = np.float16([[60000], [np.nan]]), np.float16([[2]])
     assert reference.compare(np.float16([[np.inf], [np.nan]]), a, b).wrong == 0
     assert reference.compare(np.float16([[1], [0]]), a, b).wrong == 2
+
+
+def test_a_large_result_is_compared_strip_by_strip(monkeypatch):
+    monkeypatch.setattr(reference, "_STRIP_ELEMENTS", 3 * B.shape[1])
+    bias = np.arange(B.shape[1], dtype=np.float16)
+    result = reference.reference(A, B, bias).astype(np.float16)
+    result[[0, -1], -1] += 100
+    assert reference.compare(result, A, B, bias).wrong == 2

@@ -67,7 +67,6 @@ def deliver(
 ) -> None:
     """Write cells of shared memory. They count as in flight until their bytes reach the barrier."""
     cta, barrier = receiver
-    warp.cluster.count_heavy_work()
     shared, write = cta.shared, barrier.access(warp, True, Unit.BULK_LOAD)
     write.detail, write.strong = swizzle, reduce is not None
     shared.record(write, warp, [(WHOLE_CELL, cells)])

@@ -78,9 +78,8 @@ def _find_box(warp: Warp, tensor: TensorMap, coordinates: list[int], four_rows: 
     if not len(inside):
         return Box(len(offsets), row_bytes, inside, slice(0, 0), None, inside)
     offsets, first = offsets[inside], tensor.address + start
-    buffer = buffer_at(
-        warp, first + int(offsets.min()) + columns.start, first + int(offsets.max()) + columns.stop, writes
-    )
+    low, high = first + int(offsets.min()) + columns.start, first + int(offsets.max()) + columns.stop
+    buffer = buffer_at(warp, low, high, writes, len(inside) * (columns.stop - columns.start))
     return Box(
         len(valid), row_bytes, inside, columns, buffer, (offsets + (first + columns.start - buffer.base)) // CELL_BYTES
     )

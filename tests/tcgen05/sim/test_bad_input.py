@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from tcgen05 import sim
 from tests.tcgen05.sim import hopper_records
 from tests.tcgen05.sim.ring_gemm import ring_gemm
-from tests.tcgen05.sim.snippets import fails, module, run
+from tests.tcgen05.sim.snippets import fails, module
 
 TOKEN = re.compile(r"\s+|[\w%$]+|.", re.S)
 ODD_TOKENS = [
@@ -133,6 +133,10 @@ GOOD = [np.zeros(1), 1, 1.0, bytes(12)]
         ("not in a list", {"args": np.zeros(4)}),
         ("argument 0 .* got a list", {"args": [[1.0], *GOOD[1:]]}),
         ("argument 0 .* Python objects", {"args": [np.zeros(1, object), *GOOD[1:]]}),
+        ("argument 0 .* masked", {"args": [np.ma.masked_equal([1, 2], 2), *GOOD[1:]]}),
+        ("argument 0 .* big-endian", {"args": [np.zeros(1, ">f4"), *GOOD[1:]]}),
+        ("argument 0 .* big-endian", {"args": [np.zeros(1, [("x", ">f4")]), *GOOD[1:]]}),
+        (r"buffers\[0\] .* masked", {"buffers": [np.ma.masked_equal([1, 2], 2)]}),
         ("argument 1 .* is not a pointer", {"args": [None, np.zeros(1), *GOOD[2:]]}),
         ("argument 1 .* int64 of 8 bytes", {"args": [None, np.int64(1), *GOOD[2:]]}),
         ("argument 1 .* cannot hold 4294967296", {"args": [None, 1 << 32, *GOOD[2:]]}),
@@ -163,31 +167,6 @@ def test_a_wrong_launch_is_named(words, change):
 
 def test_an_oversized_launch():
     fails("limit", "smaller problem", "", grid=(2**31 - 1, 65535))
-
-
-@pytest.mark.parametrize(
-    "body", ["", "add.u32 %t, %t, 1;", "bar.sync 0; st.global.b32 [%out], %t;", "atom.global.add.u32 %r0, [%out], 1;"]
-)
-def test_an_endless_loop(body):
-    error = fails(
-        "limit",
-        "raise max_steps",
-        f"again: {body} setp.ne.u32 %p0, %cta, 999; @%p0 bra again;",
-        block=64,
-        grid=100,
-        max_steps=2000,
-    )
-    assert error.sites[0].ptx_line == 10
-
-
-def test_a_loop_with_no_way_out_is_seen_long_before_the_limit():
-    fails("limit", "no branch leads out", "again: add.u32 %r0, %t, 1; bra again;", max_steps=10**12)
-
-
-def test_a_long_loop_that_makes_output_is_not_endless():
-    body = """mov.u32 %r0, 0; again: st.global.b32 [%out], 1; add.u64 %out, %out, 128; add.u32 %r0, %r0, 1;
-    setp.lt.u32 %p0, %r0, 2000; @%p0 bra again;"""
-    assert run(body, out=np.zeros(64000, np.int32), max_steps=2000).all()
 
 
 def test_an_error_survives_pickling():

@@ -1,4 +1,4 @@
-"""Seeds, the timeline, the progress bar and the command."""
+"""Seeds, the timeline and the command."""
 
 import json
 from itertools import pairwise
@@ -10,7 +10,6 @@ from typer.testing import CliRunner
 
 from tcgen05 import sim
 from tcgen05.cli import app
-from tcgen05.sim import progress
 from tests.tcgen05.sim.ring_gemm import SLOT, ring_gemm
 from tests.tcgen05.sim.snippets import module, run, wait
 
@@ -40,15 +39,6 @@ def test_the_timeline_of_a_deadlock_ends_with_the_wait(tmp_path):
         run(f"mbarrier.init.shared.b64 [%smem], 1; {wait('%smem', 0)}", timeline=tmp_path / "trace.json")
     last = json.loads((tmp_path / "trace.json").read_text())["traceEvents"][-1]
     assert "1 of 1 arrivals missing" in last["name"]
-
-
-def test_only_a_long_run_shows_progress(capsys, monkeypatch):
-    monkeypatch.setattr(progress, "DELAY_SECONDS", 1e9)
-    run("", progress=True)
-    assert capsys.readouterr().err == ""
-    monkeypatch.setattr(progress, "DELAY_SECONDS", 0)
-    run("", progress=True)
-    assert "simulating" in capsys.readouterr().err
 
 
 @pytest.fixture
@@ -84,6 +74,10 @@ def test_the_command_runs_a_gemm_on_files(command, tmp_path):
         ("three --block 1", 2, "not a number"),
         ("x.npy,box=5 --block 1", 2, "multiple of 16 bytes"),
         ("x.npy,colour=red --block 1", 2, "not an option"),
+        ("x.npy --block 1 --timeline k.ptx", 2, "would overwrite it"),
+        ("x.npy --block 1 --timeline ./x.npy", 2, "would overwrite it"),
+        ("x.npy --block 1 --out .", 2, "would overwrite it"),
+        ("x.npy --block 1 --out new --timeline new/x.npy", 2, "both be written"),
         ("x.npy --block many", 2, "whole numbers"),
     ],
 )
@@ -92,4 +86,23 @@ def test_the_command_says_what_is_wrong(command, tmp_path, arguments, status, wo
     (tmp_path / "empty.npy").touch()
     np.save("x.npy", np.zeros(32, np.int32))
     result = command(f"k.ptx {arguments}")
+    assert ".entry" in (tmp_path / "k.ptx").read_text() and not np.load("x.npy").any()
     assert (result.exit_code, words in result.output) == (status, True), result.output
+
+
+DOUBLE = module("ld.global.b32 %r0, [%out]; // doubled\nadd.u32 %r0, %r0, %r0; st.global.b32 [%out], %r0;")
+
+
+def test_the_command_reads_files_as_other_machines_save_them(command, tmp_path):
+    (tmp_path / "k.ptx").write_text(DOUBLE, encoding="utf-8-sig", newline="\r\n")
+    np.save("x.npy", np.arange(200, 232, dtype=">i4"))
+    assert command("k.ptx x.npy --block 32 --out results").exit_code == 0
+    np.testing.assert_array_equal(np.load("results/x.npy"), 2 * np.arange(200, 232))
+    (tmp_path / "k.ptx").write_text(DOUBLE, encoding="utf-16")
+    assert "UTF-16" in command("k.ptx x.npy --block 32").output
+
+
+def test_text_with_a_byte_order_mark_and_carriage_returns():
+    out = np.ones(32, np.int32)
+    sim.run("\ufeff" + DOUBLE.replace("\n", "\r\n"), [out], grid=1, block=32)
+    assert (out == 2).all()
