@@ -13,7 +13,7 @@ from gemm.routes import Route, placeholder
 from gemm.tuning import tuner
 from tcgen05.runtime import DeviceArray, Gpu
 from tcgen05.runtime.arrays import dense_strides
-from tcgen05.runtime.cache import can_compile
+from tcgen05.runtime.compiling import can_compile, traced
 
 NAMES = ("a", "b", "bias", "out")
 
@@ -43,6 +43,8 @@ class Call:
         result_type(a, out, options.out_dtype)
         check_arguments(a, b, out, bias, options.alpha, options.activation)
         self.executor = executor_for(options.backend, options.arch, a, quiet)
+        if callable(options.activation):
+            self.options = options = options._replace(activation=traced(options.activation, self.executor.arch))
 
         device = self.executor.index if isinstance(self.executor, Gpu) else 0
         self.layouts: list[Any] = [

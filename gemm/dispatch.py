@@ -18,7 +18,7 @@ from gemm.problem import INPUT_TYPES, RESULT_TYPES, Problem
 from gemm.routes import Route, stages_of
 from gemm.views import major_of
 from tcgen05.runtime import CompileError, Gpu
-from tcgen05.runtime.cache import can_compile
+from tcgen05.runtime.compiling import can_compile
 
 _OPERANDS = ("a", "b")
 _LARGE = 4096

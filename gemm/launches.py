@@ -1,6 +1,6 @@
 """From a problem and a choice of kernel to the launch: the one piece of host code that both executors run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from descriptors import architecture
 from descriptors.integers import ceil_div
 from gemm.fit import check_fit
+from gemm.kernels.compiling import compile_kernel
 from gemm.kernels.configs import (
     TIMESTAMPS,
     AmpereConfig,
@@ -24,9 +25,9 @@ from gemm.operand_maps import scale_map, strided, tensor_map
 from gemm.problem import Array, Problem
 from gemm.scaled.problem import ScaledProblem
 from gemm.views import batch_stride, row_stride
-from tcgen05 import runtime
 from tcgen05.runtime import DeviceArray, Gpu, Kernel, Launch, Simulator
 from tcgen05.runtime.arrays import dense_strides
+from tcgen05.runtime.compiling import traced
 
 __all__ = ["Choice", "Problem", "compile_config", "gemm_launch", "timestamps_shape"]
 
@@ -55,7 +56,9 @@ class Choice:
 
 def compile_config(config: Config) -> Kernel:
     """The kernel that a configuration describes, from the cache or the bundle if either has it."""
-    return runtime.compile(
+    if callable(activation := config.fusion.activation):
+        config = replace(config, fusion=replace(config.fusion, activation=traced(activation, config.arch)))
+    return compile_kernel(
         config.KERNEL,
         config,
         arch=config.arch,

@@ -3,11 +3,12 @@
 from typing import Any
 
 from descriptors.integers import ceil_div
+from gemm.kernels.compiling import compile_kernel
 from gemm.kernels.configs.base import ACTIVATION_CODES, TYPE_CODES, VECTOR
 from gemm.problem import RESULT_TYPES, Array, Problem
 from gemm.views import batch_stride
-from tcgen05 import runtime
 from tcgen05.runtime import Kernel, Launch
+from tcgen05.runtime.compiling import traced
 
 _THREADS = 128
 _MOST_ROWS_AT_ONCE = 2**15  # a 32-bit loop counter may run this far past the longest axis
@@ -15,11 +16,11 @@ _ENOUGH_CTAS = 4096
 
 
 def compile_copy(arch: str) -> Kernel:
-    return runtime.compile("gemm.kernels.copy:copy_to_padded", arch=arch, block=_THREADS)
+    return compile_kernel("gemm.kernels.copy:copy_to_padded", arch=arch, block=_THREADS)
 
 
 def compile_epilogue(arch: str, custom: Any = None) -> Kernel:
-    return runtime.compile("gemm.kernels.finish:finish_sums", custom, arch=arch, block=_THREADS)
+    return compile_kernel("gemm.kernels.finish:finish_sums", custom and traced(custom, arch), arch=arch, block=_THREADS)
 
 
 def copy_launch(source: Array, target: Array, arch: str) -> Launch:

@@ -180,5 +180,7 @@ def _caller_location() -> Any:
     """The kernel author's line, which is the one that the simulator's reports should quote."""
     frame = sys._getframe()
     while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARY_PACKAGES:
+        if frame.f_globals["__name__"] == "tcgen05.runtime.compiler":  # whoever asked for the kernel is no part of it
+            break
         frame = frame.f_back
     return ir.Location.file(frame.f_code.co_filename, frame.f_lineno, 0)

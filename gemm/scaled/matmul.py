@@ -22,7 +22,7 @@ from gemm.scaled.passes import Allocate, Repacker
 from gemm.scaled.problem import ScaledProblem
 from gemm.scaled.tensor import ScaledTensor, byte_stacks
 from tcgen05.runtime import DeviceArray, Gpu, Launch
-from tcgen05.runtime.cache import can_compile
+from tcgen05.runtime.compiling import can_compile, traced
 from tcgen05.runtime.streams import stream_handle
 
 
@@ -50,6 +50,7 @@ def scaled_matmul(
     library = library_of({name: array for name, array in arrays.items() if array is not None})
     stacks = *byte_stacks(a, library), *byte_stacks(b, library)
     executor = executor_for(backend, arch, stacks[0])
+    activation = traced(activation, executor.arch) if callable(activation) else activation
     handle = library.current_stream() if stream is None else stream_handle(stream)
     # With K = 0 the operands have no bytes, and this is the whole problem. So it serves to check the rest.
     nothing = [_without_k(stacks[0], (*batch, x.shape[-2])) for x in (a, b)]

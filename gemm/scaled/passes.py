@@ -6,13 +6,13 @@ from typing import Any
 
 from descriptors import ScaleLayout
 from descriptors.integers import ceil_div
+from gemm.kernels.compiling import compile_kernel
 from gemm.kernels.configs.base import VECTOR
 from gemm.kernels.configs.formats import FORMATS
 from gemm.problem import RESULT_TYPES, Array
 from gemm.scaled.tensor import ScaledTensor
 from gemm.scaled.views import dense_bytes, restrided
 from gemm.views import ALIGNMENT, batch_stride, has_aligned_rows, row_stride
-from tcgen05 import runtime
 from tcgen05.runtime import Kernel, Launch
 from tcgen05.runtime.arrays import address_of
 
@@ -92,7 +92,7 @@ def maxima_launch(values: Array, maxima: Array, arch: str) -> Launch:
 
 
 def _compile(function: str, arch: str, *constants: Any) -> Kernel:
-    return runtime.compile(f"gemm.kernels.{function}", *constants, arch=arch, block=32 * _WARPS)
+    return compile_kernel(f"gemm.kernels.{function}", *constants, arch=arch, block=32 * _WARPS)
 
 
 def _extents(array: Array) -> tuple[int, int]:

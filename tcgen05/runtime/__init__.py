@@ -5,8 +5,9 @@ Importing this package loads neither the DSL nor the CUDA driver.
 
 from tcgen05.runtime.arrays import DeviceArray
 from tcgen05.runtime.bundle import Bundle
-from tcgen05.runtime.cache import cache_directory, compile, only_from
+from tcgen05.runtime.cache import cache_directory
 from tcgen05.runtime.choosing import executor_like
+from tcgen05.runtime.compiling import compile, only_from
 from tcgen05.runtime.errors import BundleError, CompileError, DriverError, LaunchError
 from tcgen05.runtime.gpu import Gpu
 from tcgen05.runtime.kernel import Kernel, Parameter

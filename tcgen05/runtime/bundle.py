@@ -22,6 +22,7 @@ from tcgen05.runtime.kernel import Kernel, Parameter, as_dims
 
 FORMAT_VERSION = 1
 
+_DIGEST = re.compile("#[0-9a-f]{24}")
 _DAMAGE = (
     zipfile.BadZipFile,
     zlib.error,
@@ -39,7 +40,7 @@ class Bundle:
     """A folder of compiled kernels that loads and launches with no DSL installed."""
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
-        self.folder = Path(folder)
+        self.folder = Path(folder).expanduser()
 
     def add(self, kernel: Kernel) -> Path:
         """Store a kernel, replacing any with the same key. Readers see the old file or the new, never a part."""
@@ -60,13 +61,33 @@ class Bundle:
         return kernel
 
     def path(self, key: str) -> Path:
-        readable = re.sub(r"[^\w.]", "-", key.partition(" ")[0])[-80:]
-        return self.folder / f"{readable}-{hashlib.sha256(key.encode()).hexdigest()[:16]}.kernel"
+        return self.folder / f"{_file_prefix(key)}-{hashlib.sha256(key.encode()).hexdigest()[:16]}.kernel"
 
     def __iter__(self) -> Iterator[Kernel]:
         if not self.folder.is_dir():
             raise BundleError(f"{self.folder} is not a folder: name one that `tcgen05-gemm build` or Bundle.add wrote")
         return map(_read, sorted(self.folder.glob("*.kernel")))
+
+
+def find_by_name(bundle: Bundle, key: str) -> Kernel | None:
+    """The kernel of this key, or else the only one whose key is this with digests added.
+
+    Those follow a `#`. They tell closures apart, and release 0.1 gave one to every function among the constants.
+    """
+    if (exact := bundle.find(key)) or not ("#" in key or "<locals>" in key):
+        return exact
+    alike = map(_read, bundle.folder.glob(f"{_file_prefix(key)}-*.kernel"))
+    found = [kernel for kernel in alike if _DIGEST.sub("#", kernel.key).removesuffix(" #") == key]
+    if len(found) > 1:
+        raise BundleError(
+            f"{bundle.folder} has {len(found)} kernels for {key}, and only the DSL could tell which is meant: "
+            "give each a name of its own, and build the bundle again in an empty folder"
+        )
+    return next(iter(found), None)
+
+
+def _file_prefix(key: str) -> str:
+    return re.sub(r"[^\w.]", "-", key.partition(" ")[0])[-80:]
 
 
 @contextlib.contextmanager

@@ -1,34 +1,144 @@
-"""Drive the CuTe DSL to turn one kernel function into PTX and a cubin."""
+"""Drive the CuTe DSL to turn one kernel function into PTX and a cubin. The caller holds `cache.compiling`."""
 
+import contextlib
 import inspect
 import itertools
+import os
+import re
 import tempfile
-import threading
 import typing
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import cutlass
 from cutlass import cute
+from cutlass._mlir import ir
+from cutlass._mlir.dialects import func
 from cutlass.experimental.cuda.tensor_map import TensorMap, create_tensor_map_tiled
 
+from tcgen05.runtime import toolchain
 from tcgen05.runtime.errors import CompileError
-from tcgen05.runtime.kernel import TENSOR_MAP_BYTES, Dims, Kernel, Parameter
+from tcgen05.runtime.kernel import TENSOR_MAP_BYTES, Kernel, Parameter
+from tcgen05.runtime.keys import Order
 from tmem.inline import assembly
 
 _SCALARS = {
     getattr(cutlass, name): name.lower()
     for name in ("Int16", "Uint16", "Int32", "Uint32", "Int64", "Uint64", "Float32", "Float64")
 }
+_OPTIONS = "--generate-line-info --divmod-semantics=python"
 
-_dsl_lock = threading.Lock()  # the DSL keeps its options in a singleton
+
+class _Enough(BaseException):
+    """Ends a compilation after its trace, with a result or an error. The DSL would wrap an `Exception`."""
 
 
-def compile_kernel(
-    function: Any, name: str, constants: tuple[Any, ...], arch: str, block: Dims, shared_bytes: int, blocks_per_sm: int
-) -> Kernel:
-    source = inspect.unwrap(function)
+def compile_kernel(function: Any, order: Order, stored: Callable[[str], Kernel | None]) -> Kernel:
+    """Trace the kernel. If `stored` has nothing for the trace's digest, assemble it, with that as its `source`."""
+    host, parameters = _host_function(function, order)
+    digests = []
+
+    def after_tracing(_dsl: Any, module: Any, _name: str) -> None:
+        digests.append(toolchain.digest(toolchain.describe(), repr(parameters), _text(module)))
+        try:
+            found = stored(digests[0])
+        except Exception as error:
+            raise _Enough(error) from None
+        if found:
+            raise _Enough(found)
+
+    with _scratch_folder() as folder:
+        options = f"--gpu-arch {order.arch} {_OPTIONS} --keep-ptx --keep-cubin --dump-dir {folder}"
+        if found := _run_dsl(host, options, trace_finalize_hooks=after_tracing):
+            return found
+        ptx = next(folder.glob("*.ptx")).read_text().rstrip("\0")
+        cubin = next(folder.glob("*.cubin")).read_bytes()
+    emitted = Kernel.from_ptx(ptx, block=order.block)
+    if [parameter.nbytes for parameter in emitted.parameters] != [parameter.nbytes for parameter in parameters]:
+        raise CompileError(f"the DSL changed the parameters of {order.name} to {emitted.parameters}: use DSL 4.9")
+    if emitted.arch != order.arch:
+        ptx, cubin = _renamed_target(ptx, order.arch), b""
+    shape = order.block, order.shared_bytes
+    return Kernel(order.name, order.arch, emitted.entry, ptx, cubin, parameters, *shape, source=digests[0])
+
+
+def record(function: Callable[[Any], Any], arch: str) -> str:
+    """The operations that a function performs on one `Float32`, as text for `replay`."""
+
+    def host(_: cutlass.Int32) -> None:
+        module, number = ir.Module.create(), cutlass.Float32.mlir_type
+        with ir.InsertionPoint(module.body):
+            body = func.FuncOp("recorded", ([number], [number])).add_entry_block()
+        with ir.InsertionPoint(body):
+            func.ReturnOp([cutlass.Float32(function(cutlass.Float32(body.arguments[0]))).ir_value()])
+        raise _Enough(_text(module))
+
+    return _run_dsl(host, f"--gpu-arch {arch} {_OPTIONS}")
+
+
+def replay(code: str, x: Any) -> Any:
+    """Add recorded operations to the kernel that is being traced."""
+    module = ir.Module.parse(code)
+    body = module.body.operations[0].regions[0].blocks[0]
+    body.arguments[0].replace_all_uses_with(cutlass.Float32(x).ir_value())
+    *operations, end = body.operations
+    result = end.operands[0]
+    end.erase()
+    for operation in operations:
+        ir.InsertionPoint.current.insert(operation.detach_from_parent())
+    return cutlass.Float32(result)
+
+
+def _run_dsl(host: Callable[..., None], options: str, **hooks: Any) -> Any:
+    try:
+        cute.compile(cute.jit(preprocess=False)(host), cutlass.Int32(0), options=options, **hooks)
+    except _Enough as enough:
+        (outcome,) = enough.args
+        if isinstance(outcome, Exception):
+            raise outcome from None
+        return outcome
+    return None
+
+
+@contextlib.contextmanager
+def _scratch_folder() -> Iterator[Path]:
+    """Named by its descriptor, since the DSL pastes the path into option strings that a space or a quote breaks."""
+    with tempfile.TemporaryDirectory() as folder:
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            yield Path(f"/proc/{os.getpid()}/fd/{descriptor}")
+        finally:
+            os.close(descriptor)
+
+
+def _text(module: Any) -> str:
+    """Source lines are part of it, since the simulator's reports quote them."""
+    return module.operation.get_asm(enable_debug_info=True, print_generic_op_form=True)
+
+
+def _renamed_target(ptx: str, arch: str) -> str:
+    """The CUDA 12 back end builds sm_110 under its old name, sm_101, whose cubins the device does not load.
+
+    So its driver gets the PTX to assemble, under the name that PTX ISA 9.0 gave it.
+    """
+    return re.sub(r"\.version \S+\s+\.target \w+", f".version 9.0\n.target {arch}", ptx, count=1)
+
+
+def _undecorated(function: Any, name: str) -> Any:
+    """The function under `@cute.kernel`. The DSL reads its source, so another decorator could have no effect."""
+    source = getattr(function, "__wrapped__", function)
+    if hasattr(source, "__wrapped__"):
+        raise CompileError(
+            f"{name} has a decorator besides @cute.kernel, which tracing would skip: "
+            "put it on a function that the kernel calls"
+        )
+    return source
+
+
+def _host_function(function: Any, order: Order) -> tuple[Callable[..., None], tuple[Parameter, ...]]:
+    """A function for the DSL to compile, which launches the kernel, and the kernel's parameters."""
+    name, constants, source = order.name, order.constants, _undecorated(function, order.name)
     annotations = {key: item.annotation for key, item in inspect.signature(source, eval_str=True).parameters.items()}
     constant_names = [key for key, annotation in annotations.items() if _is_constant(annotation)]
     if len(constant_names) != len(constants):
@@ -55,18 +165,11 @@ def compile_kernel(
         launch = kernel(*(_placeholder(annotation, next(values)) for annotation in leaves.values())).launch
         grid = list(itertools.islice(values, 3))
         # Left to choose a carve-out for its own launch, the DSL would look for a GPU.
-        launch(grid=grid, block=block, smem=shared_bytes, min_blocks_per_mp=blocks_per_sm, preferred_smem_carveout=100)
+        resources = {"smem": order.shared_bytes, "min_blocks_per_mp": order.blocks_per_sm}
+        launch(grid=grid, block=order.block, preferred_smem_carveout=100, **resources)
 
     kernel = _as_kernel(entry, source.__name__, list(leaves.values()))
-    with _dsl_lock, tempfile.TemporaryDirectory() as folder:
-        options = f"--gpu-arch {arch} --keep-ptx --keep-cubin --generate-line-info --divmod-semantics=python"
-        cute.compile(cute.jit(preprocess=False)(host), cutlass.Int32(0), options=f"{options} --dump-dir {folder}")
-        ptx = next(Path(folder).glob("*.ptx")).read_text().rstrip("\0")
-        cubin = next(Path(folder).glob("*.cubin")).read_bytes()
-    emitted = Kernel.from_ptx(ptx, block=block)
-    if [parameter.nbytes for parameter in emitted.parameters] != [parameter.nbytes for parameter in parameters]:
-        raise CompileError(f"the DSL changed the parameters of {name} to {emitted.parameters}: use DSL version 4.9")
-    return Kernel(name, arch, emitted.entry, ptx, cubin, parameters, block, shared_bytes)
+    return host, parameters
 
 
 def _as_kernel(entry: Any, name: str, annotations: list[Any]) -> Any:

@@ -75,7 +75,10 @@ class Kernel:
         if nvdisasm is None:
             raise CompileError("nvdisasm was not found, and SASS needs it: pip install nvidia-cuda-nvdisasm")
         if not self.cubin:
-            raise CompileError(f"{self.name} holds only PTX, and SASS needs a cubin: make it with runtime.compile")
+            raise CompileError(
+                f"{self.name} holds only PTX, and SASS needs a cubin: make it with runtime.compile, "
+                "and for sm_110 install 'nvidia-cutlass-dsl[cu13]'"
+            )
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "kernel.cubin")
             path.write_bytes(self.cubin)

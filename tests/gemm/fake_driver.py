@@ -44,7 +44,7 @@ class FakeDriver:
         return DeviceArray(values.ctypes.data, values.shape, values.strides, values.dtype)
 
     def know(self, kernel: Kernel):
-        self.kernels[kernel.cubin] = kernel
+        self.kernels[kernel.cubin or kernel.ptx.encode() + b"\0"] = kernel
 
     def cuGetErrorString(self, status):
         return OK, b"a fault"

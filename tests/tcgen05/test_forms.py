@@ -7,6 +7,7 @@ import pytest
 
 from descriptors import ARCHITECTURES, Architecture, DescriptorError, Feature
 from tcgen05 import runtime
+from tests.assembling import with_cubin
 from tests.tcgen05 import catalogue
 from tests.tcgen05.catalogue import FORMS, TARGETS, accepted, refusals
 from tests.tmem import rig
@@ -37,7 +38,7 @@ def test_every_form_that_a_target_has_assembles(arch, cta_group):
     if arch != "sm_100a":  # whose kernels `test_values` has compiled already
         forms = one_step_each(forms)
     kernel = rig.compiled(forms, arch)
-    assert kernel.cubin.startswith(b"\x7fELF")
+    assert with_cubin(kernel).cubin.startswith(b"\x7fELF")
     assert len(re.findall(r"tcgen05\.(?:mma|ld|st|cp|shift)", kernel.ptx)) > len(forms) > 50
 
 

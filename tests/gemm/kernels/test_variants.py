@@ -10,6 +10,7 @@ from gemm.heuristics import stock_configs
 from gemm.kernels.configs import AmpereConfig, Sm100Config, Sm100SplitKConfig, Sm120Config
 from gemm.launches import Choice, compile_config
 from tcgen05.runtime import Simulator
+from tests.assembling import with_cubin
 from tests.gemm.kernels import variants
 from tests.gemm.kernels.variants import SWEEP, label
 from tests.gemm.operands import check_kernel
@@ -85,7 +86,7 @@ def assembled():
 
 
 def local_accesses(cfg):
-    return re.findall(r"\b(?:LDL|STL)\b", compile_config(cfg).sass())
+    return re.findall(r"\b(?:LDL|STL)\b", with_cubin(compile_config(cfg)).sass())
 
 
 @pytest.mark.parametrize(("kind", "arch", "options"), list(assembled()))

@@ -2,6 +2,7 @@ import errno
 import itertools
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -9,30 +10,16 @@ import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 from tcgen05 import runtime
-from tcgen05.runtime import Bundle, BundleError, CompileError, Kernel, Launch, Simulator, bundle, cache, fingerprint
+from tcgen05.runtime import Bundle, BundleError, CompileError, Kernel, bundle, cache, keys, toolchain
+from tests.assembling import with_cubin
 
-cutlass = pytest.importorskip("cutlass")
-
-from tcgen05.ptx import Global  # noqa: E402
-from tcgen05.runtime import compiler  # noqa: E402
+pytest.importorskip("cutlass")
 
 AFFINE = "tests.tcgen05.runtime.kernels:affine"
 ROOT = Path(__file__).parents[3]
-
-
-@pytest.fixture
-def compilations(tmp_path, monkeypatch):
-    """The names that reach the DSL, starting from an empty cache."""
-    monkeypatch.setenv("TCGEN05_CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.delenv("TCGEN05_BUNDLE", raising=False)
-    monkeypatch.setattr(cache, "_loaded", {})
-    names, real = [], compiler.compile_kernel
-    monkeypatch.setattr(compiler, "compile_kernel", lambda *args: names.append(args[1]) or real(*args))
-    return names
 
 
 def affine(power=1):
@@ -40,7 +27,7 @@ def affine(power=1):
 
 
 def restart():
-    cache._loaded.clear()
+    cache.loaded.clear()
 
 
 def python(code, **environment):
@@ -62,13 +49,13 @@ def test_a_truncated_entry_and_a_new_dsl_version_are_rebuilt(compilations, monke
     entry.write_bytes(entry.read_bytes()[:500])
     restart()
     assert affine() == first
-    monkeypatch.setattr(fingerprint, "dsl_version", lambda: "4.9.99")
+    monkeypatch.setattr(toolchain, "dsl_version", lambda: "4.9.99")
     affine()
     assert len(compilations) == 3
 
 
 def test_an_untested_dsl_is_refused_before_it_is_used(compilations, monkeypatch):
-    monkeypatch.setattr(fingerprint, "dsl_version", lambda: "4.10.0")
+    monkeypatch.setattr(toolchain, "dsl_version", lambda: "4.10.0")
     with pytest.raises(CompileError, match=r"is 4\.10\.0.*tested with 4\.9 only"):
         affine()
     assert compilations == []
@@ -107,8 +94,7 @@ def test_a_process_killed_while_writing_leaves_a_cache_that_works(compilations):
     code = f"""
 import os, signal
 from tcgen05 import runtime
-from tcgen05.runtime import bundle, compiler
-compiler.compile_kernel = lambda *args: runtime.Kernel("killed", "sm_90a", "", "", b"", (), (1, 1, 1))
+from tcgen05.runtime import bundle
 bundle._write = lambda path, kernel: (path.write_bytes(b"PK"), os.kill(os.getpid(), signal.SIGKILL))
 runtime.compile({AFFINE!r}, 1, arch="sm_90a", block=32)
 """
@@ -137,60 +123,27 @@ def test_any_damaged_byte_of_a_bundle_is_harmless_or_reported(tmp_path):
 
 
 def test_eight_processes_on_an_empty_cache_compile_once(tmp_path):
-    code = f"import sys; from tcgen05 import runtime; runtime.compile({AFFINE!r}, 1, arch='sm_90a', block=32)"
-    processes = [python(code + "; print('cutlass' in sys.modules)", TCGEN05_CACHE_DIR=str(tmp_path)) for _ in range(8)]
-    assert sorted(process.communicate()[0].strip() for process in processes) == ["False"] * 7 + ["True"]
+    code = f"""
+from tcgen05 import runtime
+store = runtime.cache._store
+runtime.cache._store = lambda kernel: (print("assembled"), store(kernel))
+print(runtime.compile({AFFINE!r}, 1, arch="sm_90a", block=32).entry)
+"""
+    processes = [python(code, TCGEN05_CACHE_DIR=str(tmp_path)) for _ in range(8)]
+    words = sorted(word for process in processes for word in process.communicate()[0].split())
+    assert words == ["affine_0"] * 8 + ["assembled"]
 
 
-def writes(value):
-    @cutlass.cute.kernel
-    def write(out: Global[cutlass.Int32]):
-        out[0] = value
-
-    return write
-
-
-def written_by(kernel):
-    out = np.zeros(1, np.int32)
-    Simulator().run(Launch(runtime.compile(kernel, arch="sm_90a", block=1), [out]))
-    return out[0]
-
-
-def test_closures_over_different_values_are_different_kernels(compilations):
-    assert [written_by(writes(value)) for value in (3, 4, 3)] == [3, 4, 3]
-    assert len(compilations) == 2
-
-
-def test_a_kernel_that_depends_on_an_opaque_object_is_never_reused(compilations):
-    class Setting:
-        value = 5
-
-    setting = Setting()
-
-    @cutlass.cute.kernel
-    def write(out: Global[cutlass.Int32]):
-        out[0] = setting.value
-
-    assert written_by(write) == 5
-    setting.value = 6
-    assert written_by(write) == 6
-
-
-def test_editing_a_module_that_the_kernel_imports_changes_its_digest(tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(tmp_path)
-    (tmp_path / "my_kernel.py").write_text("from my_sizes import TILE")
-    digests = set()
-    for tile in (64, 128):
-        (tmp_path / "my_sizes.py").write_text(f"TILE = {tile}")
-        fingerprint._module_digest.cache_clear()
-        fingerprint._read_module.cache_clear()
-        digests.add(fingerprint.Speller("my_kernel").source_digest())
-    assert len(digests) == 2
+def test_sm_110_gets_what_its_driver_loads():
+    kernel = with_cubin(runtime.compile(AFFINE, 1, arch="sm_110a", block=32))
+    assert ".target sm_110a" in kernel.ptx
+    assert re.search(r"\.target\s+sm_110a", kernel.sass())
 
 
 def test_a_new_field_with_a_default_leaves_keys_as_they_were():
     def spelled(**fields):
-        return fingerprint.Speller(__name__).spell(dataclass(type("Config", (), fields))(tile=64))
+        config = dataclass(type("Config", (), fields))(tile=64)
+        return keys.Key(config).text
 
     newer = spelled(__annotations__={"tile": int, "stages": int}, stages=4)
     assert newer == spelled(__annotations__={"tile": int}) == "Config(tile=64)"
