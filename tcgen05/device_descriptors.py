@@ -9,7 +9,8 @@ from cutlass import Int32, Int64, Uint32, Uint64, cute
 
 from descriptors import BitLayout, DescriptorError, Field, InstructionDescriptor, SmemDescriptor
 from descriptors.errors import one_of
-from tmem.inline import Handle, shared_address
+from tmem.inline import Handle
+from tmem.values import known, shared_address, whole
 
 _START = SmemDescriptor.LAYOUT["start_address"]
 
@@ -57,7 +58,7 @@ def _stored(field: Field, value: Any) -> Any:
     if not isinstance(value, cutlass.Numeric):
         return field.encode(value) >> field.low
     if field.codes is None:
-        return (Uint32(value) - Uint32(field.bias)) // Uint32(field.unit)
+        return (whole(field.name, value) - Uint32(field.bias)) // Uint32(field.unit)
     if set(field.codes) != {False, True}:
         raise DescriptorError(f"{field.name} must be a constant: {one_of(field.codes)}")
     return Uint32(value != 0)
@@ -80,17 +81,19 @@ class Tcgen05SmemDescriptor(Handle):
 
     @word.setter
     def word(self, word: Any) -> None:
+        if isinstance(word, cutlass.Numeric) and known(word) is None and (type(word).is_float or word.width != 64):
+            raise DescriptorError(f"a descriptor is a 64-bit word, not a {type(word).__name__}: see pack_on_device")
         self.desc_i64[0] = Int64(Uint64(word % (1 << 64) if isinstance(word, int) else word))
 
     def __add__(self, nbytes: Any) -> "Tcgen05SmemDescriptor":
         """A new descriptor that starts `nbytes` further on, which may be negative."""
-        if isinstance(nbytes, int) and (nbytes % _START.unit or abs(nbytes) > _START.maximum):
+        if known(nbytes) is not None and (known(nbytes) % _START.unit or abs(known(nbytes)) > _START.maximum):
             raise DescriptorError(
                 f"a descriptor cannot move by {nbytes} bytes: it must be a multiple of {_START.unit}, "
                 f"up to {_START.maximum}"
             )
         moved = Tcgen05SmemDescriptor(self.word)
-        moved.desc[0] = self.desc[0] + (Int32(nbytes) >> 4)
+        moved.desc[0] = self.desc[0] + (whole("nbytes", nbytes, Int32) >> 4)
         return moved
 
     # So that `descriptor = descriptor + n` works in a run-time loop or branch, the word is threaded through it.

@@ -12,15 +12,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal, TypedDict, Unpack, get_args
 
-from cutlass import Uint16, Uint32, Uint64
+from cutlass import Uint32, Uint64
 
 from descriptors import DescriptorError, Feature, InstructionDescriptor, ZeroColumnMask
 from descriptors.errors import integer, one_of
 from tcgen05.mma_emitter import Mma, issue
 from tcgen05.mma_operands import scale_operands, shared_operand, sparse_operands, tensor_operand
 from tmem import LANES, AccumulatorLayout
-from tmem.inline import At, emit, shared_address
+from tmem.inline import At, emit
 from tmem.tracing import group_qualifier, require, tensor_address
+from tmem.values import rank_mask, shared_address
 
 __all__ = ["Options", "commit", "ss", "ts", "ws", "ws_ts"]
 
@@ -84,9 +85,7 @@ def commit(barrier: Any, *, cta_group: int = 1, multicast: Any = None, elect: bo
     if multicast is None:
         emit(f"{opcode}.b64", At(shared_address(barrier)), elect=elect)
         return
-    if isinstance(multicast, int) and (isinstance(multicast, bool) or not 0 < multicast < 1 << 16):
-        raise DescriptorError(f"multicast = {multicast} must be a mask of CTA ranks from 0b1 to 0xffff, such as 0b11")
-    emit(f"{opcode}.multicast::cluster.b64", At(shared_address(barrier)), Uint16(multicast), elect=elect)
+    emit(f"{opcode}.multicast::cluster.b64", At(shared_address(barrier)), rank_mask(multicast), elect=elect)
 
 
 def _multiply(

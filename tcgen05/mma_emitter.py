@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from cutlass import Boolean, Uint32, Uint64, cute
+from cutlass import Uint32, Uint64, cute
 
 from tmem.inline import At, emit
 from tmem.tracing import group_qualifier
+from tmem.values import predicate
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class Mma:
             self.word,
             *map(At, self.scales),
             list(self.disabled_lanes) or None,
-            Boolean(self.accumulate != 0),
+            predicate("accumulate", self.accumulate),
             self.scale_input or None,
             self.zero_columns,
         )

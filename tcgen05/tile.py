@@ -1,12 +1,16 @@
 """An operand tile at a run-time shared address, from which descriptors and TMA copies follow."""
 
 import copy
+from dataclasses import replace
 from typing import Any
 
-from cutlass import Uint32, Uint64
+from cutlass import Int32, Uint32, Uint64
 
 from descriptors import DescriptorError, SmemDescriptor, TileLayout
-from tmem.inline import Handle, shared_address
+from descriptors.errors import positive
+from descriptors.integers import ceil_div
+from tmem.inline import Handle
+from tmem.values import known, shared_address, whole
 
 _START = SmemDescriptor.LAYOUT["start_address"]  # the same in a wgmma descriptor
 
@@ -18,15 +22,31 @@ class SharedTile(Handle):
     """
 
     def __init__(self, layout: TileLayout, place: Any, origin: tuple[int, int] = (0, 0)) -> None:
-        if isinstance(place, int) and place % layout.alignment:
+        if known(place) is not None and known(place) % layout.alignment:
             raise DescriptorError(
-                f"the address is {place:#x}, but a tile with {layout.swizzle} starts at a multiple of "
+                f"the address is {known(place):#x}, but a tile with {layout.swizzle} starts at a multiple of "
                 f"{layout.alignment}: place it with a SharedMemoryPlan"
             )
-        self.layout = layout
+        if isinstance(place, SharedTile) and place.layout.offset(*place.origin) % layout.alignment:
+            raise DescriptorError(
+                f"the slice from {place.origin} is not at a multiple of {layout.alignment} bytes: move it"
+            )
+        self.layout: TileLayout = layout
         self.address = shared_address(place)
-        self.origin = origin
+        self.origin: tuple[int, int] = origin
         self._first, self._distance = self.address, 0
+        self._end = layout.rows, layout.k
+
+    @property
+    def start(self) -> Uint32:
+        """The shared address of the first element. For a slice, `address` is still that of the whole tile."""
+        return self.address + self.layout.offset(*self.origin) if any(self.origin) else self.address
+
+    @property
+    def part(self) -> TileLayout:
+        """The layout of a tile as large as this slice or band, which gives the map and the bytes of its copies."""
+        rows, k = (end - first for end, first in zip(self._end, self.origin, strict=True))
+        return replace(self.layout, rows=rows, k=k)
 
     def moved(self, count: Any, stride: int) -> "SharedTile":
         """The tile `count * stride` bytes further on, such as another stage of a ring. `count` may be run-time."""
@@ -34,21 +54,29 @@ class SharedTile(Handle):
             raise DescriptorError(
                 f"stride is {stride}, but tiles start on multiples of {self.layout.alignment}: pad it"
             )
+        count = whole("count", count) if known(count) is None else known(whole("count", count, Int32))
         tile = copy.copy(self)
-        tile.address = self.address + count * stride
+        tile.address = Uint32(self.address + count * stride)
         tile._distance = self._distance + count * (stride // _START.unit)
         return tile
 
-    def slice(self, row: int = 0, k: int = 0) -> "SharedTile":
-        """The part from (`row`, `k`) on, which is what an MMA reads when it is given the result."""
+    def slice(self, row: int = 0, k: int = 0, *, shape: tuple[int, int] | None = None) -> "SharedTile":
+        """The part from (`row`, `k`) on, where an MMA starts to read. Copies take `shape` = (rows, k), or the rest."""
         origin = self.origin[0] + row, self.origin[1] + k
         self.layout.offset(*origin)  # refuses a corner at which no descriptor can start
         tile = copy.copy(self)
         tile.origin = origin
+        if shape is not None:
+            tile._end = origin[0] + positive("rows", shape[0]), origin[1] + positive("k", shape[1])
+            if tile._end[0] > self._end[0] or tile._end[1] > self._end[1]:
+                raise DescriptorError(
+                    f"the slice ends at {tile._end}, but the tile at {self._end}: use a smaller shape"
+                )
         return tile
 
     def band(self, index: Any, rows: int) -> "SharedTile":
-        """The part from row `index * rows` on, where `index` may be known only at run time."""
+        """The part from row `index * rows` on, where `index` may be known only at run time. Copies take `rows` rows."""
+        index = whole("index", index, legal=range(ceil_div(self.layout.rows - self.origin[0], positive("rows", rows))))
         if rows == self.layout.rows:
             return self
         step = self.layout.offset(row=rows)
@@ -57,7 +85,9 @@ class SharedTile(Handle):
                 f"bands of {rows} rows are {step} bytes apart, but each must start at a multiple of "
                 f"{self.layout.alignment}: use taller bands, or `slice` with a constant row"
             )
-        return SharedTile(self.layout, self.address + Uint32(index) * step, self.origin)
+        tile = SharedTile(self.layout, self.address + index * step, self.origin)
+        tile._end = min(self.origin[0] + rows, self._end[0] - (known(index) or 0) * rows), self._end[1]
+        return tile
 
     def descriptor(self, row: int = 0, k: int = 0) -> Uint64:
         """The tcgen05 descriptor of the part from (`row`, `k`) on."""

@@ -16,8 +16,9 @@ from tcgen05 import mma
 from tcgen05.device_descriptors import Tcgen05SmemDescriptor, insert_fields, pack_on_device, stored_start
 from tcgen05.mma_emitter import Mma, issue
 from tmem.fences import fence_after_thread_sync, fence_before_thread_sync
-from tmem.inline import At, Out, emit, shared_address
+from tmem.inline import At, Out, emit
 from tmem.tracing import descriptor_word, require, tensor_address
+from tmem.values import shared_address
 
 _FP4_NAMES = ("e2m1", "float4_e2m1fn")
 _KINDS = {
@@ -252,4 +253,11 @@ def _places(shape: str, lanes: int, start: Any, offset: Any) -> list[Uint32]:
 
 def _words(place: Any, count: int) -> cute.Tensor:
     """`count` 32-bit words at a pointer, or at the start of a tensor."""
+    if isinstance(place, cute.Tensor) and cute.is_static(place.layout):
+        size, span = cute.size(place.layout), cute.cosize(place.layout)
+        if size * place.element_type.width < 32 * count or (count > 1 and span != size):
+            raise DescriptorError(
+                f"{count} neighbouring words are needed, but the tensor has the layout {place.layout} of "
+                f"{place.element_type.__name__}: pass one that is as large, and has no gaps"
+            )
     return cute.make_tensor(cute.recast_ptr(getattr(place, "iterator", place), dtype=Int32), count)

@@ -2,18 +2,18 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from numbers import Integral
 from typing import Any
 
-from cutlass import Uint32, cute
+from cutlass import Int32, Uint32, cute
 
 from descriptors import DescriptorError
 from descriptors.errors import one_of
 from tmem.addresses import COLUMNS
 from tmem.columns import ALLOCATION_SIZES, ColumnPlan, allocation_size
 from tmem.fences import fence_after_thread_sync, fence_before_thread_sync
-from tmem.inline import At, Out, emit, shared_address
+from tmem.inline import At, Out, emit
 from tmem.tracing import group_qualifier, require, tensor_address
+from tmem.values import known, shared_address, whole
 
 
 def alloc(slot: Any, columns: Any, *, cta_group: int = 1, when: Any = True) -> None:
@@ -53,7 +53,7 @@ def allocation(slot: Any, columns: Any, *, cta_group: int = 1, warp: int = 0, la
     inside. Warp number `warp` does the allocating. Unless another allocation follows (`last=False`), it also
     relinquishes. Wait for MMAs, copies, loads and stores to complete before leaving.
     """
-    allocates = cute.arch.warp_idx() == warp
+    allocates = cute.arch.warp_idx() == whole("warp", warp, Int32, range(32))
     if cta_group == 2:
         _synchronise(cta_group)  # the peer must be running before a paired allocation touches it
     alloc(slot, columns, cta_group=cta_group, when=allocates)
@@ -79,11 +79,11 @@ def _synchronise(cta_group: int) -> None:
 def _column_count(columns: Any) -> Uint32:
     if isinstance(columns, ColumnPlan):
         return Uint32(columns.columns)
-    if isinstance(getattr(columns, "value", columns), Integral):
-        columns = int(columns)
+    if known(columns) is not None:
+        columns = known(columns)
         if columns not in ALLOCATION_SIZES:
-            remedy = f"; round it up to {allocation_size(columns)}" if 0 < columns < COLUMNS else ""
+            remedy = f"; round it up to {allocation_size(int(columns))}" if 0 < columns < COLUMNS else ""
             raise DescriptorError(
                 f"columns = {columns} cannot be allocated: it must be {one_of(ALLOCATION_SIZES)}{remedy}"
             )
-    return Uint32(columns)
+    return whole("columns", columns)

@@ -15,9 +15,10 @@ from descriptors.errors import one_of
 from descriptors.integers import ceil_div
 from tmem import addresses
 from tmem.copy_shapes import CopyShape
-from tmem.inline import At, emit, shared_address
+from tmem.inline import At, emit
 from tmem.operands import ScaleColumns
 from tmem.tracing import Tile, descriptor_word, group_qualifier, require, tensor_address
+from tmem.values import shared_address
 
 _BLOCK_SHAPE = CopyShape("32x128b")  # one block of scales, to every warp's lanes
 _PACKED_FORMATS = ("b4x16_p64", "b6x16_p32")

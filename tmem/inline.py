@@ -1,12 +1,16 @@
-"""The one place where PTX text enters a CuTe DSL kernel.
+"""The one place where PTX text enters a CuTe DSL kernel, and where intrinsics touch the DSL's private modules.
 
 It sits in `tmem` because that is the lowest package with intrinsics; users reach it as `tcgen05.ptx.emit`.
 """
 
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
+from numbers import Integral
+from types import FrameType
 from typing import Any, Self
 
 import cutlass
@@ -14,11 +18,19 @@ from cutlass._mlir import ir
 from cutlass._mlir.dialects import llvm
 from cutlass.cutlass_dsl import CuTeDSL
 
-from descriptors import Architecture, architecture
+from descriptors import Architecture, DescriptorError, architecture
+from tmem.values import predicate
 
 _INTEGER_CONSTRAINTS = {1: "b", 16: "h", 32: "r", 64: "l"}
 _FLOAT_CONSTRAINTS = {16: "h", 32: "f", 64: "d"}
 _LIBRARY_PACKAGES = ("tmem", "tcgen05", "cutlass", "contextlib")
+_LEFT_EARLY = (
+    "this run-time loop was left by break or return, but its body is traced once and must reach its end: "
+    "use loop_while, with the condition in a Variable"
+)
+_ESCAPED = "a value made inside a run-time loop or branch is used outside it: carry it out in a Variable"
+
+_unfinished_regions: ContextVar[list[str]] = ContextVar("unfinished_regions")
 
 
 class Handle:
@@ -78,17 +90,20 @@ def emit(opcode: str, *operands: Any, elect: bool = False, when: Any = True, pur
         text = f"{{ .reg .pred leader; {choose} @leader {text} }}"
     else:
         text = f"@{guard} {text}"
-    return assembly(text, *operands, cutlass.Boolean(when), pure=pure)
+    return assembly(text, *operands, predicate("when", when), pure=pure)
 
 
 def assembly(template: str, *operands: Any, pure: bool = False) -> Any:
     """Emit free-form PTX in which `$i` stands for the i-th operand. Operands and result are as for `emit`."""
     registers = _Registers(_count_results(operands))
+    if pure and not registers.result_count:
+        raise DescriptorError("pure is set, so an instruction with no Out or InOut would be dropped: leave it out")
     spelled = [registers.spell(operand) for operand in operands]
     text = re.sub(r"\$(\d+)", lambda match: spelled[int(match[1])], template)
     types = [_carrier(kind).mlir_type for kind in registers.results]
     constraints = [f"={_constraint(kind)}" for kind in registers.results] + registers.constraints
-    location = _caller_location()
+    frame = _author_frame()
+    location = ir.Location.file(frame.f_code.co_filename, frame.f_lineno, 0)
     result = llvm.inline_asm(
         llvm.StructType.get_literal(types) if len(types) > 1 else next(iter(types), None),
         registers.inputs,
@@ -106,11 +121,48 @@ def assembly(template: str, *operands: Any, pure: bool = False) -> Any:
     ]
 
 
-def shared_address(place: Any) -> cutlass.Uint32:
-    """The 32-bit shared-memory address of a pointer, a tensor, an integer or anything with an `.address`."""
-    place = getattr(place, "address", place)
-    place = getattr(place, "iterator", place)
-    return cutlass.Uint32(place.toint() if hasattr(place, "toint") else place)
+class Region:
+    """The body of a run-time loop or branch. Make one inside the empty body, and trace what it holds in `filled`.
+
+    The DSL's own way in adds to a stack, which an abandoned generator would leave unbalanced for good. This one
+    replaces the top of that stack, so nothing that interrupts a body can harm the next kernel.
+    """
+
+    def __init__(self) -> None:
+        self._inside = ir.InsertionPoint(ir.InsertionPoint.current.block)
+
+    @contextmanager
+    def filled(self) -> Iterator[None]:
+        unfinished, frame = _unfinished_regions.get([]), _author_frame()
+        unfinished.append(place := f"{frame.f_code.co_filename}:{frame.f_lineno}: ")
+        outside = _trace_at(self._inside)
+        try:
+            yield
+            cutlass.yield_out(ip=self._inside)  # without this, the DSL refuses the kernel
+            unfinished.remove(place)
+        finally:
+            with suppress(ValueError):  # an abandoned generator may be collected when nothing is being traced
+                if ir.InsertionPoint.current is self._inside:
+                    _trace_at(outside)
+
+
+@contextmanager
+def explaining_regions() -> Iterator[None]:
+    """Wraps a trace, and restates the DSL's internal error for a misused `Region` as the author's mistake."""
+    unfinished: list[str] = []
+    token = _unfinished_regions.set(unfinished)
+    try:
+        yield
+    except Exception as error:
+        report = str(getattr(error, "cause", ""))
+        if unfinished and "Verification failed" in report:
+            raise DescriptorError(unfinished[-1] + _LEFT_EARLY) from None
+        if "does not dominate" in report:
+            use = re.search(r'"([^"]+)":(\d+):\d+', report)
+            raise DescriptorError((f"{use[1]}:{use[2]}: " if use else "") + _ESCAPED) from None
+        raise
+    finally:
+        _unfinished_regions.reset(token)
 
 
 def target() -> Architecture:
@@ -131,11 +183,15 @@ class _Registers:
         match operand:
             case str():
                 return operand
-            case int():
+            case Integral():
                 return str(int(operand))
             case list() | tuple():
                 return "{" + ", ".join(map(self.spell, operand)) + "}"
             case At(address, offset, coordinates):
+                if not isinstance(offset, Integral) or (offset and coordinates):
+                    raise DescriptorError(
+                        "At's offset must be a constant, and 0 with coordinates: add it to the address"
+                    )
                 rest = f", {self.spell(coordinates)}" if coordinates else f"+{offset}" if offset else ""
                 return f"[{self.spell(address)}{rest}]"
             case Out(kind):
@@ -176,11 +232,22 @@ def _constraint(kind: Any) -> str:
     return constraint
 
 
-def _caller_location() -> Any:
-    """The kernel author's line, which is the one that the simulator's reports should quote."""
+def _trace_at(point: Any) -> Any:
+    """Make `point` the place where operations go, instead of the present one, which is returned."""
+    previous, locations = ir.InsertionPoint.current, []
+    while ir.InsertionPoint.current is previous:  # locations share the stack, and may lie on top
+        locations.append(ir.Location.current)
+        previous.__exit__(None, None, None)
+    for entry in (point, *reversed(locations[:-1])):
+        entry.__enter__()
+    return previous
+
+
+def _author_frame() -> FrameType:
+    """The kernel author's line, which is the one that errors and the simulator's reports should quote."""
     frame = sys._getframe()
     while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARY_PACKAGES:
         if frame.f_globals["__name__"] == "tcgen05.runtime.compiler":  # whoever asked for the kernel is no part of it
             break
         frame = frame.f_back
-    return ir.Location.file(frame.f_code.co_filename, frame.f_lineno, 0)
+    return frame

@@ -2,10 +2,16 @@
 
 from typing import Any
 
-from cutlass import Uint32
+from cutlass import Boolean, Uint32
 
-from tcgen05.ptx.memory import global_address
-from tmem.inline import At, emit, shared_address
+from descriptors import DescriptorError
+from tmem.inline import At, emit
+from tmem.values import (
+    global_address,
+    group_count,
+    shared_address,
+    whole,
+)
 
 __all__ = ["commit", "copy", "wait"]
 
@@ -13,15 +19,16 @@ __all__ = ["commit", "copy", "wait"]
 def copy(destination: Any, source: Any, nbytes: int = 16, *, valid: Any = None) -> None:
     """Copy 4, 8 or 16 bytes between addresses that are multiples of that. It completes with its group.
 
-    Only the first `valid` bytes are read, and the rest arrive as zeros.
+    Only the first `valid` bytes are read, and the rest arrive as zeros. A truth value means all or none.
     """
     if nbytes not in (4, 8, 16):
-        raise ValueError(f"nbytes is {nbytes}, but cp.async copies 4, 8 or 16 bytes: use one of those")
-    if isinstance(valid, int) and not 0 <= valid <= nbytes:
-        raise ValueError(f"valid is {valid}, but the copy has {nbytes} bytes: give 0 to {nbytes}")
+        raise DescriptorError(f"nbytes is {nbytes}, but cp.async copies 4, 8 or 16 bytes: use one of those")
+    if isinstance(valid, bool | Boolean):
+        valid = Uint32(valid) * nbytes
+    sizes = [] if valid is None else [whole("valid", valid, legal=range(nbytes + 1))]
     cache = "cg" if nbytes == 16 else "ca"  # only whole 16-byte copies can bypass L1
     operands = [At(shared_address(destination)), At(global_address(source)), nbytes]
-    emit(f"cp.async.{cache}.shared.global.L2::128B", *operands, *([] if valid is None else [Uint32(valid)]))
+    emit(f"cp.async.{cache}.shared.global.L2::128B", *operands, *sizes)
 
 
 def commit() -> None:
@@ -31,4 +38,4 @@ def commit() -> None:
 
 def wait(pending: int = 0) -> None:
     """Wait for all but the newest `pending` groups. Other threads see the data after a barrier that follows."""
-    emit("cp.async.wait_group", pending)
+    emit("cp.async.wait_group", group_count(pending))

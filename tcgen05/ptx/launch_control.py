@@ -4,9 +4,10 @@ from typing import Any
 
 from cutlass import Boolean, Uint32, Uint64
 
-from descriptors import Feature
+from descriptors import DescriptorError, Feature
 from tcgen05.ptx import memory
-from tmem.inline import At, Out, assembly, emit, shared_address, target
+from tmem.inline import At, Out, assembly, emit, target
+from tmem.values import shared_address
 
 __all__ = ["RESPONSE_BYTES", "read_response", "try_cancel"]
 
@@ -27,6 +28,10 @@ def try_cancel(response: Any, barrier: Any, *, multicast: bool = False, when: An
     `multicast`, in every CTA of the cluster, none of which may have exited.
     """
     target().require(Feature.LAUNCH_CONTROL)
+    if multicast not in (False, True):
+        raise DescriptorError(
+            f"multicast is {multicast!r}, but the answer goes to one CTA or to all: use True or False"
+        )
     opcode = "clusterlaunchcontrol.try_cancel.async.shared::cta.mbarrier::complete_tx::bytes"
     opcode += ".multicast::cluster::all" * multicast + ".b128"
     emit(opcode, At(shared_address(response)), At(shared_address(barrier)), elect=True, when=when)

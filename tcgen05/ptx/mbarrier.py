@@ -2,12 +2,13 @@
 
 from typing import Any
 
-from cutlass import Boolean, Uint32
+from cutlass import Int32, Uint32
 
 from tcgen05.ptx import cluster
-from tmem.inline import At, Handle, assembly, emit, shared_address
+from tmem.inline import At, Handle, assembly, emit
+from tmem.values import predicate, shared_address, whole
 
-_MAX_COUNT = 2**20 - 1
+_COUNTS = range(2**20)
 
 
 class Mbarrier(Handle):
@@ -23,13 +24,14 @@ class Mbarrier(Handle):
         self.address = shared_address(place)
 
     def __getitem__(self, index: Any) -> "Mbarrier":
-        return Mbarrier(self.address + Uint32(index) * self.BYTES)
+        return Mbarrier(self.address + Uint32(whole("index", index, Int32)) * self.BYTES)
 
     __iter__ = None  # an array of barriers has no end for iteration to stop at
 
     def init(self, arrivals: Any) -> None:
         """Start phase 0. Follow the last `init` with `fence_init` and a CTA or cluster barrier."""
-        emit("mbarrier.init.shared::cta.b64", At(self.address), _count("arrivals", arrivals, 1), elect=True)
+        count = whole("arrivals", arrivals, legal=_COUNTS[1:])
+        emit("mbarrier.init.shared::cta.b64", At(self.address), count, elect=True)
 
     @staticmethod
     def fence_init() -> None:
@@ -47,7 +49,7 @@ class Mbarrier(Handle):
 
     def arrive_expecting(self, nbytes: Any, *, when: Any = True) -> None:
         """Arrive once, and hold the phase open until `nbytes` more bytes have been copied in."""
-        nbytes = _count("nbytes", nbytes, 0)
+        nbytes = whole("nbytes", nbytes, legal=_COUNTS)
         emit("mbarrier.arrive.expect_tx.shared::cta.b64", "_", At(self.address), nbytes, elect=True, when=when)
 
     def wait(self, parity: Any, *, cluster_scope: bool = False, when: Any = True) -> None:
@@ -57,13 +59,7 @@ class Mbarrier(Handle):
         """
         scope = ".acquire.cluster" if cluster_scope else ""
         attempt = f"mbarrier.try_wait.parity{scope}.shared::cta.b64 done, $0, $1;"
-        guard = [] if when is True else [Boolean(when)]
+        guard = [] if when is True else [predicate("when", when)]
         attempt = f"not.pred done, $2; @$2 {attempt}" if guard else attempt
         text = f"{{ .reg .pred done;\nretry:\n{attempt}\n@!done bra retry;\n}}"
-        assembly(text, At(self.address), Uint32(parity), *guard)
-
-
-def _count(name: str, value: Any, least: int) -> Uint32:
-    if isinstance(value, int) and not least <= value <= _MAX_COUNT:
-        raise ValueError(f"{name} is {value}, but an mbarrier counts from {least} to {_MAX_COUNT}: stay in that range")
-    return Uint32(value)
+        assembly(text, At(self.address), whole("parity", parity), *guard)

@@ -1,12 +1,17 @@
 """Ordinary loads and stores by address. Each thread calls with its own, and they are synchronous."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from cutlass import Uint8, Uint32, Uint64, cute
+from cutlass import Uint8, Uint32, cute
 
-from descriptors import Feature
-from tmem.inline import At, InOut, Out, emit, shared_address, target
+from descriptors import DescriptorError, Feature
+from tmem.inline import At, InOut, Out, emit, target
+from tmem.values import (
+    global_address,
+    registers,
+    shared_address,
+)
 
 __all__ = [
     "dynamic_shared",
@@ -25,11 +30,6 @@ def dynamic_shared() -> Uint32:
     return shared_address(cute.arch.get_dyn_smem(Uint8, alignment=1024))
 
 
-def global_address(place: Any) -> Uint64:
-    """The 64-bit address of a pointer or an integer."""
-    return Uint64(place.toint() if hasattr(place, "toint") else place)
-
-
 def load_shared(place: Any, kind: Any = Uint32, count: int = 1) -> list[Any]:
     """Load `count` neighbouring values of DSL type `kind`, aligned to their total size."""
     return _listed(emit(f"ld.shared{_shape(kind, count)}", _vector([Out(kind)] * count), At(shared_address(place))))
@@ -37,6 +37,7 @@ def load_shared(place: Any, kind: Any = Uint32, count: int = 1) -> list[Any]:
 
 def store_shared(place: Any, values: Sequence[Any], *, when: Any = True) -> None:
     """Store neighbouring values, aligned to their total size."""
+    values = _stored(values)
     emit(f"st.shared{_shape(type(values[0]), len(values))}", At(shared_address(place)), _vector(values), when=when)
 
 
@@ -49,6 +50,7 @@ def load_global(place: Any, kind: Any = Uint32, count: int = 1, *, when: Any = T
 
 def store_global(place: Any, values: Sequence[Any], *, when: Any = True) -> None:
     """Store neighbouring values, aligned to their total size."""
+    values = _stored(values)
     emit(f"st.global{_shape(type(values[0]), len(values))}", At(global_address(place)), _vector(values), when=when)
 
 
@@ -58,13 +60,13 @@ def load_matrices(row: Any, count: int = 4, *, transpose: bool = False, packed_b
     With `packed_bits` (SM100 and later), a row starts with 16 elements of 4 or 6 bits, which get a byte each.
     """
     if count not in (1, 2, 4):
-        raise ValueError(f"count is {count}, but ldmatrix loads 1, 2 or 4 matrices: split them")
+        raise DescriptorError(f"count is {count}, but ldmatrix loads 1, 2 or 4 matrices: split them")
     if packed_bits not in (None, 4, 6) or (packed_bits and transpose):
-        raise ValueError(f"packed_bits is {packed_bits}, but ldmatrix unpacks 4 or 6, untransposed: change either")
+        raise DescriptorError(f"packed_bits is {packed_bits}, but ldmatrix unpacks 4 or 6, untransposed: change either")
     if packed_bits:
         target().require(Feature.TMA_SUB_BYTE)  # the same chips unpack what that leaves in shared memory
     shape, form = ("m8n16", f"b8x16.b{packed_bits}x16_p{128 - 16 * packed_bits}") if packed_bits else ("m8n8", "b16")
-    opcode = f"ldmatrix.sync.aligned.{shape}.x{count}{'.trans' * transpose}.shared.{form}"
+    opcode = f"ldmatrix.sync.aligned.{shape}.x{count}{'.trans' if transpose else ''}.shared.{form}"
     return _listed(emit(opcode, [Out(Uint32)] * count, At(shared_address(row))))
 
 
@@ -75,14 +77,26 @@ def store_matrices(row: Any, words: Sequence[Any], *, transpose: bool = False) -
     address of that matrix's row r.
     """
     if len(words) not in (1, 2, 4):
-        raise ValueError(f"got {len(words)} words, but stmatrix stores 1, 2 or 4 matrices: split them")
-    opcode = f"stmatrix.sync.aligned.m8n8.x{len(words)}{'.trans' * transpose}.shared.b16"
-    emit(opcode, At(shared_address(row)), list(words))
+        raise DescriptorError(f"got {len(words)} words, but stmatrix stores 1, 2 or 4 matrices: split them")
+    opcode = f"stmatrix.sync.aligned.m8n8.x{len(words)}{'.trans' if transpose else ''}.shared.b16"
+    emit(opcode, At(shared_address(row)), registers("words", words, 32))
+
+
+def _stored(values: Sequence[Any]) -> list[Any]:
+    if not isinstance(values, Iterable) or not (values := registers("values", values)):
+        raise DescriptorError("values must be a list of 1, 2 or 4 numbers: write a single one as [value]")
+    return values
 
 
 def _shape(kind: Any, count: int) -> str:
+    if getattr(kind, "width", None) not in (16, 32, 64):
+        raise DescriptorError(
+            f"{kind.__name__} is not a DSL type of 16, 32 or 64 bits: move whole words, and unpack them"
+        )
     if count not in (1, 2, 4) or count * kind.width > 128:
-        raise ValueError(f"got {count} {kind.__name__} values, but one access moves 1, 2 or 4, in 16 bytes: split it")
+        raise DescriptorError(
+            f"got {count} {kind.__name__} values, but one access moves 1, 2 or 4, in 16 bytes: split it"
+        )
     return (f".v{count}" if count > 1 else "") + f".b{kind.width}"
 
 

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from cutlass import Float32, Uint32
+from cutlass import Float32, Numeric
 
 from descriptors import KINDS, DescriptorError, Feature, InstructionDescriptor
+from descriptors.errors import integer
 from tmem.inline import Out, emit, target
+from tmem.values import registers
 
 __all__ = ["Scales", "block_scaled", "m16n8k16"]
 
@@ -53,14 +55,17 @@ def block_scaled(
     count = form.scales_per_row
     selectors: list[Any] = []
     for word, byte in (scale_a, scale_b):
-        if byte not in range(0, 4, count):
+        if integer("byte", byte) not in range(0, 4, count):
             raise DescriptorError(f"byte is {byte}, but this MMA reads {count} scales: use {list(range(0, 4, count))}")
-        selectors += [Uint32(word), [byte, 0]]
+        selectors += [*registers("a word of scales", [word], 32), [byte, 0]]
     qualifiers = f"kind::{kind}.block_scale.scale_vec::{count}X.f32.{form.a}.{form.b}.f32.{form.scale}"
     return _multiply(f"m16n8k{form.k}.row.col.{qualifiers}", a, b, c, *selectors)
 
 
 def _multiply(form: str, a: Sequence[Any], b: Sequence[Any], c: Sequence[Any], *rest: Any) -> list[Float32]:
     if (len(a), len(b), len(c)) != (4, 2, 4):
-        raise ValueError(f"a, b and c have {len(a)}, {len(b)} and {len(c)} registers: the MMA takes 4, 2 and 4")
-    return emit(f"mma.sync.aligned.{form}", [Out(Float32)] * 4, list(a), list(b), list(c), *rest)
+        raise DescriptorError(f"a, b and c have {len(a)}, {len(b)} and {len(c)} registers: the MMA takes 4, 2 and 4")
+    if any(isinstance(value, Numeric) and not isinstance(value, Float32) for value in c):
+        raise DescriptorError(f"c holds {[type(value).__name__ for value in c]}, but sums are Float32: convert them")
+    operands = registers("a", a, 32), registers("b", b, 32), [Float32(value) for value in c]
+    return emit(f"mma.sync.aligned.{form}", [Out(Float32)] * 4, *operands, *rest)

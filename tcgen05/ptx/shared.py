@@ -2,13 +2,14 @@
 
 from typing import Any
 
-from cutlass import Uint32
+from cutlass import Int32, Uint32
 
 from descriptors import DescriptorError, SharedMemoryPlan
 from tcgen05.ptx import memory
 from tcgen05.ptx.mbarrier import Mbarrier
 from tcgen05.tile import SharedTile
 from tmem.inline import Handle
+from tmem.values import known, whole
 
 
 class SharedMemory(Handle):
@@ -19,14 +20,22 @@ class SharedMemory(Handle):
         self._base = memory.dynamic_shared()
 
     def address(self, name: str, index: Any = 0) -> Uint32:
-        return self._base + self.plan[name].at(index)
+        return self._base + self.plan[name].at(_index(index))
 
     def barrier(self, name: str, index: Any = 0) -> Mbarrier:
+        region = self.plan[name]
+        if region.layout is not None or region.item_bytes < Mbarrier.BYTES:
+            raise DescriptorError(f"{name!r} is not a region of barriers: add one with plan.barriers")
         return Mbarrier(self.address(name, index))
 
     def tile(self, name: str, index: Any = 0) -> SharedTile:
         region = self.plan[name]
         if region.layout is None:
             raise DescriptorError(f"{name!r} has no layout, and a tile needs one: add it with plan.tile")
-        region.at(index)  # refuses a constant index that is out of range
+        region.at(_index(index))  # refuses a constant index that is out of range
         return SharedTile(region.layout, self.address(name)).moved(index, region.stride)
+
+
+def _index(index: Any) -> Any:
+    """A Python int, which a region can check, or else a register."""
+    return whole("index", index) if known(index) is None else known(whole("index", index, Int32))

@@ -2,9 +2,12 @@
 
 from typing import Any
 
-from cutlass import Uint32, Uint64, cute
+from cutlass import Int32, Uint32, Uint64, cute
 
+from descriptors import DescriptorError
+from descriptors.errors import integer
 from tmem.inline import Out, emit
+from tmem.values import known, registers, whole
 
 __all__ = [
     "block_count",
@@ -22,16 +25,18 @@ __all__ = [
 ]
 
 
-def thread_index() -> Uint32:
-    return Uint32(cute.arch.thread_idx()[0])
+def thread_index(axis: int = 0) -> Uint32:
+    """This thread's place in its CTA, along x unless `axis` says otherwise."""
+    return _along(axis, cute.arch.thread_idx())
 
 
-def thread_count() -> Uint32:
-    return Uint32(cute.arch.block_dim()[0])
+def thread_count(axis: int = 0) -> Uint32:
+    return _along(axis, cute.arch.block_dim())
 
 
 def lane_index() -> Uint32:
-    return thread_index() % 32
+    """This thread's place in its warp, in a CTA of any shape."""
+    return (thread_index() + thread_count() * (thread_index(1) + thread_count(1) * thread_index(2))) % 32
 
 
 def warp_index() -> Uint32:
@@ -40,11 +45,11 @@ def warp_index() -> Uint32:
 
 
 def block_index(axis: int = 0) -> Uint32:
-    return Uint32(cute.arch.block_idx()[axis])
+    return _along(axis, cute.arch.block_idx())
 
 
 def block_count(axis: int = 0) -> Uint32:
-    return Uint32(cute.arch.grid_dim()[axis])
+    return _along(axis, cute.arch.grid_dim())
 
 
 def nanoseconds() -> Uint64:
@@ -54,16 +59,16 @@ def nanoseconds() -> Uint64:
 
 def sync(barrier: Any = 0, threads: int | None = None) -> None:
     """Whole warps call: wait until `threads` threads (by default the CTA) reach named barrier `barrier`."""
-    if isinstance(barrier, int) and not 0 <= barrier < 16:
-        raise ValueError(f"barrier is {barrier}, but a CTA has named barriers 0 to 15: use one of those")
-    if threads is not None and (threads <= 0 or threads % 32):
-        raise ValueError(f"threads is {threads}, but a named barrier counts whole warps: give a multiple of 32")
-    emit("bar.sync", barrier, *([] if threads is None else [threads]))
+    number = whole("barrier", barrier, legal=range(16))
+    if threads is not None and integer("threads", threads) not in range(32, 1025, 32):
+        raise DescriptorError(f"threads is {threads}, but a named barrier counts whole warps: give 32, 64, ..., 1024")
+    emit("bar.sync", number if known(number) is None else known(number), *([] if threads is None else [threads]))
 
 
 def shuffle(value: Any, lane: Any) -> Any:
-    """A whole warp calls: each lane gets the 32-bit `value` that lane `lane` passed."""
-    return emit("shfl.sync.idx.b32", Out(type(value)), value, Uint32(lane), 31, "0xffffffff")
+    """A whole warp calls: each lane gets the 32-bit `value` that lane `lane % 32` passed."""
+    (value,) = registers("value", [value], 32)
+    return emit("shfl.sync.idx.b32", Out(type(value)), value, whole("lane", lane, Int32), 31, "0xffffffff")
 
 
 def sync_warp() -> None:
@@ -81,7 +86,13 @@ def grow_registers(count: int) -> None:
     _set_registers("inc", count)
 
 
+def _along(axis: int, values: tuple[Any, ...]) -> Uint32:
+    if integer("axis", axis) not in range(-3, 3):
+        raise DescriptorError(f"axis is {axis}, but a launch has three: use 0, 1 or 2")
+    return Uint32(values[axis])
+
+
 def _set_registers(direction: str, count: int) -> None:
-    if count % 8 or not 24 <= count <= 256:
-        raise ValueError(f"count is {count}, but setmaxnreg takes a multiple of 8 from 24 to 256: round it")
+    if integer("count", count) % 8 or not 24 <= count <= 256:
+        raise DescriptorError(f"count is {count}, but setmaxnreg takes a multiple of 8 from 24 to 256: round it")
     emit(f"setmaxnreg.{direction}.sync.aligned.u32", count)

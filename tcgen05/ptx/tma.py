@@ -4,16 +4,23 @@ A whole warp calls each function, and one elected lane issues the instruction. C
 array's own axis order like `TensorMap.box`, for an array whose last axis is contiguous.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from enum import IntEnum
 from typing import Any
 
-from cutlass import Int32, Uint16, Uint64
+from cutlass import Int32, Uint32, Uint64
 
-from descriptors import Feature
+from descriptors import DescriptorError, Feature
 from tcgen05.ptx import cluster
 from tcgen05.tile import SharedTile
-from tmem.inline import At, emit, shared_address, target
+from tmem.inline import At, emit, target
+from tmem.values import (
+    global_address,
+    group_count,
+    rank_mask,
+    shared_address,
+    whole,
+)
 
 __all__ = [
     "Eviction",
@@ -51,14 +58,16 @@ def load(
     eviction: Any = None,
     cta_group: int = 1,
 ) -> None:
-    """Copy the box at `coordinates` into shared memory; what lies outside the array arrives as zeros.
+    """Copy one box into shared memory, where `load_tile` fills a tile. What lies outside the array arrives as zeros.
 
     It completes by counting the whole box's bytes on `barrier`. `multicast` is a mask of cluster ranks, each of
     which receives the box and the count at these same addresses. `eviction` is an `Eviction`. With `cta_group=2`, the
     bytes are counted in the leader, the even rank, of each receiver's pair.
     """
     if cta_group not in (1, 2):
-        raise ValueError(f"cta_group is {cta_group!r}, but CTAs work alone or in pairs: use 1 or 2")
+        raise DescriptorError(f"cta_group is {cta_group!r}, but CTAs work alone or in pairs: use 1 or 2")
+    if isinstance(destination, SharedTile):
+        _check_start(destination)
     box = _box(tensor_map, coordinates)
     # SM120 has sub-byte types only for copies that stay within the CTA.
     space = "cta" if target().capability[0] == 12 and multicast is None else "cluster"
@@ -70,31 +79,31 @@ def load(
     operands = [At(shared_address(destination)), box, At(shared_address(barrier))]
     if multicast is not None:
         opcode += ".multicast::cluster"
-        operands.append(Uint16(multicast))
+        operands.append(rank_mask(multicast))
     _copy(opcode, operands, eviction)
 
 
 def load_tile(tile: SharedTile, tensor_map: Any, corner: Sequence[Any], barrier: Any, **options: Any) -> None:
-    """Fill `tile` from the operand's element `corner` = (..., row, k) on, with as many `load`s as that takes.
+    """Fill a tile, or a slice or band of one, from the operand's element `corner` = (..., row, k) on.
 
-    The map's box is `tile.layout.box`; an MN-major tile has the map of the transposed operand. `options` are `load`'s.
+    That may take several `load`s, whose `options` these are. The map is `tile.part.tensor_map(operand)`, and the
+    barrier counts `tile.part.nbytes`. An MN-major tile has the map of the transposed operand.
     """
-    *batch, row, k = corner
-    for box in tile.layout.boxes:
-        at = (row + box.row, k + box.k)
-        at = at if tile.layout.major == "k" else at[::-1]
-        load(tile.address + box.offset, tensor_map, (*batch, *at), barrier, **options)
+    for address, coordinates in _boxes(tile, _in_array_order(tile, corner)):
+        load(address, tensor_map, coordinates, barrier, **options)
 
 
 def store(tensor_map: Any, coordinates: Sequence[Any], source: Any, *, eviction: Any = None) -> None:
-    """Copy a box from shared memory to `coordinates`, leaving out what lies outside the array.
+    """Copy a box at a shared address, or all of a `SharedTile`, to `coordinates`. What lies outside is left out.
 
+    For a tile, or a slice or band of one, the map is `source.part.tensor_map(array)`.
     Measured on an H100: where a row of the array ends within 16 bytes, the rest of those are overwritten too.
     Its writers must first call `fence_shared_writes` and synchronise with this warp. It completes with its group:
     see `commit_stores` and `wait_stores`.
     """
     opcode = f"cp.async.bulk.tensor.{len(coordinates)}d.global.shared::cta.bulk_group"
-    _copy(opcode, [_box(tensor_map, coordinates), At(shared_address(source))], eviction)
+    for address, at in _boxes(source, coordinates) if isinstance(source, SharedTile) else [(source, coordinates)]:
+        _copy(opcode, [_box(tensor_map, at), At(shared_address(address))], eviction)
 
 
 def commit_stores() -> None:
@@ -104,7 +113,7 @@ def commit_stores() -> None:
 
 def wait_stores(pending: int = 0, *, read_only: bool = False) -> None:
     """Wait for all but the newest `pending` groups; `read_only` waits just until their sources may be overwritten."""
-    emit("cp.async.bulk.wait_group" + ".read" * read_only, pending)
+    emit("cp.async.bulk.wait_group" + (".read" if read_only else ""), group_count(pending))
 
 
 def fence_shared_writes() -> None:
@@ -116,15 +125,53 @@ def _copy(opcode: str, operands: list[Any], eviction: Any) -> None:
     target().require(Feature.TMA)
     if eviction is not None:
         opcode += ".L2::cache_hint"
-        operands.append(Uint64(int(eviction) if isinstance(eviction, Eviction) else eviction))
+        operands.append(_policy(eviction))
     emit(opcode, *operands, elect=True)
+
+
+def _policy(eviction: Any) -> Uint64:
+    if isinstance(eviction, str | bool):
+        raise DescriptorError(f"eviction is {eviction!r}, but it is a 64-bit cache policy: use one of tma.Eviction")
+    return whole("eviction", eviction, Uint64)
+
+
+def _in_array_order(tile: SharedTile, corner: Sequence[Any]) -> Sequence[Any]:
+    if not isinstance(tile, SharedTile) or len(corner) < 2:
+        raise DescriptorError("load_tile takes a SharedTile and a corner (..., row, k): `load` copies a single box")
+    *batch, row, k = corner
+    return (*batch, row, k) if tile.layout.major == "k" else (*batch, k, row)
+
+
+def _boxes(tile: SharedTile, first: Sequence[Any]) -> Iterator[tuple[Uint32, Sequence[Any]]]:
+    """The shared address and the coordinates of each box in `tile`, given the coordinates of the first."""
+    _check_start(tile)
+    boxes = tile.part.boxes
+    if len(boxes) > 1 and len(first) < 2:
+        raise DescriptorError(f"the tile has {len(boxes)} boxes, which one coordinate cannot place: use a 2-D map")
+    for box in boxes:
+        steps = (box.row, box.k) if tile.layout.major == "k" else (box.k, box.row)
+        moved = [at + step for at, step in zip(first[::-1], steps[::-1], strict=False)][::-1]
+        yield tile.slice(box.row, box.k).start, (*first[:-2], *moved)
+
+
+def _check_start(tile: SharedTile) -> None:
+    layout = tile.layout
+    if layout.major == "k" and tile.origin[1] % layout.panel_width:
+        raise DescriptorError(
+            f"the slice starts at k = {tile.origin[1]}, but TMA copies whole lines of a panel: "
+            f"slice at a multiple of {layout.panel_width}"
+        )
 
 
 def _box(tensor_map: Any, coordinates: Sequence[Any]) -> At:
     if not 1 <= len(coordinates) <= 5:
-        raise ValueError(f"got {len(coordinates)} coordinates, but a tensor map has 1 to 5 axes: give one for each")
-    return At(_map_address(tensor_map), coordinates=[Int32(value) for value in reversed(coordinates)])
+        raise DescriptorError(
+            f"got {len(coordinates)} coordinates, but a tensor map has 1 to 5 axes: give one for each"
+        )
+    return At(
+        _map_address(tensor_map), coordinates=[whole("a coordinate", value, Int32) for value in reversed(coordinates)]
+    )
 
 
 def _map_address(tensor_map: Any) -> Uint64:
-    return Uint64(tensor_map.get_ptr().toint() if hasattr(tensor_map, "get_ptr") else tensor_map)
+    return Uint64(tensor_map.get_ptr().toint()) if hasattr(tensor_map, "get_ptr") else global_address(tensor_map)

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-import cutlass
 from cutlass import Float32, cute
 
 from descriptors import DescriptorError, Feature
 from tcgen05.tile import SharedTile
 from tmem.inline import Handle, InOut, assembly, emit, target
+from tmem.values import group_count, predicate
 
 __all__ = ["Accumulator", "K", "M", "commit", "fence", "ss", "wait"]
 
@@ -30,13 +30,16 @@ class Accumulator(Handle):
 
     @property
     def values(self) -> list[Float32]:
-        """This thread's part. Read or assign it only after `wait` has been given this accumulator."""
+        """A copy of this thread's part. Read or assign it only after `wait` has been given this accumulator."""
         return [self._registers[index] for index in range(self.n // 2)]
 
     @values.setter
     def values(self, values: list[Float32]) -> None:
+        values = list(values)
+        if len(values) != self.n // 2:
+            raise DescriptorError(f"got {len(values)} values, but a thread holds {self.n // 2}: assign them all")
         for index, value in enumerate(values):
-            self._registers[index] = value
+            self._registers[index] = Float32(value)
 
 
 def fence() -> None:
@@ -58,14 +61,16 @@ def ss(accumulator: Accumulator, a: SharedTile, b: SharedTile, *, accumulate: An
         row, k = tile.origin
         if (rows := tile.layout.rows - row) < needed:
             raise DescriptorError(f"{name} has {rows} rows, but this MMA reads {needed}: use a larger tile")
-        if k % K:
-            raise DescriptorError(f"{name} starts at k = {k}, but each MMA reads {K}: slice at a multiple of that")
+        if k % K or k + K > tile.layout.k:
+            raise DescriptorError(
+                f"{name} starts at k = {k} of {tile.layout.k}, but each MMA reads {K}: use multiples of that"
+            )
     accumulator.values = emit(
         f"wgmma.mma_async.sync.aligned.m{M}n{accumulator.n}k{K}.f32.{dtype}.{dtype}",
         [InOut(value) for value in accumulator.values],
         a.wgmma_descriptor(),
         b.wgmma_descriptor(),
-        cutlass.Boolean(accumulate),
+        predicate("accumulate", accumulate),
         1,  # neither operand is negated
         1,
         a.layout.major == "mn",
@@ -83,6 +88,8 @@ def wait(*finished: Accumulator, pending: int = 0) -> None:
 
     Name the accumulators that are read next: that stops the compiler from moving those reads above the wait.
     """
-    emit("wgmma.wait_group.sync.aligned", pending)
+    if not all(isinstance(accumulator, Accumulator) for accumulator in finished):
+        raise DescriptorError(f"wait takes accumulators, and was given {finished}: write a count as pending=...")
+    emit("wgmma.wait_group.sync.aligned", group_count(pending))
     for accumulator in finished:
         accumulator.values = assembly("", [InOut(value) for value in accumulator.values])

@@ -21,7 +21,7 @@ from tcgen05.runtime import toolchain
 from tcgen05.runtime.errors import CompileError
 from tcgen05.runtime.kernel import TENSOR_MAP_BYTES, Kernel, Parameter
 from tcgen05.runtime.keys import Order
-from tmem.inline import assembly
+from tmem.inline import assembly, explaining_regions
 
 _SCALARS = {
     getattr(cutlass, name): name.lower()
@@ -92,7 +92,8 @@ def replay(code: str, x: Any) -> Any:
 
 def _run_dsl(host: Callable[..., None], options: str, **hooks: Any) -> Any:
     try:
-        cute.compile(cute.jit(preprocess=False)(host), cutlass.Int32(0), options=options, **hooks)
+        with explaining_regions():
+            cute.compile(cute.jit(preprocess=False)(host), cutlass.Int32(0), options=options, **hooks)
     except _Enough as enough:
         (outcome,) = enough.args
         if isinstance(outcome, Exception):

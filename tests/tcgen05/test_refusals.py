@@ -53,6 +53,11 @@ def initialise(*fields):
 
 
 MISTAKES = {
+    "accumulate is None": lambda: ss(accumulate=None),
+    "8 neighbouring words are needed": lambda: tcgen05.tcgen05_ld_32dp32bNx(
+        8, False, 0, 0, cute.make_rmem_tensor(4, Int32)
+    ),
+    "a descriptor is a 64-bit word, not a Int32": lambda: tcgen05.Tcgen05SmemDescriptor(cute.arch.lane_idx()),
     "a is a tile of f16, but the instruction has a = 'bf16'": lambda: ss(a=tile(dtype="f16")),
     "needs transpose_b = True": lambda: ss(b=tile(64, 64, "bf16", "mn")),
     "reads a up to row 128 and k = 16, but its tile is 64 x 64": lambda: ss(a=tile(64)),

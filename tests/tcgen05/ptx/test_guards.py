@@ -1,12 +1,13 @@
 """What the intrinsics refuse while tracing."""
 
+import numpy as np
 import pytest
 
 cutlass = pytest.importorskip("cutlass")
 
-from descriptors import SharedMemoryPlan, TileLayout  # noqa: E402
+from descriptors import DescriptorError, SharedMemoryPlan, TileLayout  # noqa: E402
 from tcgen05 import SharedTile  # noqa: E402
-from tcgen05.ptx import Mbarrier, SharedMemory, cluster, emit, memory, mma_sync, threads, tma, wgmma  # noqa: E402
+from tcgen05.ptx import At, Mbarrier, SharedMemory, Variable, cluster, emit, memory, mma_sync, threads, tma, wgmma  # noqa: E402
 from tests.tmem.tracing import while_tracing  # noqa: E402
 
 
@@ -17,7 +18,12 @@ def tile(rows=64, dtype="bf16"):
 def plan_with_a_barrier():
     plan = SharedMemoryPlan()
     plan.barriers("full")
+    plan.tile("tile", TileLayout(8, 64, "f16"))
     return plan
+
+
+def pointer(space):
+    return cutlass.cute.make_ptr(cutlass.Uint32, 1024, getattr(cutlass.AddressSpace, space))
 
 
 @pytest.mark.parametrize(
@@ -40,10 +46,40 @@ def plan_with_a_barrier():
         (lambda: tile().slice(row=4), "cannot start at row = 4"),
         (lambda: SharedTile(TileLayout(64, 64, "bf16"), 128), "address is 0x80"),
         (lambda: SharedMemory(plan_with_a_barrier()).tile("full"), "'full' has no layout"),
+        (lambda: SharedMemory(plan_with_a_barrier()).barrier("full", np.int64(1)), "items 0 to 0, not 1"),
+        (lambda: SharedMemory(plan_with_a_barrier()).barrier("tile"), "not a region of barriers"),
+        (lambda: tile().band(1, 64), "index is 1"),
+        (lambda: tile().slice(row=32, shape=(64, 64)), r"ends at \(96, 64\)"),
+        (lambda: SharedTile(tile().layout, tile().slice(k=8)), "not at a multiple of 1024"),
+        (lambda: tma.store(0, (0, 0), tile().slice(k=32)), "whole lines of a panel"),
+        (lambda: tma.load(tile().slice(k=32), 0, (0, 0), 0), "whole lines of a panel"),
+        (lambda: tma.load(0, 0, [0.5], 0), "a coordinate is 0.5"),
+        (lambda: tma.load(0, 0, [2**31], 0), "a coordinate is 2147483648"),
+        (lambda: tma.load(0, 0, [0], 0, multicast=True), "mask of CTA ranks"),
+        (lambda: tma.load(0, 0, [0], 0, multicast=1 << 16), "mask of CTA ranks"),
+        (lambda: tma.load(0, 0, [0], 0, eviction=True), "use one of tma.Eviction"),
+        (lambda: tma.wait_stores(-1), "pending is -1"),
+        (lambda: Mbarrier(0).arrive_at(-1), "rank is -1"),
+        (lambda: Mbarrier(0).arrive(when=None), "when is None"),
+        (lambda: Mbarrier(0).wait(threads.thread_index() / 2), "parity is a Float32"),
+        (lambda: memory.load_shared(pointer("gmem")), "needs shared memory"),
+        (lambda: memory.load_global(pointer("smem")), "needs global memory"),
+        (lambda: memory.load_global(tile().address), "a global address has 64 bits"),
+        (lambda: memory.store_shared(0, [cutlass.Float32(0), cutlass.Float16(0)]), "holds a Float16"),
+        (lambda: memory.store_shared(0, [cutlass.Uint32(0), 0.5]), "holds 0.5"),
+        (lambda: threads.shuffle(cutlass.Int64(0), 0), "holds a Int64"),
+        (lambda: threads.block_index(3), "axis is 3"),
+        (lambda: mma_sync.m16n8k16("f16", [0] * 4, [0] * 2, [cutlass.Int32(1)] * 4), "sums are Float32"),
+        (lambda: setattr(wgmma.Accumulator(8), "values", [0.0]), "got 1 values"),
+        (lambda: wgmma.wait(1), "pending="),
+        (lambda: wgmma.ss(wgmma.Accumulator(64), tile(), tile(), accumulate=Variable(0)), "accumulate is a Variable"),
+        (lambda: emit("membar.cta", pure=True), "would be dropped"),
+        (lambda: emit("prefetch", At(0, 16, [0])), "0 with coordinates"),
+        (lambda: emit("prefetch", At(0, threads.thread_index())), "offset must be a constant"),
     ],
 )
 def test_illegal_arguments_are_named(call, message):
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises(DescriptorError, match=message):
         while_tracing(call, "sm_90a")
 
 
