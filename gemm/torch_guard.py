@@ -9,12 +9,13 @@ from gemm.views import ALIGNMENT
 
 class TorchGuard:
     """Uses the check that guards `torch.compile`'s own graphs, of class, shape, strides, type, device and
-    `requires_grad`. With a torch that lacks it, nothing is recognised."""
+    `requires_grad`. It cannot see tangents, so nothing is recognised while any may exist, nor with a torch that
+    lacks that check."""
 
     def __init__(self) -> None:
         torch = sys.modules["torch"]
         self.is_compiling, self._grad_enabled = torch.compiler.is_compiling, torch.is_grad_enabled
-        self._core = torch._C
+        self._core, self._forward_ad = torch._C, torch.autograd.forward_ad
         self._make = getattr(torch._C._dynamo.guards, "TensorGuards", None)
         self._known: tuple[Any, Any] = None, None
 
@@ -34,8 +35,8 @@ class TorchGuard:
             alike = check(a, b) if out is None else check(a, b, out)
         else:
             alike = check(a, b, bias) if out is None else check(a, b, bias, out)
-        if not alike or is_intercepted(self._core):
+        if not alike or is_intercepted(self._core) or self._forward_ad._current_level >= 0:
             return None
         w, x = a.data_ptr(), b.data_ptr()
         y, z = 0 if bias is None else bias.data_ptr(), 0 if out is None else out.data_ptr()
-        return None if (w | x | y | z) % ALIGNMENT else (w, x, y, z)
+        return None if (w | x | y | z) % ALIGNMENT or not (w and x) else (w, x, y, z)

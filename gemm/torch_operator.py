@@ -7,6 +7,7 @@ import torch
 from gemm.errors import GemmError
 from gemm.problem import check_bias_shape, check_epilogue
 from gemm.products import run_eagerly
+from gemm.torch_gradients import differentiate
 
 _NAME = "tcgen05::matmul"
 _TYPES = {"float16": torch.float16, "bfloat16": torch.bfloat16, "float32": torch.float32}
@@ -31,7 +32,7 @@ def call(
     for name, array in (("bias", bias), ("out", out)):
         if array is not None and not isinstance(array, torch.Tensor):
             raise GemmError(f"{name} is a {type(array).__name__} and a is a Tensor, but all must be of one kind")
-    if not torch.compiler.is_compiling():
+    if isinstance(alpha, torch.Tensor) or not torch.compiler.is_compiling():
         check_epilogue(alpha, activation)
     dtype = _torch_type(out_dtype) or (None if out is None else out.dtype)
     backend, arch, pdl = where
@@ -88,51 +89,4 @@ def _fake(
     return a.new_empty((*batch, *a.shape[-2:-1], *b.shape[1:][-1:]), dtype=out_dtype or a.dtype)
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-    a, b, bias, ctx.activation, ctx.alpha, _, *ctx.where = inputs
-    ctx.save_for_backward(a, b, bias)
-
-
-def _backward(ctx: Any, gradient: Any) -> tuple[Any, ...]:
-    a, b, bias = ctx.saved_tensors
-    needs = (*ctx.needs_input_grad, False)
-
-    def product(left: Any, right: Any, dtype: Any, bias: Any = None) -> Any:
-        return torch.ops.tcgen05.matmul(left, right, bias, None, ctx.alpha, dtype, *ctx.where)
-
-    if ctx.activation:  # its input was never stored, so it is computed again
-        gradient = _through_activation(ctx.activation, gradient.float(), product(a, b, torch.float32, bias))
-    left, right = a, b
-    if b.ndim == 1:
-        right, gradient = b.unsqueeze(-1), gradient.unsqueeze(-1)
-    if a.ndim == 1:
-        left, gradient = a.unsqueeze(0), gradient.unsqueeze(-2)
-    rounded = gradient.to(a.dtype)
-
-    def summed(first: Any, second: Any, like: Any) -> Any:
-        """A broadcast operand's gradient is a sum over its copies, which is taken in fp32."""
-        if like.shape[:-2] == rounded.shape[:-2]:
-            return product(first, second, like.dtype)
-        return product(first, second, torch.float32).sum_to_size(like.shape).to(like.dtype)
-
-    a_gradient = summed(rounded, right.mT, left).reshape(a.shape) if needs[0] else None
-    b_gradient = bias_gradient = None
-    if needs[1] and right.ndim == 2:  # all the rows share it, so one long product does the sum
-        b_gradient = product(left.flatten(0, -2).mT, rounded.flatten(0, -2), b.dtype).reshape(b.shape)
-    elif needs[1]:
-        b_gradient = summed(left.mT, rounded, right)
-    if needs[2]:
-        bias_gradient = gradient.flatten(0, -2).sum(0, dtype=torch.float32).to(bias.dtype)
-    return a_gradient, b_gradient, bias_gradient, *[None] * 6
-
-
-def _through_activation(name: str, gradient: Any, before: Any) -> Any:
-    if name == "relu":
-        return torch.ops.aten.threshold_backward(gradient, before, 0)
-    if name == "gelu":
-        return torch.ops.aten.gelu_backward(gradient, before)
-    sigmoid = before.sigmoid()  # torch's own SiLU gradient cannot be differentiated again
-    return gradient * sigmoid * (1 + before * (1 - sigmoid))
-
-
-torch.library.register_autograd(_NAME, _backward, setup_context=_save)
+torch.library.impl(_NAME, "Autograd", differentiate)

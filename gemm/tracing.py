@@ -1,7 +1,10 @@
 """When torch has to see a product, and so gets it as a registered operator. torch is never imported from here."""
 
 import sys
+from collections.abc import Mapping
 from typing import Any
+
+from gemm.errors import GemmError
 
 
 def needs_operator(a: Any, b: Any, bias: Any, out: Any) -> bool:
@@ -19,7 +22,36 @@ def needs_operator(a: Any, b: Any, bias: Any, out: Any) -> bool:
                 return isinstance(b, tensor)
         elif isinstance(array, tensor):
             return isinstance(b, tensor)
+    if torch.autograd.forward_ad._current_level >= 0:
+        return isinstance(b, tensor) and any(_has_tangent(torch, array) for array in (a, b, bias, out))
     return False
+
+
+def refuse_gradients(function: str, arrays: Mapping[str, Any]) -> None:
+    """For a function that torch cannot see, and whose result it would therefore take for a constant."""
+    torch = sys.modules.get("torch")
+    if torch is None:
+        return
+    for name, array in arrays.items():
+        if not isinstance(array, torch.Tensor):
+            continue
+        if (array.requires_grad and torch.is_grad_enabled()) or _has_tangent(torch, array):
+            raise GemmError(
+                f"{name} needs a gradient, but {function} has none: detach() it, or call under torch.inference_mode()"
+            )
+        if torch.jit.is_tracing() or torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY):
+            raise GemmError(f"torch is tracing this call, but cannot record {function}: call it outside the trace")
+
+
+def frozen_if_weight(array: Any) -> Any:
+    """Every layer's `Parameter` asks for a gradient, even in a model that is only being converted."""
+    torch = sys.modules.get("torch")
+    return array.detach() if torch and isinstance(array, torch.nn.Parameter) else array
+
+
+def _has_tangent(torch: Any, array: Any) -> bool:
+    """Forward-mode differentiation marks neither a tensor's class nor its `requires_grad`."""
+    return isinstance(array, torch.Tensor) and torch.autograd.forward_ad.unpack_dual(array).tangent is not None
 
 
 def is_intercepted(core: Any) -> bool:

@@ -21,6 +21,7 @@ from gemm.problem import Activation, Array, Problem, check_apart, result_type
 from gemm.scaled.passes import Allocate, Repacker
 from gemm.scaled.problem import ScaledProblem
 from gemm.scaled.tensor import ScaledTensor, byte_stacks
+from gemm.tracing import refuse_gradients
 from tcgen05.runtime import DeviceArray, Gpu, Launch
 from tcgen05.runtime.compiling import can_compile, traced
 from tcgen05.runtime.streams import stream_handle
@@ -48,6 +49,7 @@ def scaled_matmul(
     batch = _check_operands(a, b, backend)
     arrays = {"a": a.data, "a's scales": a.scales, "b": b.data, "b's scales": b.scales, "bias": bias, "out": out}
     library = library_of({name: array for name, array in arrays.items() if array is not None})
+    refuse_gradients("scaled_matmul", arrays)
     stacks = *byte_stacks(a, library), *byte_stacks(b, library)
     executor = executor_for(backend, arch, stacks[0])
     activation = traced(activation, executor.arch) if callable(activation) else activation

@@ -16,6 +16,7 @@ from gemm.scaled import rounding
 from gemm.scaled.passes import MAXIMA, maxima_launch, quantize_launch
 from gemm.scaled.tensor import ScaledTensor, format_named
 from gemm.scaled.views import dense_bytes, merged, read_back
+from gemm.tracing import frozen_if_weight, refuse_gradients
 from tcgen05.runtime import Gpu
 from tcgen05.runtime.streams import stream_handle
 
@@ -30,6 +31,7 @@ def quantize(x: Any, format: str, *, tensor_scale: float | None = None, stream: 
     find that; values beyond 2688 times a given one saturate.
     """
     form, library = format_named(format), library_of({"x": x})
+    refuse_gradients("quantize", {"x": frozen_if_weight(x)})
     view = library.view(x)
     _check(view, form, tensor_scale)
     values, handle = merged("x", view), library.current_stream() if stream is None else stream_handle(stream)

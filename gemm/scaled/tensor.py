@@ -15,6 +15,7 @@ from gemm.libraries import Library, library_of
 from gemm.problem import MAX_EXTENT, Array
 from gemm.scaled import rounding
 from gemm.scaled.views import as_bytes, dense_bytes, merged, read_back, write_into
+from gemm.tracing import refuse_gradients
 from tcgen05.runtime.arrays import dense_strides
 
 Layout = Literal["blocked", "row_major"]
@@ -62,6 +63,7 @@ class ScaledTensor:
     def dequantize(self) -> Any:
         """The values in float32, as an array of the same kind. They are worked out on the host, so this waits."""
         library = library_of({"data": self.data})
+        refuse_gradients("dequantize", {"data": self.data, "scales": self.scales})
         stream = library.current_stream()
         with library.working_on(stream, [self.data, self.scales]):
             data, scales = (read_back(view, stream) for view in byte_stacks(self, library))
