@@ -1,19 +1,78 @@
-"""Reads the address, type, shape and strides that a tensor map needs from the kinds of array that users have."""
+"""Reads the kinds of array that users have, and refuses those whose memory is not the whole story."""
 
+import sys
 from functools import cache
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from descriptors.elements import element_type
+from descriptors.elements import ELEMENT_TYPES, element_type
 from descriptors.errors import DescriptorError, one_of
 from descriptors.tensor_map_bits import TMA_TYPES
+
+_FLOATS = {element.numpy_name: element for element in ELEMENT_TYPES.values() if "float" in element.numpy_name}
+
+
+class Interface(NamedTuple):
+    address: int
+    dtype: np.dtype
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+
+def check_plain(name: str, array: Any, error: type[Exception] = DescriptorError) -> None:
+    """Raise `error` unless a kernel that reads the array's memory would see the values that its library shows."""
+    torch = sys.modules.get("torch")
+    if isinstance(array, np.ndarray):
+        trouble = _numpy_trouble(array)
+    elif torch and isinstance(array, torch.Tensor):
+        trouble = _torch_trouble(torch, array)
+    elif getattr(array, "__cuda_array_interface__", {}).get("mask") is not None:
+        trouble = "has a mask, which a kernel cannot see: fill the masked elements, and pass the plain array"
+    else:
+        trouble = _type_trouble(array.dtype) if isinstance(getattr(array, "dtype", None), np.dtype) else None
+    if trouble:
+        raise error(f"{name} {trouble}")
+
+
+def _numpy_trouble(array: np.ndarray) -> str | None:
+    if type(array) is not np.ndarray and isinstance(array, np.ma.MaskedArray):
+        return "is a masked array, whose mask a kernel cannot see: pass its filled(0)"
+    return _type_trouble(array.dtype)
+
+
+def _type_trouble(dtype: np.dtype) -> str | None:
+    if dtype.hasobject:
+        return "holds Python objects, which a kernel cannot read: convert it to a type of numbers"
+    if not dtype.isnative:
+        return "is big-endian, but a GPU is little-endian: convert it with x.astype(x.dtype.newbyteorder('='))"
+    return None
+
+
+def _torch_trouble(torch: Any, tensor: Any) -> str | None:
+    if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
+        kind = "nested" if tensor.is_nested else tensor.dtype if tensor.is_quantized else tensor.layout
+        return f"is {kind}, but a kernel reads plain, dense tensors: convert it"
+    if tensor.is_neg():
+        return "is a lazily negated view, which its memory does not show: call resolve_neg()"
+    if tensor.is_conj():
+        return "is a lazily conjugated view, which its memory does not show: call resolve_conj()"
+    try:
+        has_memory = tensor.untyped_storage().data_ptr() or not tensor.numel()
+    except RuntimeError:
+        has_memory = False
+    if not has_memory:
+        return (
+            f"is a {type(tensor).__name__} with no memory of its own, as are meta tensors, wrappers and those "
+            "within a torch.func transform: pass a plain tensor that holds its values"
+        )
+    return None
 
 
 def describe_array(array: Any, dtype: str | None) -> tuple[int, str, tuple[int, ...], tuple[int, ...]]:
     """(address, TMA type, shape, byte strides) of `array`, with its bytes read as `dtype` if that is given."""
-    address, stored, shape, strides = _interface(array)
+    address, stored, shape, strides = interface_of(array)
     if not shape:
         raise DescriptorError("shape = () has rank 0; a tensor map needs at least one axis")
     size = stored.itemsize
@@ -26,6 +85,8 @@ def describe_array(array: Any, dtype: str | None) -> tuple[int, str, tuple[int, 
         dtype = _tma_type(stored)
     elif dtype not in TMA_TYPES:
         raise DescriptorError(f"dtype must be {one_of(TMA_TYPES)}, not {dtype!r}")
+    else:
+        _check_reading(stored, dtype)
     bits = TMA_TYPES[dtype].bits
     inner, rest = divmod(shape[-1] * size * 8, bits)
     if rest:
@@ -35,11 +96,12 @@ def describe_array(array: Any, dtype: str | None) -> tuple[int, str, tuple[int, 
     return address, dtype, (*shape[:-1], inner), (*outer, bits // 8)
 
 
-def _interface(array: Any) -> tuple[int, np.dtype, tuple[int, ...], tuple[int, ...]]:
+def interface_of(array: Any) -> Interface:
+    check_plain("the array", array)
     if isinstance(array, np.ndarray):
-        return array.ctypes.data, array.dtype, array.shape, array.strides
+        return Interface(array.ctypes.data, array.dtype, array.shape, array.strides)
     if hasattr(array, "address"):
-        return array.address, np.dtype(array.dtype), tuple(array.shape), tuple(array.strides)
+        return Interface(array.address, np.dtype(array.dtype), tuple(array.shape), tuple(array.strides))
     interface = getattr(array, "__cuda_array_interface__", None)
     if interface is None:
         raise DescriptorError(
@@ -47,10 +109,26 @@ def _interface(array: Any) -> tuple[int, np.dtype, tuple[int, ...], tuple[int, .
             "or one with address, dtype, shape and strides"
         )
     dtype, shape = np.dtype(interface["typestr"]), tuple(interface["shape"])
+    if trouble := _type_trouble(dtype):
+        raise DescriptorError(f"the array {trouble}")
     if dtype.kind == "V" and "bfloat16" in str(getattr(array, "dtype", "")):  # the interface has no code for it
         dtype = element_type("bf16").numpy
     dense = [prod(shape[axis + 1 :]) * dtype.itemsize for axis in range(len(shape))]
-    return interface["data"][0], dtype, shape, tuple(interface.get("strides") or dense)
+    return Interface(interface["data"][0], dtype, shape, tuple(interface.get("strides") or dense))
+
+
+@cache
+def _check_reading(stored: np.dtype, dtype: str) -> None:
+    """Integers may stand for any bits, and any type may be moved as integers. But TMA converts nothing."""
+    if stored.name not in _FLOATS:
+        return
+    _tma_type(stored)  # refuses elements that have yet to be packed
+    element = TMA_TYPES[dtype]
+    if element.bits < 8 or (element.is_float and element_type(dtype.removesuffix(".ftz")).numpy != stored):
+        raise DescriptorError(
+            f"the array holds {stored}, but dtype = {dtype!r} would read its bits with no conversion: "
+            "convert the array, or view it as unsigned integers if the bits are what you mean"
+        )
 
 
 @cache

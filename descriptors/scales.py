@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from descriptors.arrays import check_plain
 from descriptors.bits import assign
 from descriptors.errors import DescriptorError, integer
 from descriptors.integers import ceil_div
@@ -74,6 +75,7 @@ class ScaleLayout:
         return SmemDescriptor(address, 0, 8 * 16, Swizzle.NONE)
 
     def _check(self, array: np.ndarray, order: str, shapes: list[tuple[int, ...]]) -> None:
+        check_plain("scales", array)
         if array.dtype.itemsize != 1:
             raise DescriptorError(f"scales take one byte each, but these are {array.dtype}; convert them first")
         if array.shape not in shapes:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from descriptors.arrays import check_plain
 from descriptors.errors import DescriptorError
 from descriptors.kinds import mma_kind
 
@@ -12,6 +13,7 @@ def compress_sparse(a: np.ndarray, kind: str) -> tuple[np.ndarray, np.ndarray]:
     At most half of each group may be non-zero: 1 of 2 elements for tf32, 2 of 4 pairs for the FP4 kinds,
     and 2 of 4 elements otherwise.
     """
+    check_plain("a", a)
     places, width = {32: (2, 1), 4: (4, 2)}.get(mma_kind(kind).container_bits, (4, 1))
     if a.ndim != 2 or a.shape[1] % (places * width):
         raise DescriptorError(

@@ -5,14 +5,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from descriptors.arrays import check_plain, describe_array, interface_of
 from descriptors.bits import assign
 from descriptors.elements import element_type, pack_bits
 from descriptors.errors import DescriptorError, integer, one_of, positive
 from descriptors.smem import Major, SmemDescriptor, WgmmaDescriptor
 from descriptors.swizzle import Swizzle
 from descriptors.tensor_map import TensorMap
+from descriptors.tensor_map_bits import TMA_TYPES
 
 _MAX_BOX = 256  # elements along one axis of a TMA box
+_PACKED_TYPES = {(row.bits, row.container_bits): name for name, row in TMA_TYPES.items() if row.bits < 8}
 
 
 class Box(NamedTuple):
@@ -107,9 +110,27 @@ class TileLayout:
     def tensor_map(self, array: Any, **options: Any) -> TensorMap:
         """The map through which TMA fills this tile from `array`: (..., rows, k) if K-major, (..., k, rows) if not.
 
-        `options` are those of `TensorMap.for_array`.
+        The array holds the tile's type, or unsigned integers with its bits; 4-bit and 6-bit elements are packed into
+        bytes. `options` are those of `TensorMap.for_array`.
         """
-        return TensorMap.for_array(array, (1,) * (len(array.shape) - 2) + self.box, self.swizzle, **options)
+        element, stored = element_type(self.dtype), interface_of(array)
+        if stored.dtype != element.numpy and stored.dtype.kind != "u":
+            raise DescriptorError(
+                f"the array holds {stored.dtype}, but the tile holds {self.dtype}, and TMA converts nothing: "
+                "convert the array, or view it as unsigned integers if the bits are what you mean"
+            )
+        widths = element.bits, self.container_bits
+        _, dtype, *_ = describe_array(array, options.pop("dtype", None) or _PACKED_TYPES.get(widths))
+        if (TMA_TYPES[dtype].bits, TMA_TYPES[dtype].container_bits) != widths:
+            raise DescriptorError(
+                f"the map's elements are {dtype}, which TMA does not lay out as this tile's {self.dtype}: "
+                f"pass dtype={_PACKED_TYPES.get(widths, f'u{element.bits}')!r}"
+            )
+        box = (1,) * (len(stored.shape) - 2) + self.box
+        made = TensorMap.for_array(array, box, self.swizzle, dtype=dtype, **options)
+        if made.interleave or made.copied_shape != made.box:
+            raise DescriptorError("with interleave or element_strides, a box would not fill this tile: leave them out")
+        return made
 
     def descriptor(self, address: int = 0, row: int = 0, k: int = 0) -> SmemDescriptor:
         """The tcgen05 descriptor of the tile at shared `address`, or of its slice from (`row`, `k`)."""
@@ -162,6 +183,7 @@ class TileLayout:
     def image(self, values: np.ndarray) -> np.ndarray:
         """The tile's bytes as they lie in shared memory, from a (rows, k) array of its type. Padding is zero."""
         element = element_type(self.dtype)
+        check_plain("values", values)
         if values.shape != (self.rows, self.k) or values.dtype != element.numpy:
             raise DescriptorError(
                 f"values must be {element.numpy} of shape {self.rows, self.k}, not {values.dtype} of {values.shape}"

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from descriptors.arrays import check_plain
 from gemm.errors import GemmError
 from gemm.problem import Array
 from gemm.views import ALIGNMENT
@@ -99,15 +100,12 @@ class Torch(Library):
     @staticmethod
     def describe(array: Any) -> Description:
         address = array.data_ptr()
-        return address, (array.shape, array.stride(), array.dtype, array.device, address % ALIGNMENT, array.is_neg())
+        alignment = address % ALIGNMENT if address else None  # a tensor with no memory must not pass for one with some
+        return address, (array.shape, array.stride(), array.dtype, array.device, alignment, array.is_neg())
 
     def view(self, array: Any) -> Array:
-        if array.layout != self._torch.strided or array.is_nested or not (array.is_cuda or array.is_cpu):
-            raise GemmError(
-                f"a tensor is {array.layout} on {array.device}, but it must be dense, on the CPU or CUDA: convert it"
-            )
-        if array.is_neg():
-            raise GemmError("a tensor is a lazily negated view, which its memory does not show: call resolve_neg()")
+        if not (array.is_cuda or array.is_cpu):
+            raise GemmError(f"a tensor is on {array.device}, but it must be on the CPU or CUDA: move it")
         try:
             dtype = numpy_dtype(array.dtype)
         except TypeError:
@@ -264,6 +262,8 @@ def library_of(arrays: Mapping[str, Any]) -> Library:
         if kinds[name] != kinds[first]:
             described = [f"{key} is a {type(arrays[key]).__name__} on {kinds[key][1]}" for key in (first, name)]
             raise GemmError(f"{' and '.join(described)}, but all arrays must be of one kind in one place: convert one")
+    for name, array in arrays.items():
+        check_plain(name, array, GemmError)
     return kinds[first][0](arrays[first])
 
 

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import ml_dtypes
 import numpy as np
 
+from descriptors.arrays import check_plain
 from gemm.errors import GemmError
 from gemm.kernels.configs.base import ACTIVATION_CODES
 from tcgen05.runtime import DeviceArray
@@ -44,6 +45,7 @@ class Problem:
                     f"{name} is a {type(array).__name__}, but a Problem holds NumPy arrays or views of GPU memory: "
                     "wrap it with tcgen05.runtime.DeviceArray.of"
                 )
+            check_plain(name, array, GemmError)
         if self.a.ndim not in (2, 3) or (self.a.ndim, self.a.shape[:-2]) != (self.b.ndim, self.b.shape[:-2]):
             raise GemmError(
                 f"a has shape {self.a.shape} and b has {self.b.shape}, but a kernel takes two matrices or two equally "

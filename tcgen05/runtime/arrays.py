@@ -9,6 +9,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from descriptors.arrays import check_plain
 from tcgen05.runtime import dlpack
 from tcgen05.runtime.errors import LaunchError
 
@@ -32,6 +33,7 @@ class DeviceArray:
         """
         if isinstance(array, DeviceArray):
             return array
+        check_plain("the array", array, LaunchError)
         if getattr(array, "is_cuda", False):
             dtype = numpy_dtype(array.dtype)
             strides = tuple(step * dtype.itemsize for step in array.stride())
@@ -95,6 +97,8 @@ def numpy_view(array: DeviceArray, writeable: bool = True) -> np.ndarray:
 
 def host_view(array: Any) -> np.ndarray:
     """View a DLPack array that is on the host."""
+    if (kind := int(array.__dlpack_device__()[0])) not in (dlpack.CPU, dlpack.CUDA_HOST):
+        raise LaunchError(f"an array is on DLPack device type {kind}, which is neither the CPU nor CUDA: copy it there")
     found = dlpack.read(array)
     return numpy_view(DeviceArray._imported(found), found.writeable)
 
@@ -103,6 +107,17 @@ def is_on_gpu(array: Any) -> bool:
     if isinstance(array, DeviceArray):
         return True
     return hasattr(array, "__dlpack_device__") and array.__dlpack_device__()[0] in (dlpack.CUDA, dlpack.CUDA_MANAGED)
+
+
+def producing_stream(array: Any) -> int | None:
+    """The stream on which a GPU array says that its contents may still be under way, if it names one."""
+    owner = array.owner if isinstance(array, DeviceArray) else array
+    if isinstance(owner, dlpack.Imported):
+        return 0
+    if getattr(owner, "is_cuda", False):  # torch names none, and has no interface at all for some tensors
+        return None
+    stream = getattr(owner, "__cuda_array_interface__", {}).get("stream")
+    return 0 if stream == dlpack.LEGACY_STREAM else stream
 
 
 def address_of(array: np.ndarray | DeviceArray) -> int:

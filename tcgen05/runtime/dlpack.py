@@ -8,7 +8,7 @@ import numpy as np
 
 from tcgen05.runtime.errors import LaunchError
 
-CPU, CUDA, CUDA_MANAGED = 1, 2, 13
+CPU, CUDA, CUDA_HOST, CUDA_MANAGED = 1, 2, 3, 13
 LEGACY_STREAM = 1  # the protocol's name for the default stream
 
 _TYPE_CODES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}

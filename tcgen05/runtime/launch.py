@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from descriptors import TensorMap, architecture
+from descriptors.arrays import check_plain
 from tcgen05.runtime.arrays import DeviceArray, address_of
 from tcgen05.runtime.errors import LaunchError
 from tcgen05.runtime.kernel import TENSOR_MAP_BYTES, Kernel, Parameter, as_dims
@@ -81,6 +82,7 @@ def _argument(parameter: Parameter, value: Any) -> Any:
         if kind not in ("bytes", "pointer", "tensor_map"):
             return _scalar(parameter, value)
     elif kind == "pointer" or (untyped and parameter.nbytes == 8):
+        check_plain(repr(parameter.name), value, LaunchError)
         return value if value is None or isinstance(value, np.ndarray) else DeviceArray.of(value)
     wanted = {
         "tensor_map": "a TensorMap",

@@ -9,14 +9,13 @@ import numpy as np
 
 from descriptors import TensorMap
 from descriptors.integers import round_up
-from tcgen05.runtime import driver
-from tcgen05.runtime.arrays import DeviceArray, find_home
-from tcgen05.runtime.kernel import TENSOR_MAP_BYTES, Dims, Kernel
+from tcgen05.runtime import driver, streams
+from tcgen05.runtime.arrays import DeviceArray, find_home, producing_stream
+from tcgen05.runtime.kernel import Dims, Kernel
 from tcgen05.runtime.launch import Launch
-from tcgen05.runtime.tensor_maps import encode
+from tcgen05.runtime.tensor_maps import address_field, encode
 
 _SLOT_BYTES = 128  # each argument starts on a multiple of this, which satisfies a tensor map
-_FAR_AWAY = 2**47 - 32  # every bit in which two maps' addresses are likely to differ
 
 
 class PreparedLaunch:
@@ -29,24 +28,21 @@ class PreparedLaunch:
         self._stream = 0
         self._addresses: tuple[int, ...] | None = None
         self._lock = threading.Lock()  # the driver reads the arguments with the GIL released
+        arrays = (value.array if isinstance(value, TensorMap) else value for value in launch.args)
+        self._producers = {stream for stream in map(producing_stream, arrays) if stream is not None}
 
         values = [_argument_bytes(value) for value in launch.args]
         self._buffers = [ctypes.create_string_buffer(len(value) + _SLOT_BYTES) for value in values]
         places = [round_up(ctypes.addressof(buffer), _SLOT_BYTES) for buffer in self._buffers]
         self._places = (ctypes.c_void_p * len(places))(*places)
         self._table = ctypes.addressof(self._places)
-        self._pointers: list[tuple[Any, int, int]] = []
-        self._maps: list[tuple[Any, int, int]] = []
+        self._moving: list[tuple[Any, int, int]] = []  # an address's field, its array's index, its offset in that
         for argument, value, place in zip(launch.args, values, places, strict=True):
             ctypes.memmove(place, value, len(value))
             if isinstance(argument, TensorMap) and (home := find_home(argument.address, movable)):
-                tensor_map = self._api.CUtensorMap(_ptr=place)
-                if _leads_with_address(tensor_map, argument.address):
-                    self._pointers.append((ctypes.c_uint64.from_address(place), *home))
-                else:
-                    self._maps.append((tensor_map, *home))
+                self._moving.append((address_field(place, argument), *home))
             elif isinstance(argument, DeviceArray) and (home := find_home(argument.address, movable)):
-                self._pointers.append((ctypes.c_uint64.from_address(place), *home))
+                self._moving.append((ctypes.c_uint64.from_address(place), *home))
 
     def __call__(self, stream: int = 0, addresses: tuple[int, ...] = ()) -> None:
         api = self._api
@@ -55,6 +51,8 @@ class PreparedLaunch:
                 return self(stream, addresses)
         with self._lock:
             if addresses != self._addresses:
+                while self._producers:  # so only in the first call
+                    streams.order(self._producers.pop(), stream)
                 self._move(addresses)
             if stream != self._stream:
                 self._config.hStream, self._stream = api.CUstream(stream), stream
@@ -65,12 +63,8 @@ class PreparedLaunch:
 
     def _move(self, addresses: tuple[int, ...]) -> None:
         self._addresses = None  # until all of them are in place
-        for pointer, index, offset in self._pointers:
-            pointer.value = addresses[index] + offset
-        for tensor_map, index, offset in self._maps:
-            (status,) = self._api.cuTensorMapReplaceAddress(tensor_map, addresses[index] + offset)
-            if status:
-                raise driver.failure(status, f"moving a tensor map of {self.description} to {addresses[index]:#x}")
+        for field, index, offset in self._moving:
+            field.value = addresses[index] + offset
         self._addresses = addresses
 
 
@@ -92,16 +86,6 @@ def launch_config(kernel: Kernel, grid: Dims, cluster: Dims | None, pdl: bool) -
     config.sharedMemBytes = kernel.shared_bytes
     config.attrs, config.numAttrs = attributes, len(attributes)
     return config
-
-
-def _leads_with_address(tensor_map: Any, address: int) -> bool:
-    """Whether the driver moves this map by rewriting just its first word, which is cheaper to do ourselves."""
-    rest = ctypes.string_at(tensor_map.getPtr(), TENSOR_MAP_BYTES)[8:]
-    results = []
-    for trial in (address ^ _FAR_AWAY, address):
-        driver.call("cuTensorMapReplaceAddress", tensor_map, trial)
-        results.append(ctypes.string_at(tensor_map.getPtr(), TENSOR_MAP_BYTES) == trial.to_bytes(8, "little") + rest)
-    return all(results)
 
 
 def _argument_bytes(value: Any) -> bytes:

@@ -90,7 +90,7 @@ def test_the_stride_of_an_axis_of_one_element_does_not_matter():
         (X, {"dtype": "bfloat16"}, "dtype must be u8"),
         (np.zeros((8, 64), ml_dtypes.float4_e2m1fn), {}, "pack them into uint8"),
         (np.zeros((8, 64), np.complex64), {}, "unknown element type"),
-        (np.zeros((8, 64), ">f4"), {}, "unknown element type"),
+        (np.zeros((8, 64), ">f4"), {}, "big-endian"),
         ([[1.0]], {}, "cannot map a list"),
     ],
 )

@@ -9,7 +9,7 @@ import pytest
 import gemm
 from descriptors import architecture
 from gemm import reference
-from tcgen05.runtime import DeviceArray, DriverError, Gpu, prepared
+from tcgen05.runtime import DeviceArray, DriverError, Gpu, prepared, tensor_maps
 from tcgen05.runtime.arrays import numpy_view
 from tests.gemm.operands import small_integers
 
@@ -27,7 +27,7 @@ def exact(a, b):
 @pytest.mark.parametrize("maps_lead_with_address", [True, False])
 def test_one_plan_follows_its_arrays_from_several_threads(fake_gpu, monkeypatch, maps_lead_with_address):
     if not maps_lead_with_address:
-        monkeypatch.setattr(prepared, "_leads_with_address", lambda *_: False)
+        monkeypatch.setattr(prepared, "address_field", tensor_maps._MovedByDriver)
     pairs = [operands(seed) for seed in range(4)]
     outs = [np.zeros((70, 48), a.dtype) for a, _ in pairs]
     calls = [tuple(map(fake_gpu.upload, (*pair, out))) for pair, out in zip(pairs, outs, strict=True)]
