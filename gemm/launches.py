@@ -149,7 +149,7 @@ def _rows(operand: Array) -> tuple[Array, int]:
 
 
 def _output(problem: Problem | ScaledProblem, cfg: Config) -> tuple[Any, ...]:
-    """The fields of `gemm.kernels.output.Output`."""
+    """The fields of `gemm.kernels.parts.output.Output`."""
     out, bias = problem.out, problem.bias
     out_map = tensor_map(out, cfg.staging_tile) if isinstance(cfg, PersistentConfig) and cfg.tma_store else None
     strides = batch_stride(out), *out.strides[-2:]

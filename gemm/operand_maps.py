@@ -55,7 +55,7 @@ def tma_can_store(out: Array) -> bool:
 
 
 def strided(operand: Array, major: Major) -> tuple[Any, ...]:
-    """The fields of `gemm.kernels.elementwise.Stack`."""
+    """The fields of `gemm.kernels.parts.strided.Stack`."""
     lines = operand if major == "k" else operand.mT
     strides = row_stride(lines), lines.strides[-1]
     return operand, batch_stride(operand), *(strides if major == "k" else strides[::-1])

@@ -16,11 +16,13 @@ _ENOUGH_CTAS = 4096
 
 
 def compile_copy(arch: str) -> Kernel:
-    return compile_kernel("gemm.kernels.copy:copy_to_padded", arch=arch, block=_THREADS)
+    return compile_kernel("gemm.kernels.helpers.padded_copy:copy_to_padded", arch=arch, block=_THREADS)
 
 
 def compile_epilogue(arch: str, custom: Any = None) -> Kernel:
-    return compile_kernel("gemm.kernels.finish:finish_sums", custom and traced(custom, arch), arch=arch, block=_THREADS)
+    return compile_kernel(
+        "gemm.kernels.helpers.finish_sums:finish_sums", custom and traced(custom, arch), arch=arch, block=_THREADS
+    )
 
 
 def copy_launch(source: Array, target: Array, arch: str) -> Launch:

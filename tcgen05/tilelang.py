@@ -14,7 +14,7 @@ from descriptors import KINDS, DescriptorError, Feature, InstructionDescriptor, 
 from descriptors.errors import one_of
 from tcgen05 import mma
 from tcgen05.device_descriptors import Tcgen05SmemDescriptor, insert_fields, pack_on_device, stored_start
-from tcgen05.mma_emitter import Mma, issue
+from tcgen05.mma.emitter import Mma, issue
 from tmem.fences import fence_after_thread_sync, fence_before_thread_sync
 from tmem.inline import At, Out, emit
 from tmem.tracing import descriptor_word, require, tensor_address

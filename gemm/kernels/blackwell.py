@@ -14,10 +14,10 @@ from cutlass import Float32, Uint32, cute
 import tcgen05
 import tmem
 from gemm.kernels.configs import BlackwellConfig
-from gemm.kernels.epilogue import Epilogue
-from gemm.kernels.output import Output, Result
-from gemm.kernels.ring import Ring, Stage
-from gemm.kernels.scheduler import PersistentTiles, Shape
+from gemm.kernels.parts.epilogue import Epilogue
+from gemm.kernels.parts.output import Output, Result
+from gemm.kernels.parts.ring import Ring, Stage
+from gemm.kernels.parts.scheduler import PersistentTiles, Shape
 from tcgen05 import mma
 from tcgen05.ptx import Mbarrier, SharedMemory, TensorMapParameter, dependent_launch, loop, threads, tma
 

@@ -92,7 +92,7 @@ def maxima_launch(values: Array, maxima: Array, arch: str) -> Launch:
 
 
 def _compile(function: str, arch: str, *constants: Any) -> Kernel:
-    return compile_kernel(f"gemm.kernels.{function}", *constants, arch=arch, block=32 * _WARPS)
+    return compile_kernel(f"gemm.kernels.helpers.{function}", *constants, arch=arch, block=32 * _WARPS)
 
 
 def _extents(array: Array) -> tuple[int, int]:
@@ -101,7 +101,7 @@ def _extents(array: Array) -> tuple[int, int]:
 
 
 def _matrices(array: Array, extents: tuple[int, int] | None = None) -> tuple[Any, ...]:
-    """The fields of `gemm.kernels.repack.Matrices`."""
+    """The fields of `gemm.kernels.helpers.repack.Matrices`."""
     return array, *array.strides[:3], *(extents or _extents(array))
 
 

@@ -10,7 +10,7 @@ from gemm.kernels.configs.base import FRAGMENT_BYTES, Config, need, plan_inbox
 
 @dataclass(frozen=True, kw_only=True)
 class DirectConfig(Config):
-    KERNEL = "gemm.kernels.direct:direct_gemm"
+    KERNEL = "gemm.kernels.few_rows.direct:direct_gemm"
 
     tile_m: int = 1
     warps: int = 4
@@ -27,7 +27,7 @@ class DirectConfig(Config):
 
 @dataclass(frozen=True, kw_only=True)
 class WarpSplitKConfig(Config):
-    KERNEL = "gemm.kernels.warp_split_k:warp_split_k_gemm"
+    KERNEL = "gemm.kernels.few_rows.warp_split_k:warp_split_k_gemm"
     TILE_N: ClassVar[int] = 16
 
     tile_m: int = 8

@@ -13,7 +13,7 @@ _BOOKKEEPING_REGISTERS = 44  # what a consumer needs besides sums, so as not to 
 
 @dataclass(frozen=True, kw_only=True)
 class HopperConfig(PersistentConfig):
-    KERNEL = "gemm.kernels.hopper:hopper_gemm"
+    KERNEL = "gemm.kernels.sm90.persistent:hopper_gemm"
     FEATURES = (Feature.WGMMA,)
     PRODUCER_REGISTERS: ClassVar[int] = 24
 
@@ -74,7 +74,7 @@ class HopperConfig(PersistentConfig):
 class ClusterSplitKConfig(TiledConfig):
     """With `swapped`, the tile and its majors describe the transposed problem: `a` is the weights."""
 
-    KERNEL = "gemm.kernels.cluster_split_k:cluster_split_k_gemm"
+    KERNEL = "gemm.kernels.sm90.split_k:cluster_split_k_gemm"
     FEATURES = (Feature.WGMMA,)
     takes_turns: ClassVar[bool] = False
 

@@ -25,7 +25,7 @@ _RESPONSE_BYTES = 16
 class Sm100Config(ScalableConfig):
     """`tile_m` and the cluster count CTAs, so a pair's MMA is 2 * `tile_m` by `tile_n`."""
 
-    KERNEL = "gemm.kernels.sm100:sm100_gemm"
+    KERNEL = "gemm.kernels.sm100.persistent:sm100_gemm"
     FEATURES = (Feature.TCGEN05,)
     SCALE_SLOTS: ClassVar[int] = 2
 
@@ -117,7 +117,7 @@ class Sm100Config(ScalableConfig):
 class Sm100SplitKConfig(TiledConfig):
     """The tile and its majors describe the transposed problem: `a` is the weights."""
 
-    KERNEL = "gemm.kernels.sm100_split_k:sm100_split_k_gemm"
+    KERNEL = "gemm.kernels.sm100.split_k:sm100_split_k_gemm"
     FEATURES = (Feature.TCGEN05,)
     EPILOGUE_WARPS: ClassVar[int] = 4
     swapped = True

@@ -55,7 +55,7 @@ class WarpMmaConfig(PersistentConfig):
 
 @dataclass(frozen=True, kw_only=True)
 class AmpereConfig(WarpMmaConfig):
-    KERNEL = "gemm.kernels.ampere:ampere_gemm"
+    KERNEL = "gemm.kernels.mma_sync.ampere:ampere_gemm"
 
     arch: str = "sm_80"
     max_stages: int = 4
@@ -83,7 +83,7 @@ class AmpereConfig(WarpMmaConfig):
 
 @dataclass(frozen=True, kw_only=True)
 class Sm120Config(WarpMmaConfig, ScalableConfig):
-    KERNEL = "gemm.kernels.sm120:sm120_gemm"
+    KERNEL = "gemm.kernels.mma_sync.sm120:sm120_gemm"
 
     arch: str = "sm_120a"
 

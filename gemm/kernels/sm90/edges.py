@@ -8,7 +8,7 @@ import cutlass
 from cutlass import Int32, Uint32
 
 from gemm.kernels.configs.base import CHUNK_ROWS, TiledConfig
-from gemm.kernels.scheduler import Shape, Tile
+from gemm.kernels.parts.scheduler import Shape, Tile
 
 
 def slid_inside(tile: Tile, cfg: TiledConfig, shape: Shape, column_step: int) -> Tile:

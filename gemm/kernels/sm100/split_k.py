@@ -11,11 +11,11 @@ from cutlass import Uint32, cute
 import tcgen05
 import tmem
 from gemm.kernels.configs import Sm100SplitKConfig
-from gemm.kernels.output import Output, Result
-from gemm.kernels.reduction import ClusterSum, store_fragment
-from gemm.kernels.ring import Ring
-from gemm.kernels.scheduler import Shape, Tile
-from gemm.kernels.split_k import finished_fragments, load_operands, own_tile
+from gemm.kernels.parts.output import Output, Result
+from gemm.kernels.parts.reduction import ClusterSum, store_fragment
+from gemm.kernels.parts.ring import Ring
+from gemm.kernels.parts.scheduler import Shape, Tile
+from gemm.kernels.parts.split_k import finished_fragments, load_operands, own_tile
 from tcgen05 import mma
 from tcgen05.ptx import Mbarrier, SharedMemory, TensorMapParameter, cluster, dependent_launch, loop, threads, tma
 

@@ -10,9 +10,9 @@ from cutlass import Float32, Uint32
 
 from descriptors.integers import ceil_div
 from gemm.kernels.configs.base import TiledConfig
-from gemm.kernels.reduction import ClusterSum
-from gemm.kernels.ring import Ring
-from gemm.kernels.scheduler import Shape, Tile
+from gemm.kernels.parts.reduction import ClusterSum
+from gemm.kernels.parts.ring import Ring
+from gemm.kernels.parts.scheduler import Shape, Tile
 from tcgen05.ptx import loop, threads, tma
 
 

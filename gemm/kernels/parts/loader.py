@@ -11,8 +11,8 @@ from cutlass import Uint32
 
 from descriptors import ScaleLayout, TileLayout
 from gemm.kernels.configs.base import PersistentConfig
-from gemm.kernels.ring import Stage
-from gemm.kernels.scheduler import Tile
+from gemm.kernels.parts.ring import Stage
+from gemm.kernels.parts.scheduler import Tile
 from tcgen05.ptx import Handle, TensorMapParameter, threads, tma
 from tcgen05.tile import SharedTile
 

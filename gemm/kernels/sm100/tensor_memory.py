@@ -11,7 +11,7 @@ import tcgen05
 import tmem
 from gemm.kernels.configs import Sm100Config
 from gemm.kernels.configs.base import CHUNK_ROWS
-from gemm.kernels.ring import Ring, Stage
+from gemm.kernels.parts.ring import Ring, Stage
 from tcgen05 import mma
 from tcgen05.ptx import Handle, SharedMemory, Variable, threads
 

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 from cutlass import BFloat16, Float16, Float32, Int64, Uint8, Uint32, Uint64
 
-from gemm.kernels.activations import activation
 from gemm.kernels.configs import Fusion
-from gemm.kernels.scheduler import Shape
+from gemm.kernels.parts.activations import activation
+from gemm.kernels.parts.scheduler import Shape
 from tcgen05.ptx import Global, Handle, Out, TensorMapParameter, emit, memory, threads
 
 TYPES = {"f16": Float16, "bf16": BFloat16, "f32": Float32}

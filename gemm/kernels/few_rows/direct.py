@@ -9,9 +9,9 @@ from cutlass import Float32, Uint32, cute
 
 from gemm.kernels.configs import DirectConfig
 from gemm.kernels.configs.base import VECTOR
-from gemm.kernels.output import Output, Result, unpack
-from gemm.kernels.rows import Row, Rows
-from gemm.kernels.scheduler import Shape
+from gemm.kernels.few_rows.rows import Row, Rows
+from gemm.kernels.parts.output import Output, Result, unpack
+from gemm.kernels.parts.scheduler import Shape
 from tcgen05.ptx import Variable, dependent_launch, loop, threads
 
 _SPAN = 32 * VECTOR  # the k that a warp covers with one load a lane

@@ -16,8 +16,8 @@ from cutlass import Uint32, Uint64
 
 from descriptors import DescriptorError, Feature, InstructionDescriptor, ZeroColumnMask
 from descriptors.errors import integer, one_of
-from tcgen05.mma_emitter import Mma, issue
-from tcgen05.mma_operands import scale_operands, shared_operand, sparse_operands, tensor_operand
+from tcgen05.mma.emitter import Mma, issue
+from tcgen05.mma.operands import scale_operands, shared_operand, sparse_operands, tensor_operand
 from tmem import LANES, AccumulatorLayout
 from tmem.inline import At, emit
 from tmem.tracing import group_qualifier, require, tensor_address

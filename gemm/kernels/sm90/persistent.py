@@ -12,15 +12,15 @@ from typing import Any
 import cutlass
 from cutlass import Float32, Int32, Uint32, Uint64, cute
 
-from gemm.kernels.backlog import Backlog
 from gemm.kernels.configs import ClusterSplitKConfig, HopperConfig
 from gemm.kernels.configs.base import CHUNK_ROWS
-from gemm.kernels.edges import slid_inside
-from gemm.kernels.epilogue import Epilogue, make_epilogue
-from gemm.kernels.loader import Loader, Operand
-from gemm.kernels.output import Output, Result
-from gemm.kernels.ring import Ring, Stage
-from gemm.kernels.scheduler import PersistentTiles, Shape
+from gemm.kernels.parts.epilogue import Epilogue, make_epilogue
+from gemm.kernels.parts.loader import Loader, Operand
+from gemm.kernels.parts.output import Output, Result
+from gemm.kernels.parts.ring import Ring, Stage
+from gemm.kernels.parts.scheduler import PersistentTiles, Shape
+from gemm.kernels.sm90.backlog import Backlog
+from gemm.kernels.sm90.edges import slid_inside
 from tcgen05.ptx import (
     Mbarrier,
     SharedMemory,

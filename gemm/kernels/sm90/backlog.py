@@ -11,9 +11,9 @@ import cutlass
 from cutlass import Float32, Uint32, cute
 
 from gemm.kernels.configs import HopperConfig
-from gemm.kernels.edges import unless_repeated
-from gemm.kernels.epilogue import Epilogue
-from gemm.kernels.scheduler import Shape, Tile
+from gemm.kernels.parts.epilogue import Epilogue
+from gemm.kernels.parts.scheduler import Shape, Tile
+from gemm.kernels.sm90.edges import unless_repeated
 from tcgen05.ptx import Handle, Variable, loop
 
 

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from cutlass import Boolean, Uint32
 
 from gemm.kernels.configs import Sm100Config
-from gemm.kernels.ring import Ring, Stage
-from gemm.kernels.scheduler import PersistentTiles, Shape, Tile
+from gemm.kernels.parts.ring import Ring, Stage
+from gemm.kernels.parts.scheduler import PersistentTiles, Shape, Tile
 from tcgen05.ptx import SharedMemory, Variable, launch_control, loop_while, threads, tma
 
 

@@ -10,13 +10,13 @@ import cutlass
 from cutlass import Uint32, cute
 
 from gemm.kernels.configs import ClusterSplitKConfig
-from gemm.kernels.edges import slid_inside, unless_repeated
-from gemm.kernels.hopper import multiply
-from gemm.kernels.output import Output, Result
-from gemm.kernels.reduction import ClusterSum, store_fragment
-from gemm.kernels.ring import Ring
-from gemm.kernels.scheduler import Shape, Tile
-from gemm.kernels.split_k import finished_fragments, load_operands, own_tile
+from gemm.kernels.parts.output import Output, Result
+from gemm.kernels.parts.reduction import ClusterSum, store_fragment
+from gemm.kernels.parts.ring import Ring
+from gemm.kernels.parts.scheduler import Shape, Tile
+from gemm.kernels.parts.split_k import finished_fragments, load_operands, own_tile
+from gemm.kernels.sm90.edges import slid_inside, unless_repeated
+from gemm.kernels.sm90.persistent import multiply
 from tcgen05.ptx import SharedMemory, TensorMapParameter, cluster, dependent_launch, threads, tma
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from cutlass import Float32, Uint32
 
 from gemm.kernels.configs.base import FRAGMENT_BYTES
-from gemm.kernels.output import Result, fragment_corner
+from gemm.kernels.parts.output import Result, fragment_corner
 from tcgen05.ptx import Handle, Mbarrier, SharedMemory, Variable, cluster, loop, memory, threads
 
 

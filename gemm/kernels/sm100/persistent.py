@@ -15,14 +15,14 @@ from cutlass import Uint32, Uint64, cute
 import tcgen05
 import tmem
 from gemm.kernels.configs import Sm100Config
-from gemm.kernels.epilogue import Epilogue, make_epilogue
-from gemm.kernels.loader import Loader, Operand
-from gemm.kernels.output import Output, Result
-from gemm.kernels.ring import Ring
-from gemm.kernels.scheduler import PersistentTiles, Shape
-from gemm.kernels.stolen_tiles import StolenTiles
-from gemm.kernels.tensor_memory import Accumulators, ScaleSlots
-from gemm.kernels.timestamps import Timestamps
+from gemm.kernels.parts.epilogue import Epilogue, make_epilogue
+from gemm.kernels.parts.loader import Loader, Operand
+from gemm.kernels.parts.output import Output, Result
+from gemm.kernels.parts.ring import Ring
+from gemm.kernels.parts.scheduler import PersistentTiles, Shape
+from gemm.kernels.sm100.stolen_tiles import StolenTiles
+from gemm.kernels.sm100.tensor_memory import Accumulators, ScaleSlots
+from gemm.kernels.sm100.timestamps import Timestamps
 from tcgen05 import mma
 from tcgen05.ptx import Global, Mbarrier, SharedMemory, cluster, dependent_launch, loop, threads
 

@@ -14,12 +14,12 @@ from cutlass import Int32, Int64, Uint32, Uint64, cute
 from descriptors import TileLayout
 from gemm.kernels.configs import AmpereConfig
 from gemm.kernels.configs.base import VECTOR
-from gemm.kernels.elementwise import Stack, gather_vector
-from gemm.kernels.epilogue import PlainEpilogue
-from gemm.kernels.output import Output, Result
-from gemm.kernels.ring import Ring
-from gemm.kernels.scheduler import PersistentTiles, Shape, Tile, divmod_
-from gemm.kernels.warp_tile import WarpTile
+from gemm.kernels.mma_sync.warp_tile import WarpTile
+from gemm.kernels.parts.epilogue import PlainEpilogue
+from gemm.kernels.parts.output import Output, Result
+from gemm.kernels.parts.ring import Ring
+from gemm.kernels.parts.scheduler import PersistentTiles, Shape, Tile, divmod_
+from gemm.kernels.parts.strided import Stack, gather_vector
 from tcgen05.ptx import Handle, SharedMemory, cp_async, dependent_launch, loop, memory, threads
 from tcgen05.tile import SharedTile
 

@@ -3,7 +3,7 @@
 from cutlass import cute
 
 from gemm.kernels.configs.base import VECTOR
-from gemm.kernels.elementwise import Stack, Walk, address, gather_vector, own_rows
+from gemm.kernels.parts.strided import Stack, Walk, address, gather_vector, own_rows
 from tcgen05.ptx import memory, threads
 
 

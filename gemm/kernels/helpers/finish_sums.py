@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import cutlass
 from cutlass import Float32, Uint32, cute
 
-from gemm.kernels.activations import activation
 from gemm.kernels.configs import Fusion
 from gemm.kernels.configs.base import ACTIVATION_CODES, TYPE_CODES, VECTOR
-from gemm.kernels.elementwise import Stack, Walk, address, own_rows
-from gemm.kernels.output import TYPES
+from gemm.kernels.parts.activations import activation
+from gemm.kernels.parts.output import TYPES
+from gemm.kernels.parts.strided import Stack, Walk, address, own_rows
 from tcgen05.ptx import memory, threads
 
 _BUILT_IN = [activation(Fusion("f32", activation=name)) for name in ACTIVATION_CODES]

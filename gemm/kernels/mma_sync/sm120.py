@@ -9,12 +9,12 @@ import cutlass
 from cutlass import Uint32, cute
 
 from gemm.kernels.configs import Sm120Config
-from gemm.kernels.epilogue import Epilogue
-from gemm.kernels.loader import Loader, Operand
-from gemm.kernels.output import Output, Result
-from gemm.kernels.ring import Ring
-from gemm.kernels.scheduler import PersistentTiles, Shape
-from gemm.kernels.warp_tile import WarpTile
+from gemm.kernels.mma_sync.warp_tile import WarpTile
+from gemm.kernels.parts.epilogue import Epilogue
+from gemm.kernels.parts.loader import Loader, Operand
+from gemm.kernels.parts.output import Output, Result
+from gemm.kernels.parts.ring import Ring
+from gemm.kernels.parts.scheduler import PersistentTiles, Shape
 from tcgen05.ptx import Mbarrier, SharedMemory, dependent_launch, loop, threads, tma
 
 

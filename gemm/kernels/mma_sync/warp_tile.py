@@ -9,9 +9,9 @@ from descriptors import element_type
 from gemm.kernels.configs import Sm120Config
 from gemm.kernels.configs.formats import FORMATS
 from gemm.kernels.configs.warp_mma import WarpMmaConfig
-from gemm.kernels.epilogue import Epilogue
-from gemm.kernels.ring import Stage
-from gemm.kernels.scheduler import Tile
+from gemm.kernels.parts.epilogue import Epilogue
+from gemm.kernels.parts.ring import Stage
+from gemm.kernels.parts.scheduler import Tile
 from tcgen05.ptx import Handle, Variable, memory, mma_sync, threads
 from tcgen05.tile import SharedTile
 

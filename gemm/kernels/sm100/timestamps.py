@@ -6,7 +6,7 @@ from cutlass import Uint64
 
 from descriptors.integers import ceil_div
 from gemm.kernels.configs import TIMESTAMPS, Sm100Config
-from gemm.kernels.scheduler import Shape, Tile
+from gemm.kernels.parts.scheduler import Shape, Tile
 from tcgen05.ptx import Handle, memory, threads
 
 

@@ -9,10 +9,10 @@ from cutlass import Float32, Uint32, cute
 
 from gemm.kernels.configs import WarpSplitKConfig
 from gemm.kernels.configs.base import VECTOR
-from gemm.kernels.output import Output, Result
-from gemm.kernels.reduction import ClusterSum, store_fragment
-from gemm.kernels.rows import Row, Rows
-from gemm.kernels.scheduler import Shape
+from gemm.kernels.few_rows.rows import Row, Rows
+from gemm.kernels.parts.output import Output, Result
+from gemm.kernels.parts.reduction import ClusterSum, store_fragment
+from gemm.kernels.parts.scheduler import Shape
 from tcgen05.ptx import SharedMemory, Variable, cluster, dependent_launch, loop, memory, mma_sync, threads
 
 _SPAN = 4 * VECTOR  # the k that four lanes cover with one load each

@@ -1,0 +1,1 @@
+"""What several GEMM kernels share, and only a GEMM needs."""

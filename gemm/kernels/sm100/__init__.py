@@ -1,0 +1,1 @@
+"""Datacenter Blackwell's production kernels, on tcgen05. Read `gemm/kernels/blackwell.py` first."""
