@@ -1,5 +1,6 @@
 """One validated description of a product, which every backend works from."""
 
+import math
 import numbers
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ RESULT_TYPES = {**INPUT_TYPES, np.dtype(np.float32): "f32"}
 ACTIVATIONS = ACTIVATION_CODES[1:]
 
 MAX_EXTENT = 2**31 - 2**16  # coordinates are 32-bit and signed, and a ragged tile reaches past the edge
+FLOAT32_RANGE = float(np.finfo(np.float32).smallest_normal), float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True)
@@ -107,8 +109,15 @@ def check_output(
 def check_epilogue(alpha: Any, activation: Any) -> None:
     if not isinstance(alpha, numbers.Real | ml_dtypes.bfloat16):
         raise GemmError(f"alpha is {alpha!r}, but it must be a real number on the host: pass a float")
+    if not fits_float32(float(alpha)):
+        raise GemmError(f"alpha is {alpha!r}, but a kernel takes it as a normal float32: scale an operand instead")
     if not (activation is None or callable(activation) or (isinstance(activation, str) and activation in ACTIVATIONS)):
         raise GemmError(f"activation is {activation!r}, which is unknown: use one of {ACTIVATIONS}, None or a function")
+
+
+def fits_float32(value: float) -> bool:
+    """Whether it neither overflows nor loses digits to underflow."""
+    return value == 0 or not math.isfinite(value) or FLOAT32_RANGE[0] <= abs(value) <= FLOAT32_RANGE[1]
 
 
 def check_bias_shape(shape: tuple[int, ...], wanted: tuple[int, ...]) -> None:

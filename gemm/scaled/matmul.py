@@ -1,6 +1,7 @@
 """`scaled_matmul`, and the launches that compute it."""
 
 import functools
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -17,10 +18,11 @@ from gemm.launches import Choice, Executor, gemm_launch
 from gemm.libraries import Library, library_of
 from gemm.operand_maps import tma_can_store
 from gemm.passes import epilogue_launch
-from gemm.problem import Activation, Array, Problem, check_apart, result_type
+from gemm.problem import FLOAT32_RANGE, Activation, Array, Problem, check_apart, fits_float32, result_type
 from gemm.scaled.passes import Allocate, Repacker
 from gemm.scaled.problem import ScaledProblem
 from gemm.scaled.tensor import ScaledTensor, byte_stacks
+from gemm.scaled.views import dense_floats
 from gemm.tracing import refuse_gradients
 from tcgen05.runtime import DeviceArray, Gpu, Launch
 from tcgen05.runtime.compiling import can_compile, traced
@@ -91,6 +93,14 @@ def _launches(
         return []
     if a.stored_k == 0:
         return [epilogue_launch(None, rest, executor.arch)]
+    alpha = float(rest.alpha) * float(a.tensor_scale) * float(b.tensor_scale)
+    if not fits_float32(alpha):
+        # A kernel's alpha is one float32. So the GEMM applies half of this one, and a separate epilogue the other half.
+        half = min(max(math.sqrt(abs(alpha)), FLOAT32_RANGE[0]), FLOAT32_RANGE[1])
+        sums = dense_floats(allocate(4 * math.prod(rest.out.shape)), rest.out.shape)
+        plain_a, plain_b = (replace(x, tensor_scale=1.0) for x in (a, b))
+        first = _launches(plain_a, plain_b, stacks, Problem(rest.a, rest.b, sums, alpha=half), executor, allocate, pdl)
+        return [*first, epilogue_launch(sums, replace(rest, alpha=math.copysign(half, alpha)), executor.arch)]
     fusion = replace(fusion_for(rest), scaled=True)  # alpha carries the tensor scales, which may change every call
     request = Request(
         rest.m,
@@ -113,7 +123,7 @@ def _launches(
         a.stored_k,
         rest.out,
         rest.bias,
-        float(rest.alpha) * float(a.tensor_scale) * float(b.tensor_scale),
+        alpha,
         rest.activation,
     )
     return [*repacker.launches, gemm_launch(problem, choice, executor, pdl)]

@@ -65,21 +65,18 @@ def _check(x: Array, form: Format, tensor_scale: Any) -> None:
 
 def _largest(values: Array, library: Library, stream: int) -> float:
     """The largest finite magnitude."""
-    if not isinstance(values, np.ndarray):
-        gpu, maxima = Gpu.get(values.device), library.view(library.empty((MAXIMA,), _FLOATS))
-        gpu.run(maxima_launch(values, maxima, gpu.arch), stream=stream)
-        values = read_back(maxima, stream)
-    with np.errstate(over="ignore"):
-        magnitudes = abs(values.astype(np.float32))
-    return float(magnitudes.max(where=np.isfinite(magnitudes), initial=0))
+    if isinstance(values, np.ndarray):
+        return rounding.largest_finite(values)
+    gpu, maxima = Gpu.get(values.device), library.view(library.empty((MAXIMA,), _FLOATS))
+    gpu.run(maxima_launch(values, maxima, gpu.arch), stream=stream)
+    return float(read_back(maxima, stream).max())
 
 
 def _fill(values: Array, name: str, data: Any, scales: Any, tensor_scale: float, stream: int) -> None:
     if math.prod(values.shape) == 0:
         return
     if isinstance(values, np.ndarray):
-        data[...], row_major = rounding.quantize_rows(values, format_named(name), tensor_scale)
-        scales[...] = rounding.to_blocked(row_major).reshape(scales.shape)
+        rounding.quantize_into(data, scales, values, format_named(name), tensor_scale)
     else:
         gpu = Gpu.get(values.device)
         gpu.run(quantize_launch(values, name, data, scales, tensor_scale, gpu.arch), stream=stream)

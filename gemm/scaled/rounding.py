@@ -1,14 +1,23 @@
 """Block-scaled quantisation on the host, in NumPy. This is the definition that the GPU kernel is held to."""
 
+import itertools
+from collections.abc import Iterator
+
 import ml_dtypes
 import numpy as np
 
 from descriptors import ScaleLayout, element_type
 from descriptors.elements import pack_bits
 from descriptors.integers import ceil_div
+from gemm.errors import GemmError
 from gemm.kernels.configs.formats import NAN_SCALES, Format
 
 _MANTISSA_BITS, _BIAS = 23, 127  # of fp32
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+_BLOCKS_AT_ONCE = 2048  # the temporaries are many times the size of their input, so it is taken in pieces
+
+Piece = tuple[slice, slice, slice]
+"""Some batches, rows and blocks of a stack."""
 
 
 def tensor_scale_for(largest: float, form: Format) -> float:
@@ -18,46 +27,104 @@ def tensor_scale_for(largest: float, form: Format) -> float:
     return float(max(np.float32(largest) / (_largest(form.element) * _largest(form.scale)), np.finfo(np.float32).tiny))
 
 
-def quantize_rows(values: np.ndarray, form: Format, tensor_scale: float) -> tuple[np.ndarray, np.ndarray]:
-    """The packed elements and the row-major scales, both as bytes, of a stack of matrices."""
+def largest_finite(values: np.ndarray) -> float:
+    """The largest finite magnitude in a stack of matrices."""
+    largest, block = 0.0, 32
+    for piece in _pieces(len(values), values.shape[1], ceil_div(values.shape[2], block)):
+        magnitudes = abs(_as_float32(_part(values, piece, block)))
+        largest = max(largest, float(magnitudes.max(where=np.isfinite(magnitudes), initial=0)))
+    return largest
+
+
+def quantize_into(packed: np.ndarray, scales: np.ndarray, values: np.ndarray, form: Format, factor: float) -> None:
+    """Fill the bytes of a stack's elements, and of its blocked scales. `factor` is the tensor's scale."""
+    layout = ScaleLayout(values.shape[1], ceil_div(values.shape[2], form.block))
+    scales = scales.reshape(len(values), layout.nbytes)
+    scales[...] = 0
+    for piece in _pieces(len(values), layout.rows, layout.columns):
+        codes, scales[_blocked(piece, layout)] = _quantize_rows(_part(values, piece, form.block), form, factor)
+        _part(packed, piece, form.block * form.bits // 8)[...] = pack_bits(codes, form.bits)
+
+
+def dequantize_into(values: np.ndarray, packed: np.ndarray, scales: np.ndarray, form: Format, factor: float) -> None:
+    """Fill a float32 stack. `scales` are row-major if they have three axes, and otherwise blocked."""
+    layout = ScaleLayout(values.shape[1], ceil_div(values.shape[2], form.block))
+    blocked = None if scales.ndim == 3 else scales.reshape(len(values), layout.nbytes)
+    for piece in _pieces(len(values), layout.rows, layout.columns):
+        own_scales = scales[piece] if blocked is None else blocked[_blocked(piece, layout)]
+        rows = _dequantize_rows(_part(packed, piece, form.block * form.bits // 8), own_scales, form, factor)
+        target = _part(values, piece, form.block)
+        target[...] = rows[..., : target.shape[-1]]
+
+
+def _quantize_rows(values: np.ndarray, form: Format, tensor_scale: float) -> tuple[np.ndarray, np.ndarray]:
+    """The codes of the elements and of the row-major scales, one in each byte."""
     *outer, k = values.shape
     count = ceil_div(k, form.block)
     blocks = np.zeros((*outer, count * form.block), np.float32)
+    blocks[..., :k] = _as_float32(values)
+    blocks = blocks.reshape(*outer, count, form.block)
     with np.errstate(all="ignore"):
-        blocks[..., :k] = values
-        blocks = blocks.reshape(*outer, count, form.block)
         largest = abs(blocks).max(axis=-1, keepdims=True)
         needed, finite = largest / _largest(form.element), np.isfinite(largest)
         if form.scale == "ue8m0":
             scales = (needed.view(np.uint32) + (2**_MANTISSA_BITS - 1)) >> _MANTISSA_BITS  # rounds up, so nothing clips
+            scales[needed <= 2.0**-_BIAS] = 0  # the least scale is below float32's normal numbers
+            blocks = np.clip(blocks, -form.largest_input, form.largest_input)
             scaled = np.where(finite, np.ldexp(blocks, _BIAS - scales.astype(np.int32)), 0)
         else:
-            rounded = _round(needed / np.float32(tensor_scale), form.scale)
+            wanted = np.minimum(needed / np.float32(tensor_scale), _largest_scale(form, tensor_scale))
+            rounded = _round(wanted, form.scale)
             scales, divisor = rounded.view(np.uint8), rounded.astype(np.float32) * np.float32(tensor_scale)
             scaled = np.where(finite & (divisor > 0), blocks / divisor, 0)
     codes = _round(scaled, form.element).view(np.uint8).reshape(*outer, count * form.block)
-    return pack_bits(codes, form.bits), np.where(finite, scales, NAN_SCALES[form.scale])[..., 0].astype(np.uint8)
+    return codes, np.where(finite, scales, NAN_SCALES[form.scale])[..., 0].astype(np.uint8)
 
 
-def dequantize_rows(packed: np.ndarray, scales: np.ndarray, form: Format, tensor_scale: float) -> np.ndarray:
-    """The float32 values of what `quantize_rows` gives."""
+def _dequantize_rows(packed: np.ndarray, scales: np.ndarray, form: Format, tensor_scale: float) -> np.ndarray:
     bits = np.unpackbits(packed, axis=-1, bitorder="little").reshape(*scales.shape, form.block, form.bits)
     elements = np.packbits(bits, axis=-1, bitorder="little")[..., 0].view(element_type(form.element).numpy)
-    factors = scales.view(element_type(form.scale).numpy).astype(np.float64) * tensor_scale
     with np.errstate(all="ignore"):
+        factors = scales.view(element_type(form.scale).numpy).astype(np.float64) * tensor_scale
         values = (elements.astype(np.float64) * factors[..., None]).astype(np.float32)
     return values.reshape(*scales.shape[:-1], scales.shape[-1] * form.block)
 
 
-def to_blocked(scales: np.ndarray) -> np.ndarray:
-    """A stack of row-major scales in blocked order."""
-    layout = ScaleLayout(*scales.shape[1:])
-    return np.array([layout.to_blocked(matrix) for matrix in scales])
+def _largest_scale(form: Format, tensor_scale: float) -> np.float32:
+    """The largest scale under which every element still stands for a finite float32."""
+    fraction, exponent = np.frexp(_FLOAT32_MAX / float(_largest(form.element)) / float(np.float32(tensor_scale)))
+    digits = 1 + ml_dtypes.finfo(element_type(form.scale).numpy).nmant
+    return np.float32(np.ldexp(np.floor(np.ldexp(fraction, digits)), exponent - digits))
 
 
-def from_blocked(scales: np.ndarray, layout: ScaleLayout) -> np.ndarray:
-    matrices = [layout.from_blocked(matrix.reshape(-1)) for matrix in scales]
-    return np.array(matrices, np.uint8).reshape(len(scales), layout.rows, layout.columns)
+def _as_float32(values: np.ndarray) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        narrow = values.astype(np.float32, copy=False)
+    if values.dtype == np.float64 and (lost := np.isinf(narrow) & np.isfinite(values)).any():
+        raise GemmError(f"x holds {values[lost][0]}, but quantising works in float32: clip x to that type's range")
+    return narrow
+
+
+def _pieces(batches: int, rows: int, blocks: int) -> Iterator[Piece]:
+    """Cover a stack with pieces of at most `_BLOCKS_AT_ONCE` blocks, whichever of its axes is the long one."""
+    room, runs = _BLOCKS_AT_ONCE, []
+    for extent in (blocks, rows, batches):
+        step = max(1, min(extent, room))
+        runs.append([slice(start, min(start + step, extent)) for start in range(0, extent, step)])
+        room //= step
+    return itertools.product(runs[2], runs[1], runs[0])
+
+
+def _part(stack: np.ndarray, piece: Piece, block: int) -> np.ndarray:
+    """The piece of a stack in which a block is `block` entries long."""
+    batches, rows, blocks = piece
+    return stack[batches, rows, blocks.start * block : blocks.stop * block]
+
+
+def _blocked(piece: Piece, layout: ScaleLayout) -> tuple[slice, np.ndarray]:
+    """The index of the piece's scales among (batches, bytes) in blocked order."""
+    batches, rows, blocks = piece
+    return batches, layout.byte_of(*np.ogrid[rows, blocks])
 
 
 def _round(values: np.ndarray, dtype: str) -> np.ndarray:

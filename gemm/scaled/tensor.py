@@ -14,7 +14,7 @@ from gemm.kernels.configs.formats import FORMATS, Format
 from gemm.libraries import Library, library_of
 from gemm.problem import MAX_EXTENT, Array
 from gemm.scaled import rounding
-from gemm.scaled.views import as_bytes, dense_bytes, merged, read_back, write_into
+from gemm.scaled.views import as_bytes, dense_bytes, merged, read_back, upload
 from gemm.tracing import refuse_gradients
 from tcgen05.runtime.arrays import dense_strides
 
@@ -67,11 +67,12 @@ class ScaledTensor:
         stream = library.current_stream()
         with library.working_on(stream, [self.data, self.scales]):
             data, scales = (read_back(view, stream) for view in byte_stacks(self, library))
-            if self.layout == "blocked":
-                scales = rounding.from_blocked(scales, self._scale_layout)
-            values = rounding.dequantize_rows(data, scales, FORMATS[self.format], float(self.tensor_scale))
-            made = library.empty(self.shape, np.dtype(np.float32))
-            write_into(library.view(made), values[..., : self.shape[-1]].reshape(self.shape), stream)
+            view = library.view(made := library.empty(self.shape, np.dtype(np.float32)))
+            values = view if isinstance(view, np.ndarray) else np.empty(self.shape, np.float32)
+            stack = values.reshape(*data.shape[:2], self.shape[-1])
+            rounding.dequantize_into(stack, data, scales, FORMATS[self.format], float(self.tensor_scale))
+            if not isinstance(view, np.ndarray):
+                upload(view, values, stream)
         return library.result(made)
 
     @property

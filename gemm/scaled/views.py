@@ -33,6 +33,13 @@ def dense_bytes(array: Array, shape: Axes, offset: int = 0) -> Array:
     return restrided(as_bytes(start), shape, dense_strides(shape, np.dtype(np.uint8)))
 
 
+def dense_floats(room: Array, shape: Axes) -> Array:
+    """A run of bytes as a float32 array."""
+    dtype = np.dtype(np.float32)
+    floats = room.view(dtype) if isinstance(room, np.ndarray) else replace(room, dtype=dtype)
+    return restrided(floats, shape, dense_strides(shape, dtype))
+
+
 def merged(name: str, array: Array) -> Array:
     """The same elements as (batches, rows, columns). On the host that may take a copy."""
     shape = math.prod(array.shape[:-2]), *(1, *array.shape)[-2:]
@@ -56,12 +63,9 @@ def read_back(array: Array, stream: int) -> np.ndarray:
     return np.ndarray(array.shape, array.dtype, span, array.address - start, array.strides)
 
 
-def write_into(target: Array, values: np.ndarray, stream: int) -> None:
-    """Fill a dense array."""
-    if isinstance(target, np.ndarray):
-        target[...] = values
-    elif values.size:
-        values = np.ascontiguousarray(values)
+def upload(target: DeviceArray, values: np.ndarray, stream: int) -> None:
+    """Fill one dense array from another."""
+    if values.size:
         _copy(target, "cuMemcpyHtoDAsync", target.address, values.ctypes.data, values.nbytes, stream)
 
 

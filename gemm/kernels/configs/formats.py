@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import ml_dtypes
+
 from descriptors import element_type
 from gemm.kernels.configs.base import need
 
@@ -17,6 +19,11 @@ class Format:
     @property
     def bits(self) -> int:
         return element_type(self.element).bits
+
+    @property
+    def largest_input(self) -> float:
+        """The largest float32 with no more digits than an element. Anything above it could round up to infinity."""
+        return (2 - float(ml_dtypes.finfo(element_type(self.element).numpy).eps)) * 2.0**127
 
 
 FORMATS = {

@@ -16,6 +16,7 @@ from gemm.kernels.parts.output import TYPES
 from tcgen05.ptx import At, Global, Out, Variable, emit, memory, threads
 
 _MANTISSA_BITS, _BIAS, _INFINITY = 23, 127, 0x7F800000  # of fp32
+_FLOAT32_MAX = float(ml_dtypes.finfo("float32").max)
 
 
 @cute.kernel
@@ -57,27 +58,35 @@ def _quantize_block(form: Format, values: list[Float32], tensor_scale: Float32) 
         own = cutlass.max(own, _magnitude(value))  # as integers, NaNs are the largest of all
     largest = _largest_among(own, form.block // VECTOR)
     needed = _cast(Float32, largest) / float(_limits(form.element).max)
+    magnitudes = [_cast(Float32, _magnitude(value)) for value in values]
     if form.scale == "ue8m0":
         scale = (_cast(Uint32, needed) + (2**_MANTISSA_BITS - 1)) >> _MANTISSA_BITS  # rounds up, so nothing clips
-        scaled = [value * _power_of_two(2 * _BIAS - scale) for value in values]
+        scale = _select(needed > 2.0**-_BIAS, scale, 0)  # the least scale is below float32's normal numbers
+        factor = _power_of_two(2 * _BIAS - scale)
+        scaled = [_at_most(value, form.largest_input) * factor for value in magnitudes]
         usable = largest < _INFINITY
     else:
-        scale, rounded = _round(form.scale, needed / tensor_scale)
+        scale, rounded = _round(form.scale, _at_most(needed / tensor_scale, _largest_scale(form, tensor_scale)))
         divisor = rounded * tensor_scale
-        scaled = [value / divisor for value in values]
+        scaled = [value / divisor for value in magnitudes]
         usable = (largest < _INFINITY) & (divisor > 0)
-    codes = [_select(usable, _encode(form, value), 0) for value in scaled]
+    signs = [_cast(Uint32, value) >> 31 << (form.bits - 1) for value in values]
+    codes = [_select(usable, _round(form.element, x)[0] | sign, 0) for x, sign in zip(scaled, signs, strict=True)]
     return _select(largest < _INFINITY, scale, NAN_SCALES[form.scale]), codes
 
 
-def _encode(form: Format, value: Float32) -> Uint32:
-    return _round(form.element, _cast(Float32, _magnitude(value)))[0] | _cast(Uint32, value) >> 31 << (form.bits - 1)
+def _largest_scale(form: Format, tensor_scale: Float32) -> Float32:
+    """The largest scale under which every element still stands for a finite float32."""
+    room = Float32(_FLOAT32_MAX / float(_limits(form.element).max))
+    spare_bits = _MANTISSA_BITS - _limits(form.scale).nmant
+    quotient = emit("div.rz.f32", Out(Float32), room, tensor_scale, pure=True)
+    return _cast(Float32, _cast(Uint32, quotient) >> spare_bits << spare_bits)
 
 
 def _round(dtype: str, magnitude: Float32) -> tuple[Uint32, Float32]:
     """The code and the value of the nearest `dtype`, ties to even, saturating. Only SM100 on has a `cvt` for all."""
     limits = _limits(dtype)
-    magnitude = emit("min.f32", Out(Float32), magnitude, Float32(float(limits.max)), pure=True)
+    magnitude = _at_most(magnitude, float(limits.max))
     least = _BIAS + round(math.log2(limits.smallest_normal))
     exponent = cutlass.max(_cast(Uint32, magnitude) >> _MANTISSA_BITS, Uint32(least))
     in_last_places = magnitude * _power_of_two(2 * _BIAS + limits.nmant - exponent)
@@ -114,6 +123,10 @@ def _largest_among(value: Uint32, lanes: int) -> Uint32:
 
 def _limits(dtype: str) -> Any:
     return ml_dtypes.finfo(element_type(dtype).numpy)
+
+
+def _at_most(value: Float32, limit: Any) -> Float32:
+    return emit("min.f32", Out(Float32), value, Float32(limit), pure=True)
 
 
 def _magnitude(value: Float32) -> Uint32:
