@@ -1,6 +1,7 @@
 """What each compilation target has: one row per architecture."""
 
 import enum
+import re
 from dataclasses import dataclass
 
 from descriptors.errors import DescriptorError, one_of
@@ -107,12 +108,22 @@ ARCHITECTURES = (
 
 _BY_NAME = {row.name: row for row in ARCHITECTURES}
 _BY_NAME |= {"sm_101a": _BY_NAME["sm_110a"], "sm_101f": _BY_NAME["sm_110f"]}  # their names before PTX ISA 9.0
+_SPELLING = re.compile(r"(?P<prefix>(?:sm|compute)[_ -]?)?(?P<major>\d{1,2})\.?(?P<minor>\d)(?P<suffix>[af]?)")
 
 
 def architecture(name: str | Architecture) -> Architecture:
-    """The row for a target name such as "sm_90a". An `Architecture` is returned as it is."""
+    """The row for a target name such as "sm_90a", in either case. An `Architecture` is returned as it is.
+
+    "sm90a" and "9.0a" spell the same target. Only the full name "sm_90" means the target with no suffix: "sm90" and
+    "9.0" name a GPU, and give the target that makes the most of it.
+    """
     if isinstance(name, Architecture):
         return name
-    if name not in _BY_NAME:
+    text = str(name).strip().lower()
+    if text not in _BY_NAME and (spelled := _SPELLING.fullmatch(text)):
+        text = "sm_{major}{minor}{suffix}".format_map(spelled.groupdict())
+        if spelled["prefix"] != "compute_" and f"{text}a" in _BY_NAME:
+            text += "a"
+    if text not in _BY_NAME:
         raise DescriptorError(f"unknown architecture {name!r}; it must be {one_of(ARCHITECTURES)}")
-    return _BY_NAME[name]
+    return _BY_NAME[text]

@@ -89,7 +89,7 @@ class GemmRunner:
     def _bundle_for(self, arch: str) -> Bundle:
         folder = self._folder or os.environ.get("TCGEN05_BUNDLE")
         remedy = f"make one with `tcgen05-gemm build --arch {arch} --out DIR`"
-        if not folder or not os.path.isdir(folder):
+        if not folder or not os.path.isdir(os.path.expanduser(folder)):
             raise GemmError(f"the bundle is {folder}, which is no folder: {remedy}, and name it in TCGEN05_BUNDLE")
         with only_from(bundle := Bundle(folder)):
             last_resort = dispatch.general_choices(Request(1, 1, 1, "f16", fusion=Fusion("f32")), arch)

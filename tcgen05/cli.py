@@ -155,7 +155,7 @@ def _implausibility(decoding: Decoding[Any]) -> tuple[int, int]:
 
 def _show(picture: Grid, svg: Path | None) -> None:
     if svg is not None:
-        svg.write_text(picture.svg(), encoding="utf-8")
+        svg.expanduser().write_text(picture.svg(), encoding="utf-8")
     Console().print(picture.text(), soft_wrap=True)
 
 

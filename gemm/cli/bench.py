@@ -10,8 +10,8 @@ from rich.progress import track
 
 from gemm.bench.report import Results
 from gemm.bench.suites import SUITES, Case
-from gemm.cli.common import InputType, dtype_of, parse_shape
-from gemm.errors import GemmError, check_writeable
+from gemm.cli.common import InputType, check_outputs, dtype_of, parse_shape
+from gemm.errors import GemmError
 from tcgen05.runtime import Gpu
 
 
@@ -30,8 +30,7 @@ def bench(
     chosen = {name: _suite(name) for name in suite or ([] if shape else SUITES)}
     if shape:
         chosen["custom"] = [Case(*parse_shape(text), fused) for text in shape]
-    check_writeable(json)
-    check_writeable(plot)
+    check_outputs([json, plot], [])
     if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise GemmError(f"the plot is to be {plot}, but its ending must say the format: use .png, .svg or .pdf")
     Gpu.get()

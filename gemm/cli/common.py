@@ -2,14 +2,16 @@
 
 import enum
 import functools
+import os
 import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import typer
 
-from gemm.errors import REFUSALS, GemmError
+from gemm.errors import REFUSALS, GemmError, check_writeable
 from gemm.kernels.configs import ConfigError
 from gemm.problem import RESULT_TYPES
 from tcgen05.sim import SimulationError
@@ -48,11 +50,25 @@ def parse_shape(text: str, may_be_empty: bool = False) -> tuple[int, int, int]:
     return m, n, k
 
 
+def check_outputs(outputs: list[Path | None], inputs: list[Path | None]) -> None:
+    """Before the work, see that each output can be written, and would replace no input and no other output."""
+    tuning = os.environ.get("TCGEN05_TUNING")
+    read = [path for path in (*inputs, Path(tuning).expanduser() if tuning else None) if path and path.exists()]
+    written = [path for path in outputs if path]
+    for number, path in enumerate(written):
+        check_writeable(path)
+        if path.exists() and any(map(path.samefile, read)):
+            raise GemmError(f"{path} is one of the inputs, and saving would overwrite it: choose another name")
+        if path.resolve() in map(Path.resolve, written[:number]):
+            raise GemmError(f"two outputs would both be written to {path}: rename one")
+
+
 def explained(command: Callable[..., None]) -> Callable[..., None]:
-    """Report what a user can mend as one line, with no traceback."""
+    """Expand `~` in paths, as a shell does not in `--out=~/x`, and report what a user can mend as one line."""
 
     @functools.wraps(command)
     def wrapper(*args: Any, **kwargs: Any) -> None:
+        kwargs |= {name: Path(os.path.expanduser(x)) for name, x in kwargs.items() if isinstance(x, Path)}
         try:
             command(*args, **kwargs)
         except (*REFUSALS, ConfigError, SimulationError, OSError) as error:

@@ -12,8 +12,8 @@ import typer
 
 from gemm import reference
 from gemm.api import matmul
-from gemm.cli.common import Activation, InputType, ResultType, dtype_of, parse_shape
-from gemm.errors import GemmError, check_writeable
+from gemm.cli.common import Activation, InputType, ResultType, check_outputs, dtype_of, parse_shape
+from gemm.errors import GemmError
 from gemm.executors import executor_for
 from gemm.problem import INPUT_TYPES, result_shape
 from tcgen05.runtime import Gpu
@@ -41,9 +41,7 @@ def run(
     save: Annotated[Path | None, typer.Option(help="Write the result as .npy; bf16 is widened to float32.")] = None,
 ) -> None:
     """Compute activation(alpha * A @ B + bias) and check it against float64. The exit status is 1 if it is wrong."""
-    check_writeable(save)
-    if save and save.exists() and any(path and path.exists() and save.samefile(path) for path in (a, b, bias)):
-        raise GemmError(f"{save} is one of the inputs, and saving would overwrite it: choose another name")
+    check_outputs([save], [a, b, bias])
     if a and b and shape is None:
         left, right = _load_operand(a, dtype), _load_operand(b, dtype)
     elif shape is not None and a is None:

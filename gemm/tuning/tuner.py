@@ -42,8 +42,9 @@ def autotune(path: str | os.PathLike[str] | None = None) -> Iterator[None]:
     """
     global generation, _open_sessions
     if path is not None:
-        check_writeable(Path(path), replaced=True)
-        if Path(path).exists():
+        path = Path(path).expanduser()
+        check_writeable(path, replaced=True)
+        if path.exists():
             load_tuning(path)
     with _lock:
         _open_sessions += 1
@@ -61,7 +62,7 @@ def autotune(path: str | os.PathLike[str] | None = None) -> Iterator[None]:
 def load_tuning(path: str | os.PathLike[str]) -> None:
     """Let `backend="auto"` use a file from `autotune` or `tcgen05-gemm tune`. `TCGEN05_TUNING` does the same."""
     global generation
-    verdicts = table.read(Path(path))
+    verdicts = table.read(Path(path).expanduser())
     with _lock:
         _verdicts.update(verdicts)
         generation += 1

@@ -8,10 +8,16 @@ from tmem import LANES, AccumulatorLayout, Fragment
 
 _LINE_BYTES, _CHUNK_BYTES = 128, 16
 _BAND = 16  # lanes: no accumulator layout changes within so many
+_LARGEST_TILE = 2**20  # bytes: several times the shared memory of any SM
 
 
 def tile_picture(layout: TileLayout, lines: int) -> Grid:
     """The first `lines` 128-byte lines of the tile, as they lie across the banks."""
+    if layout.nbytes > _LARGEST_TILE:
+        raise DescriptorError(
+            f"a tile of {layout.rows} x {layout.k} has {layout.nbytes} bytes, far more than an SM's shared memory, and "
+            f"at most {_LARGEST_TILE} are drawn: use fewer rows or a smaller k"
+        )
     per_chunk = _CHUNK_BYTES * 8 // layout.container_bits
     row_step, k_step = (1, per_chunk) if layout.major == "k" else (per_chunk, 1)
     rows, ks = np.meshgrid(np.arange(0, layout.rows, row_step), np.arange(0, layout.k, k_step))

@@ -27,7 +27,7 @@ class Simulator:
     numerics: Literal["fast", "hardware"] = "fast"
 
     def __post_init__(self) -> None:
-        architecture(self.arch)
+        object.__setattr__(self, "arch", architecture(self.arch).name)
 
     @property
     def name(self) -> str:

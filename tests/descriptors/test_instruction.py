@@ -156,5 +156,6 @@ def test_unknown_architectures():
     assert architecture("sm_101a").name == "sm_110a"
     with pytest.raises(DescriptorError, match=r"compute capability 13\.0"):
         Architecture.for_capability(13, 0)
-    with pytest.raises(DescriptorError, match=r"'sm100'.*sm_100a"):
-        architecture("sm100")
+    for name in ("sm_105", "sm_80a", "10", "blackwell", None):
+        with pytest.raises(DescriptorError, match=rf"{name!r}.*sm_100a"):
+            architecture(name)

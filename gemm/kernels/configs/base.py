@@ -84,6 +84,7 @@ class Config(abc.ABC):
             value = getattr(self, name)
             need(type(value) is int and value > 0, f"{name} is {value!r}, but it is a count: use an int of 1 or more")
         try:
+            object.__setattr__(self, "arch", architecture(self.arch).name)  # one key for all its spellings
             architecture(self.arch).require(*self.FEATURES)
             self._check_types()
             self._check()
