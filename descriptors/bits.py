@@ -87,7 +87,7 @@ class Decoding(Generic[T]):
     """What the fields describe, ignoring reserved and constant bits; None if they describe nothing legal."""
     errors: tuple[str, ...]
     warnings: tuple[str, ...]
-    """Departures from the PTX ISA that were seen to be harmless on silicon."""
+    """Departures from the PTX ISA that were seen to be harmless on silicon, and choices that are in doubt."""
 
     def strict(self) -> T:
         """The descriptor, provided that packing it gives back exactly this word."""

@@ -1,7 +1,8 @@
 """The 32-bit instruction descriptor of `tcgen05.mma`."""
 
+import warnings
 from collections.abc import Collection
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
 from descriptors.architectures import Architecture, Feature, architecture
@@ -14,6 +15,10 @@ from descriptors.kinds import KINDS, Kind, mma_kind
 _OPTIONS = (
     *("transpose_a", "transpose_b", "negate_a", "negate_b", "saturate", "sparsity_selector"),
     *("max_shift", "scale", "scale_a_id", "scale_b_id", "k96"),
+)
+_MIXED_HALVES = (
+    "kind f16 multiplies f16 by bf16 here, which the PTX ISA does not forbid, but NVIDIA's own libraries refuse and "
+    "a GPU may too: give A and B one type"
 )
 
 
@@ -101,7 +106,9 @@ class InstructionDescriptor:
         architecture(arch).require(*self.features)
 
     def pack(self) -> int:
-        """The 32-bit word."""
+        """The 32-bit word. It warns of f16 by bf16, which is not known to run."""
+        if self._mixes_halves:
+            warnings.warn(_MIXED_HALVES, stacklevel=2)
         return self.layout.pack(vars(self))
 
     @classmethod
@@ -120,7 +127,8 @@ class InstructionDescriptor:
         The word does not hold the qualifiers. Left out, `cta_group` is 2 only if M is 256, and `ws` is
         true only if M is 32 or there is a `max_shift`.
         """
-        return cls.decode(word, kind, cta_group=cta_group, ws=ws, scale_block=scale_block, arch=arch).strict()
+        decoding = cls.decode(word, kind, cta_group=cta_group, ws=ws, scale_block=scale_block, arch=arch)
+        return replace(decoding, warnings=tuple(text for text in decoding.warnings if text != _MIXED_HALVES)).strict()
 
     @classmethod
     def decode(
@@ -148,7 +156,14 @@ class InstructionDescriptor:
                 descriptor.check(target)
             return descriptor
 
-        return mma_kind(kind).layout.decode(word, build)
+        decoding = mma_kind(kind).layout.decode(word, build)
+        if decoding.descriptor is not None and decoding.descriptor._mixes_halves:
+            return replace(decoding, warnings=(*decoding.warnings, _MIXED_HALVES))
+        return decoding
+
+    @property
+    def _mixes_halves(self) -> bool:
+        return self.kind == "f16" and self.a != self.b
 
     def _require(self, name: str, legal: Collection[object], context: str) -> None:
         value = getattr(self, name)

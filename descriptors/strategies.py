@@ -63,6 +63,7 @@ def instruction_descriptors(
     sparse = (kind.container_bits > 4 or Feature.MMA_SPARSE_FP4 in features) and draw(st.booleans())
     m, n = (draw(st.sampled_from(legal)) for legal in kind.shapes(cta_group, ws, sparse))
     a, b = (draw(st.sampled_from(list(kind.inputs))) for _ in "ab")
+    b = a if kind.name == "f16" else b  # f16 by bf16 is not known to run
     plain = InstructionDescriptor(
         kind.name, m, n, a, b, [*kind.accumulators][-1], cta_group=cta_group, ws=ws, sparse=sparse
     )

@@ -159,3 +159,15 @@ def test_unknown_architectures():
     for name in ("sm_105", "sm_80a", "10", "blackwell", None):
         with pytest.raises(DescriptorError, match=rf"{name!r}.*sm_100a"):
             architecture(name)
+
+
+@pytest.mark.parametrize(("a", "b", "codes"), [("f16", "bf16", (0, 1)), ("bf16", "f16", (1, 0))])
+def test_f16_by_bf16_packs_with_a_warning(a, b, codes):
+    mixed = InstructionDescriptor(a=a, b=b)
+    with pytest.warns(UserWarning, match="give A and B one type"):
+        word = mixed.pack()
+    assert (word >> 7 & 7, word >> 10 & 7) == codes
+    assert InstructionDescriptor.unpack(word, "f16") == mixed
+    (warning,) = InstructionDescriptor.decode(word, "f16").warnings
+    assert "f16 by bf16" in warning
+    assert InstructionDescriptor.decode(InstructionDescriptor(a=a, b=a).pack(), "f16").warnings == ()
