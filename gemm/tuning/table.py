@@ -46,7 +46,7 @@ def sizes_up_to(m: int) -> list[int]:
 def read(path: Path) -> dict[Key, Verdict]:
     try:
         content = json.loads(path.read_text("utf-8-sig"))
-        if (version := content["version"]) == FORMAT_VERSION:
+        if (version := int(content["version"])) == FORMAT_VERSION:
             return dict(map(_entry, content["entries"]))
     except OSError as error:
         raise GemmError(f"the tuning file {path} cannot be read ({error.strerror}): check the path") from None
