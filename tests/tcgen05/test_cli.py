@@ -139,3 +139,15 @@ from tmem import *
 assert callable(load) and callable(tcgen05mma_ss) and callable(mma.ss)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_sim_expands_a_tilde_in_its_inputs(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    head = ".version 8.0\n.target sm_90a\n.address_size 64\n"
+    (tmp_path / "k.ptx").write_text(head + ".visible .entry idle(.param .u64 x, .param .u32 y)\n{\nret;\n}\n")
+    (tmp_path / "y.bin").write_bytes(bytes(4))
+    np.save(tmp_path / "x.npy", np.zeros(4))
+    result = CliRunner().invoke(app, ["sim", "~/k.ptx", "~/x.npy", "~/y.bin", "--block", "32"])
+    assert result.exit_code == 0, result.output
+    missing = CliRunner().invoke(app, ["sim", "~/none.ptx", "--block", "32"])
+    assert missing.exit_code == 2 and "No such file" in missing.output

@@ -1,4 +1,4 @@
-"""The `tcgen05 sim` command: run a PTX file on `.npy` arguments."""
+"""`tcgen05 sim`: run a PTX file on `.npy` arguments."""
 
 import enum
 from pathlib import Path
@@ -7,11 +7,10 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
-from descriptors import DescriptorError, Swizzle, TensorMap, element_type
+from descriptors import DescriptorError, TensorMap, element_type
 from descriptors.errors import one_of
+from tcgen05.cli.common import BAD_USAGE, FOUND_FAULT, INTERRUPTED, SWIZZLES, user_path
 
-_KERNEL_FAULT, _BAD_USAGE, _INTERRUPTED = 1, 2, 130
-SWIZZLES = {swizzle.name.lower().removeprefix("b"): swizzle for swizzle in Swizzle}
 _ARRAY_OPTIONS = ("dtype", "box", "swizzle")
 
 _ARGUMENTS_HELP = (
@@ -27,7 +26,7 @@ class Numerics(enum.StrEnum):
 
 
 def sim(
-    ptx: Annotated[Path, typer.Argument(help="The PTX file.", exists=True, dir_okay=False)],
+    ptx: Annotated[Path, typer.Argument(help="The PTX file.")],
     args: Annotated[list[str] | None, typer.Argument(help=_ARGUMENTS_HELP)] = None,
     *,
     block: Annotated[str, typer.Option(help="Threads in a CTA, such as 128 or 32x4.")],
@@ -44,7 +43,7 @@ def sim(
     """Run a PTX kernel on the CPU and report what is wrong with it. The exit status is 1 if it has an error."""
     from tcgen05.sim import SimulationError, run  # here, so that the other commands start quickly
 
-    out, timeline = (path and path.expanduser() for path in (out, timeline))
+    ptx, out, timeline = user_path(ptx), out and user_path(out), timeline and user_path(timeline)
     arrays: dict[Path, np.ndarray] = {}
     options: dict[str, Any] = {"shared_bytes": shared_bytes, "entry": entry, "seed": seed, "timeline": timeline}
     options |= {"numerics": numerics.value} | ({} if max_steps is None else {"max_steps": max_steps})
@@ -52,7 +51,7 @@ def sim(
         values = [_argument(text, arrays) for text in args or ()]
         shape = {"grid": grid, "block": block, "cluster": cluster}
         options |= {name: _sizes(name, text) for name, text in shape.items() if text is not None}
-        structs = [Path(text) for text in args or () if text.endswith(".bin")]
+        structs = [user_path(text) for text in args or () if text.endswith(".bin")]
         saved = [out / path.name for path in arrays] if out else []
         _check_outputs([*saved, *filter(None, [timeline])], [ptx, *arrays, *structs])
         before = {path: array.tobytes() for path, array in arrays.items()}
@@ -64,13 +63,13 @@ def sim(
         for warning in error.warnings:
             typer.echo(f"warning: {warning}", err=True)
         typer.echo(f"error: {error}", err=True)
-        raise typer.Exit(_KERNEL_FAULT) from None
+        raise typer.Exit(FOUND_FAULT) from None
     except KeyboardInterrupt:
         typer.echo("Stopped. No array was saved.", err=True)
-        raise typer.Exit(_INTERRUPTED) from None
+        raise typer.Exit(INTERRUPTED) from None
     except (ValueError, OSError) as error:
         typer.echo(f"error: {error}", err=True)
-        raise typer.Exit(_BAD_USAGE) from None
+        raise typer.Exit(BAD_USAGE) from None
 
 
 def _check_outputs(outputs: list[Path], inputs: list[Path]) -> None:
@@ -93,11 +92,11 @@ def _argument(text: str, arrays: dict[Path, np.ndarray]) -> Any:
     if text == "null":
         return None
     if text.endswith(".bin"):
-        return Path(text).read_bytes()
+        return user_path(text).read_bytes()
     if not name.endswith(".npy"):
         return _number(text)
 
-    path, options = Path(name).resolve(), dict(setting.partition("=")[::2] for setting in settings)
+    path, options = user_path(name).resolve(), dict(setting.partition("=")[::2] for setting in settings)
     if unknown := options.keys() - _ARRAY_OPTIONS:
         raise ValueError(
             f"{text}: {one_of(sorted(unknown))} is not an option of an array; use {one_of(_ARRAY_OPTIONS)}"
