@@ -1,7 +1,7 @@
 """A CPU simulator of compiled PTX: it runs anyone's kernel on NumPy arrays, and names the bug if there is one."""
 
-from .api import run
-from .findings import Finding, Report, SimulationError, Site, SourceLine
-from .triton_kernels import run_triton
+from tcgen05.sim.api import run
+from tcgen05.sim.findings import Finding, Report, SimulationError, Site, SourceLine
+from tcgen05.sim.triton_kernels import run_triton
 
 __all__ = ["Finding", "Report", "SimulationError", "Site", "SourceLine", "run", "run_triton"]

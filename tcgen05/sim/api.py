@@ -8,16 +8,18 @@ from typing import get_args
 
 import numpy as np
 
-from .arguments import Argument, why_not_memory
-from .findings import Report, SimulationError
-from .lanes import Array
-from .launch import Dims, Launch
-from .machine import Machine
-from .program import load
-from .progress import Progress
-from .tensor_core import Numerics
-from .timeline import Timeline
-from .watchdog import DEFAULT_STEPS
+from tcgen05.sim.execution.arguments import Argument, why_not_memory
+from tcgen05.sim.execution.image import Image
+from tcgen05.sim.execution.launching import Dims, checked_launch
+from tcgen05.sim.execution.progress import Progress
+from tcgen05.sim.execution.scheduler import Scheduler
+from tcgen05.sim.execution.watchdog import DEFAULT_STEPS
+from tcgen05.sim.findings import Report, SimulationError
+from tcgen05.sim.lanes import Array
+from tcgen05.sim.module import load_program
+from tcgen05.sim.numerics.tensor_core import Numerics
+from tcgen05.sim.state.machine import Machine
+from tcgen05.sim.state.timeline import Timeline
 
 
 def run(
@@ -74,10 +76,17 @@ def run(
         for index, array in enumerate(arrays):
             if problem := why_not_memory(array):
                 raise SimulationError("launch", f"{name}[{index}] {problem}")
-    launch = Launch(load(ptx, entry), args, grid, block, cluster, shared_bytes, buffers)
-    launch.memory.mark_in_use(in_use)
+    program = load_program(ptx, entry)
+    launch = checked_launch(program, grid, block, cluster, shared_bytes)
+    image = Image(program, args, buffers)
+    image.memory.mark_in_use(in_use)
     with Timeline(timeline) as trace, np.errstate(all="ignore"):
-        machine = Machine(launch, int(seed), numerics, trace, max_steps)
+        machine = Machine(launch, image.memory, int(seed), numerics, trace)
         with Progress(progress, machine.share_done) as shown:
-            machine.heartbeat = shown.tick
-            return machine.run()
+            scheduler = Scheduler(machine, image, max_steps, shown)
+            try:
+                scheduler.run()
+            except SimulationError as error:
+                verdict = machine.log.verdict(error)
+                raise verdict from verdict.__cause__
+    return Report(program.entry.name, machine.log.warnings, machine.steps, scheduler.ctas_done)

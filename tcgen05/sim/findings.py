@@ -21,6 +21,7 @@ Kind = Literal[
     "syntax",
     "launch",
     "limit",
+    "internal",
 ]
 
 
@@ -77,6 +78,15 @@ class SimulationError(Exception):
 
     def __str__(self) -> str:
         return str(Finding(self.kind, self.message, self.sites))
+
+
+STUMBLES = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, AssertionError)
+
+
+def own_fault(error: Exception, site: Site) -> SimulationError:
+    """What to raise when the simulator's own code fails on an instruction."""
+    message = f"this is a bug in the simulator, not in the kernel; please report it with the PTX: {error!r}"
+    return SimulationError("internal", message, site)
 
 
 class Postponed(Exception):

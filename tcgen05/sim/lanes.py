@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 Array = np.ndarray[Any, Any]
+Dim3 = tuple[int, int, int]
 
 WARP_SIZE = 32
 ALL_LANES = (1 << WARP_SIZE) - 1

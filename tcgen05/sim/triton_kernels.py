@@ -10,12 +10,12 @@ import numpy as np
 
 from descriptors import DescriptorError, TensorMap, element_type
 from descriptors.tensor_map_bits import SWIZZLE_CODES, TMA_TYPES
-
-from .api import run
-from .findings import Report, SimulationError
-from .instructions.tensor_maps import ELEMENT_TYPES
-from .lanes import WARP_SIZE, Array
-from .launch import Dims, aligned_bytes, as_dim3
+from tcgen05.sim.api import run
+from tcgen05.sim.execution.image import aligned_bytes
+from tcgen05.sim.execution.launching import Dims, as_dim3
+from tcgen05.sim.findings import Report, SimulationError
+from tcgen05.sim.instructions.tma.tensor_maps import ELEMENT_TYPES
+from tcgen05.sim.lanes import WARP_SIZE, Array
 
 _SCALARS = {"fp16": "f16", "bf16": "bf16", "fp32": "f32", "f32": "f32", "fp64": "f64"}
 

@@ -1,28 +1,3 @@
-"""One module for each family of instructions. Importing a module registers its builders with the decoder."""
+"""What each instruction means. Importing a module registers its builders with the decoder."""
 
-from . import (  # noqa: F401
-    async_stores,
-    atomics,
-    barriers,
-    bitwise,
-    bulk_copies,
-    compare,
-    control,
-    convert,
-    cp_async,
-    floating,
-    integer,
-    launch_control,
-    load_store,
-    matrix_moves,
-    mbarriers,
-    mma_sync,
-    moves,
-    tcgen05_mma,
-    tcgen05_moves,
-    tcgen05_sync,
-    tensor_copies,
-    tensor_maps,
-    warp_wide,
-    wgmma,
-)
+from . import control, memory, scalar, sync, tensor_cores, tma, warp_wide  # noqa: F401

@@ -2,17 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from descriptors import Feature
-
-from ..decoder import Decoder, instruction
-from ..lanes import splat
-from ..op import EXIT, Execute, Flow, Wait
-from ..operands import Group, Name, Operand
-
-if TYPE_CHECKING:
-    from ..warp import Warp
+from tcgen05.sim.decode.decoder import Decoder, instruction
+from tcgen05.sim.decode.op import EXIT, Execute, Flow, Wait
+from tcgen05.sim.lanes import splat
+from tcgen05.sim.ptx.operands import Group, Name, Operand
+from tcgen05.sim.state.warp import Warp
 
 
 def _label(decoder: Decoder, name: str) -> int:

@@ -4,20 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import lru_cache, reduce
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..decoder import Decoder, instruction
-from ..formats import F32
-from ..lanes import ALL_LANES, LANE, Array, flags_of, lowest, mask_of, splat
-from ..op import Execute
-from .bitwise import LOGIC
-from .floating import pick_float
-from .integer import dtype_of
-
-if TYPE_CHECKING:
-    from ..warp import Warp
+from tcgen05.sim.decode.decoder import Decoder, instruction
+from tcgen05.sim.decode.op import Execute
+from tcgen05.sim.instructions.scalar.bitwise import LOGIC
+from tcgen05.sim.instructions.scalar.floating import pick_float
+from tcgen05.sim.instructions.scalar.integer import dtype_of
+from tcgen05.sim.lanes import ALL_LANES, LANE, Array, flags_of, lowest, mask_of, splat
+from tcgen05.sim.numerics.formats import F32
+from tcgen05.sim.state.warp import Warp
 
 
 def _teams(warp: Warp, members: int, mask: int) -> list[int]:

@@ -10,8 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tcgen05 import sim
-from tests.tcgen05.sim import hopper_records
-from tests.tcgen05.sim.ring_gemm import ring_gemm
+from tcgen05.sim.decode.decoder import BUILDERS
+from tests.tcgen05.sim.instructions import hopper_records
+from tests.tcgen05.sim.programs.ring_gemm import ring_gemm
 from tests.tcgen05.sim.snippets import fails, module
 
 TOKEN = re.compile(r"\s+|[\w%$]+|.", re.S)
@@ -48,7 +49,7 @@ def refusal_allowed():
     try:
         yield
     except sim.SimulationError as error:
-        assert error.__cause__ is None, "the simulator stumbled, rather than saw what was wrong"
+        assert error.kind != "internal", "the simulator stumbled, rather than saw what was wrong"
 
 
 @st.composite
@@ -173,3 +174,13 @@ def test_an_error_survives_pickling():
     with pytest.raises(sim.SimulationError) as caught:
         sim.run(module("trap;"), [None], grid=1, block=1)
     assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
+
+
+@pytest.mark.parametrize("when", ["decoding", "running"])
+def test_a_fault_of_the_simulators_own_says_so(when, monkeypatch):
+    def build(_):
+        return [][0] if when == "decoding" else lambda warp, mask: [][0]
+
+    monkeypatch.setitem(BUILDERS, f"while_{when}", build)
+    error = fails("internal", "bug in the simulator, not in the kernel", f"while_{when};")
+    assert isinstance(error.__cause__, IndexError) and error.sites[0].ptx_line == 10

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 from tcgen05 import sim
 from tcgen05.cli import app
-from tests.tcgen05.sim.ring_gemm import SLOT, ring_gemm
+from tests.tcgen05.sim.programs.ring_gemm import SLOT, ring_gemm
 from tests.tcgen05.sim.snippets import module, run, wait
 
 

@@ -1,0 +1,69 @@
+"""Interleaves the warps of one cluster."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tcgen05.sim.execution import paths
+from tcgen05.sim.execution.executor import run_path
+from tcgen05.sim.execution.image import Image
+from tcgen05.sim.execution.paths import Path, RunningWarp
+from tcgen05.sim.execution.progress import Progress
+from tcgen05.sim.execution.watchdog import Watchdog
+from tcgen05.sim.state.cluster import Cluster
+from tcgen05.sim.state.machine import Machine
+
+_QUANTA = (3, 17, 80, 300, 600)  # instructions that a warp runs before another gets a turn
+
+
+class ClusterRunner(Cluster):
+    def __init__(self, machine: Machine, number: int, image: Image) -> None:
+        super().__init__(machine, number)
+        warps = range(machine.launch.warps)
+        self.warps = [RunningWarp(self, cta, index, image.program) for cta in self.ctas for index in warps]
+        for warp in self.warps:
+            image.start_registers(warp)
+            warp.paths.append(Path(0, warp.alive))
+
+    def run(self, watchdog: Watchdog, progress: Progress) -> bool:
+        """Run until nothing more can happen here, and say whether every warp has ended."""
+        machine, random = self.machine, self.machine.random
+        while True:
+            if ready := self._ready():
+                (warp, path), start = random.choice(ready), machine.steps
+                machine.steps += run_path(warp, path, random.choice(_QUANTA))
+                path.waiting_since = machine.steps
+                machine.timeline.ran(warp.actor, warp.instruction, start, machine.steps)
+                progress.tick()
+                watchdog.check(machine.steps, warp, path, self.warps)
+                if not warp.alive:
+                    self.warps.remove(warp)
+            elif not self.agenda.finish_one():
+                return not self.warps
+
+    def can_run(self) -> bool:
+        return bool(self._ready())
+
+    def _ready(self) -> list[tuple[RunningWarp, Path]]:
+        return [
+            (warp, path)
+            for warp in self.warps
+            for path in warp.paths
+            if not path.missing and (path.wait is None or path.wait.ready())
+        ]
+
+    def wake_pollers(self) -> int:
+        """Let every spinning warp look once more: it may be polling several things, or be about to time out."""
+        woken = 0
+        for path in (path for warp in self.warps for path in warp.paths):
+            if path.wait and path.wait.is_poll:
+                path.wait = replace(path.wait, ready=lambda: True)
+                woken += 1
+        return woken
+
+    def release_a_join(self) -> bool:
+        for warp in self.warps:
+            if warp.joins:
+                paths.leave_join(warp, warp.joins[0])
+                return True
+        return False

@@ -1,0 +1,168 @@
+"""The inner loop: run one path of one warp for a while."""
+
+from __future__ import annotations
+
+from descriptors import DescriptorError
+from tcgen05.sim.decode.op import EXIT, Flow, Op, Wait
+from tcgen05.sim.execution import paths
+from tcgen05.sim.execution.paths import Path, RunningWarp
+from tcgen05.sim.findings import STUMBLES, Postponed, SimulationError, own_fault
+from tcgen05.sim.lanes import differs, flags_of, mask_of_bytes
+from tcgen05.sim.races.accesses import Unit
+from tcgen05.sim.state.warp import Warp
+
+_HALTED = Wait(lambda: False, lambda: "stopped by an error")
+
+
+def run_path(warp: RunningWarp, path: Path, budget: int) -> int:
+    """Execute at most `budget` instructions, and return how many were."""
+    try:
+        if path.wait:
+            _resume(warp, path, path.wait)
+        return _run(warp, path, budget)
+    except Postponed as postponed:
+        warp.log.postpone(postponed.error)
+        path.wait = _HALTED
+        return 1
+    except DescriptorError as error:
+        raise warp.error("descriptor", str(error)) from None
+    except SimulationError as error:
+        error.sites = error.sites or (warp.site(),)
+        raise
+    except STUMBLES as error:
+        raise own_fault(error, warp.site()) from error
+
+
+def _resume(warp: RunningWarp, path: Path, wait: Wait) -> None:
+    warp.instruction = warp.program.code[path.pc].instruction
+    path.wait = None
+    path.pc += 1
+    warp.machine.timeline.waited(warp.actor, warp.instruction, path.waiting_since, warp.machine.steps)
+    if wait.finish:
+        wait.finish()
+
+
+def _run(warp: RunningWarp, path: Path, budget: int) -> int:
+    code, registers, twins, in_flight = warp.program.code, warp.registers, warp.twins, warp.in_flight
+    poisoned, pending = twins.keys(), in_flight.keys()
+    pc, active, join = path.pc, path.mask, path.join
+    stop = join.pc if join else None
+    for executed in range(1, budget + 1):
+        if pc == stop and join:
+            paths.arrive_at_join(warp, path, join)
+            return executed
+        op = code[pc]
+        warp.instruction = op.instruction
+        mask = active
+        if op.guard is not None:
+            if op.guard in twins:
+                _require_defined(warp, op.guard, active, "the guard of this instruction")
+            mask &= mask_of_bytes(registers[op.guard].tobytes()) ^ op.guard_flip
+            if not mask:
+                pc += 1
+                continue
+        if op.meeting and mask != warp.alive:
+            path.pc = pc
+            partners = paths.gather(warp, path, op, mask)
+            if partners is None:
+                return executed
+            if partners:
+                _pass_barrier_together(warp, [path, *partners], op)
+                return executed
+
+        if (twins and not poisoned.isdisjoint(op.reads)) or (in_flight and not pending.isdisjoint(op.reads)):
+            flow = _execute_with_care(op, warp, mask)
+        else:
+            flow = op.execute(warp, mask)
+
+        if flow is None:
+            pc += 1
+        elif type(flow) is int and mask == active and flow != EXIT:
+            pc = flow
+        else:
+            path.pc = pc
+            _redirect(warp, path, mask, flow)
+            return executed
+    path.pc = pc
+    return budget
+
+
+def _redirect(warp: RunningWarp, path: Path, mask: int, flow: int | dict[int, int] | Wait) -> None:
+    if isinstance(flow, Wait):
+        path.wait = flow
+        return
+    destinations = flow if isinstance(flow, dict) else {flow: mask}
+    if mask != path.mask:
+        destinations[path.pc + 1] = destinations.get(path.pc + 1, 0) | path.mask & ~mask
+    paths.split(warp, path, destinations)
+    if not warp.alive:
+        warp.retire()
+
+
+def _pass_barrier_together(warp: RunningWarp, group: list[Path], op: Op) -> None:
+    flow = op.execute(warp, sum(path.mask for path in group))
+    for path in group:
+        path.missing = 0
+        if isinstance(flow, Wait):
+            _redirect(warp, path, path.mask, flow)
+        else:
+            path.pc += 1
+
+
+def _execute_with_care(op: Op, warp: Warp, mask: int) -> Flow:
+    """The slow way, for an instruction that reads a register that is poisoned or still being loaded."""
+    source = next(filter(None, map(warp.in_flight.get, op.reads)), None)
+    name = op.instruction.opcode.partition(".")[0]
+    if source and name not in ("mov", "wgmma"):
+        _use_early(op, warp)
+
+    tainted, flow = sorted(warp.twins.keys() & op.reads) if warp.twins else [], None
+    if tainted and op.pure:
+        _execute_twice(op, warp, mask, tainted)
+    else:
+        for slot in tainted:
+            if slot not in op.carried:
+                _require_defined(warp, slot, mask, "an address or a control operand of this instruction")
+        flow = op.execute(warp, mask)
+
+    # The assembler renames registers rather than copy them, so a move only passes the wait on.
+    if source and name == "mov":
+        warp.in_flight.update(dict.fromkeys(op.writes, source))
+    return flow
+
+
+def _use_early(op: Op, warp: Warp) -> None:
+    source = max(filter(None, map(warp.in_flight.get, op.reads)), key=lambda access: access.tick)
+    if source.unit is Unit.WGMMA:
+        message = "an accumulator is read while a wgmma may still be writing it: commit its group and wait for it first"
+        raise warp.error("race", message, source.site("writes the register"))
+    # Hardware holds the instruction back until the load has finished.
+    message = "a register is used before tcgen05.wait::ld has waited for its load"
+    warp.warn("tmem", message, source.site("loads the register"))
+    warp.complete(source.agent, source.tick)
+
+
+def _execute_twice(op: Op, warp: Warp, mask: int, tainted: list[int]) -> None:
+    registers, twins = warp.registers, warp.twins
+    saved = {slot: registers[slot] for slot in (*tainted, *op.writes)}
+    saved_twins = {slot: twins[slot] for slot in saved if slot in twins}
+    for slot in tainted:
+        registers[slot] = twins[slot].value
+    op.execute(warp, mask)
+    other_results = [registers[slot] for slot in op.writes]
+    for slot, value in saved.items():
+        registers[slot] = value
+    twins.update(saved_twins)
+    op.execute(warp, mask)
+    for slot, other in zip(op.writes, other_results, strict=True):
+        warp.poison(slot, other, mask, saved_twins[tainted[0]].origin)
+
+
+def _require_defined(warp: Warp, slot: int, mask: int, what: str) -> None:
+    twin, lanes = warp.twins[slot], flags_of(mask)
+    if differs(twin.value[lanes], warp.registers[slot][lanes]):
+        postponed = warp.poison_reaches(what, twin.origin)
+        if warp.instruction.opcode.startswith("tcgen05") and not warp.cta.tensor_memory.allocations:
+            message = "tensor memory is used, but the CTA has allocated none: execute tcgen05.alloc first"
+            postponed = Postponed(warp.error("tmem", message, *postponed.error.sites[1:]))
+        raise postponed

@@ -1,0 +1,195 @@
+"""From a warp's addresses to the bytes that they touch, and loads and stores of those bytes."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from tcgen05.sim.decode.decoder import Address
+from tcgen05.sim.lanes import ALL_LANES, LANE, Array, differs, flags_of, lowest, mask_of
+from tcgen05.sim.races.accesses import Access
+from tcgen05.sim.races.shadow import CELL_BYTES, Cells, cells_of_bytes
+from tcgen05.sim.state.global_memory import Buffer
+from tcgen05.sim.state.memory import LOCAL_WINDOW, OFFSET_MASK, RANK_SHIFT, SHARED_WINDOW, Memory
+from tcgen05.sim.state.poison import Twin
+from tcgen05.sim.state.warp import Warp
+
+_WINDOW_SHIFT = 56
+
+
+class Span(NamedTuple):
+    """The part of one instruction's access that falls in one memory."""
+
+    memory: Memory
+    mask: int
+    size: int  # bytes for each lane
+    elements: Array  # each lane's element of that size; an inactive lane repeats an active one's
+    cells: Cells
+    overlaps: bool  # whether some lanes share an address
+
+
+class _Pattern(NamedTuple):
+    start: int
+    end: int
+    misaligned: bool
+    elements: Array
+    cells: Cells
+    overlaps: bool
+
+
+@lru_cache(maxsize=1 << 13)
+def _pattern(addresses: bytes, offset: int, mask: int, size: int) -> _Pattern:
+    """Loops and CTAs repeat their address patterns, so each is analysed once."""
+    if len(addresses) == 4 * len(LANE):
+        starts = (np.frombuffer(addresses, np.uint32).astype(np.int64) + offset) & 0xFFFFFFFF
+    else:
+        starts = np.frombuffer(addresses, np.int64) + offset
+    starts = np.where(flags_of(mask), starts, starts[lowest(mask)])
+    distinct = np.array(sorted(set(starts.tolist())))
+    misaligned = bool(np.count_nonzero(distinct % size))
+    pieces = distinct if size <= CELL_BYTES else np.concatenate([distinct, distinct + CELL_BYTES])
+    cells = () if misaligned else cells_of_bytes(pieces, min(size, CELL_BYTES))
+    return _Pattern(
+        int(distinct[0]), int(distinct[-1]) + size, misaligned, starts // size, cells, len(distinct) < mask.bit_count()
+    )
+
+
+def locate(warp: Warp, space: str, address: Address, mask: int, size: int, writes: bool) -> list[Span]:
+    values, offset = warp.registers[address.base], address.offset
+    if space in ("cta", "cluster"):
+        return _in_shared(warp, values, offset, mask, size, space == "cta")
+    values = values.astype(np.uint64, copy=False)
+    if space in ("global", "bank"):
+        return _in_global(
+            warp, values, offset + (warp.machine.memory.bank if space == "bank" else 0), mask, size, writes
+        )
+    if space == "local":
+        return _in_local(warp, values, offset, mask, size)
+    spans = []
+    windows = values >> _WINDOW_SHIFT
+    if shared := mask & mask_of(windows == SHARED_WINDOW >> _WINDOW_SHIFT):
+        spans += _in_shared(warp, values - SHARED_WINDOW, offset, shared, size, False)
+    if local := mask & mask_of(windows == LOCAL_WINDOW >> _WINDOW_SHIFT):
+        spans += _in_local(warp, values - LOCAL_WINDOW, offset, local, size)
+    if rest := mask & ~shared & ~local:
+        spans += _in_global(warp, values, offset, rest, size, writes)
+    return spans
+
+
+def shared_address(warp: Warp, space: str, address: Address, lane: int) -> int:
+    """One lane's shared address, from an operand that may be generic."""
+    value = address.at(warp, lane)
+    if space == "generic" and value >> _WINDOW_SHIFT != SHARED_WINDOW >> _WINDOW_SHIFT:
+        raise warp.error("out-of-bounds", f"the generic address {value:#x} is not in shared memory")
+    return value & 0xFFFFFFFF
+
+
+def own_offset(warp: Warp, address: int) -> int:
+    """The offset of a shared::cta address, which carries the CTA's own rank."""
+    if address >> RANK_SHIFT != warp.cta.rank:
+        in_cluster = address >> RANK_SHIFT < len(warp.cluster.ctas)
+        message = f"the shared::cta address {address:#x} is not in this CTA, whose rank is {warp.cta.rank}"
+        raise warp.error("cluster" if in_cluster else "out-of-bounds", message)
+    return address & OFFSET_MASK
+
+
+def buffer_at(warp: Warp, start: int, end: int, writes: bool, nbytes: int | None = None) -> Buffer:
+    """The buffer under an access from `start` to `end`. If that has gaps, `nbytes` is what it touches."""
+    memory = warp.machine.memory
+    buffer = memory.find(start, end)
+    if buffer is None:
+        raise warp.error("out-of-bounds", f"the kernel {'writes' if writes else 'reads'} {memory.explain(start, end)}")
+    if writes and not buffer.is_writable(start, end):
+        raise warp.error("out-of-bounds", f"the kernel writes {buffer.name}, which is read-only")
+    overlaps = any(first < end and start < last for first, last in buffer.in_use)
+    if overlaps and not warp.clock.knows(warp.cluster.number, warp.cluster.previous_grid, 1):
+        message = f"the kernel before may still be using {buffer.name}: execute griddepcontrol.wait first"
+        raise warp.error("race", message)
+    warp.machine.work.note_access(buffer, start - buffer.base, nbytes or end - start, writes)
+    return buffer
+
+
+def _in_shared(warp: Warp, values: Array, offset: int, mask: int, size: int, own: bool) -> list[Span]:
+    first = (values.item(lowest(mask)) + offset) & 0xFFFFFFFF
+    if own:
+        own_offset(warp, first)
+    cta, _ = warp.cluster.cta_at(warp, first)
+    narrow = values.astype(np.uint32, copy=False)
+    pattern = _pattern(narrow.tobytes(), offset - (cta.rank << RANK_SHIFT), mask, size)
+    if pattern.end > cta.shared.end or pattern.start < cta.shared.start:
+        here = mask & mask_of((narrow + np.uint32(offset % 2**32)) >> RANK_SHIFT == cta.rank)
+        if here != mask:
+            return [span for part in (here, mask & ~here) for span in _in_shared(warp, values, offset, part, size, own)]
+        cta.shared.check_range(warp, pattern.start, pattern.end)
+    if cta is not warp.cta:
+        cta.life.visit(warp)
+    return [_span(warp, cta.shared, mask, size, pattern)]
+
+
+def _in_global(warp: Warp, values: Array, offset: int, mask: int, size: int, writes: bool) -> list[Span]:
+    first = values.item(lowest(mask)) + offset
+    origin = first - first % max(size, CELL_BYTES)
+    pattern = _pattern((values - np.uint64((origin - offset) % 2**64)).tobytes(), 0, mask, size)
+    start, end = origin + pattern.start, origin + pattern.end
+    if mask & (mask - 1) and warp.machine.memory.find(start, end) is None:
+        buffer = buffer_at(warp, first, first + size, writes)
+        here = mask & mask_of((values >= buffer.start - offset) & (values <= buffer.end - size - offset))
+        return [span for part in (here, mask & ~here) for span in _in_global(warp, values, offset, part, size, writes)]
+    buffer = buffer_at(warp, start, end, writes, size * mask.bit_count())
+    shift = origin - buffer.base
+    cells = [(part, cells + shift // CELL_BYTES) for part, cells in pattern.cells]
+    return [_span(warp, buffer, mask, size, pattern._replace(elements=pattern.elements + shift // size, cells=cells))]
+
+
+def _in_local(warp: Warp, values: Array, offset: int, mask: int, size: int) -> list[Span]:
+    pattern, frame = _pattern(values.tobytes(), offset, mask, size), warp.launch.local_bytes
+    if pattern.start < 0 or pattern.end > frame:
+        message = f"local bytes {pattern.start} to {pattern.end - 1} are outside the thread's {frame}"
+        raise warp.error("out-of-bounds", message)
+    lanes = pattern._replace(elements=pattern.elements + LANE * (frame // size), cells=(), overlaps=False)
+    return [_span(warp, warp.local, mask, size, lanes)]
+
+
+def _span(warp: Warp, memory: Memory, mask: int, size: int, pattern: _Pattern) -> Span:
+    if pattern.misaligned:
+        raise warp.error("out-of-bounds", f"a misaligned address: an access of {size} bytes needs a multiple of {size}")
+    return Span(memory, mask, size, pattern.elements, pattern.cells, pattern.overlaps)
+
+
+def load(warp: Warp, span: Span, access: Access) -> tuple[Array, Twin | None]:
+    """Each lane's bytes, as one opaque element, and their other value if any is poison."""
+    memory = span.memory
+    data, twin = memory.units(span.size)
+    values = data.take(span.elements)
+    if isinstance(memory, Buffer):
+        memory.record_read(access, warp, lambda: span.cells)
+    else:
+        memory.record(access, warp, span.cells)
+    if twin is None or not differs(others := twin.take(span.elements), values):
+        return values, None
+    return values, Twin(others, memory.origin_of_poison(warp, span.cells))
+
+
+def store(warp: Warp, span: Span, access: Access, values: Array, poison: Twin | None) -> None:
+    memory, index, others = span.memory, span.elements, poison.value if poison else values
+    if span.mask != ALL_LANES:
+        active = flags_of(span.mask)
+        index, values, others = index[active], values[active], others[active]
+    data, twin = memory.units(span.size)
+
+    def unchanged(cell: int, part: int) -> bool:
+        inside = (index * span.size // CELL_BYTES == cell) | (span.size > CELL_BYTES)
+        return not differs(data[index[inside]], values[inside])
+
+    if poison and differs(others, values):
+        if twin is None:
+            raise warp.poison_reaches("a value stored to global memory", poison.origin)
+        memory.poison_origin = poison.origin
+    memory.record(access, warp, span.cells, unchanged)
+    data[index] = values
+    if twin is not None:
+        twin[index] = others
+    if span.overlaps and not access.strong and differs(data[index], values):
+        raise warp.error("race", "lanes of one warp store different values to the same address")

@@ -1,0 +1,91 @@
+"""Ampere's `cp.async`: each lane copies 4, 8 or 16 bytes from global to shared memory."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+
+from tcgen05.sim.decode.decoder import Decoder, instruction
+from tcgen05.sim.decode.op import Execute
+from tcgen05.sim.instructions.addressing import buffer_at, load, locate, store
+from tcgen05.sim.instructions.modifiers import take_hints, take_space
+from tcgen05.sim.instructions.sync.mbarriers import barrier_at
+from tcgen05.sim.lanes import WARP_SIZE, flags_of, mask_of
+from tcgen05.sim.races.accesses import Unit
+from tcgen05.sim.races.shadow import cells_of_bytes
+from tcgen05.sim.state.warp import Warp
+
+
+@instruction("cp.async.ca", "cp.async.cg")
+def copy(decoder: Decoder) -> Execute:
+    decoder.need("shared", "shared::cta")
+    decoder.need("global")
+    hints = take_hints(decoder)
+    target, source, size_operand, *rest = decoder.operands(3 + hints, 4 + hints)
+    destination, origin, size = decoder.address(target), decoder.address(source), decoder.integer(size_operand)
+    if size not in ((16,) if decoder.name.endswith("cg") else (4, 8, 16)):
+        raise decoder.malformed(f"it cannot copy {size} bytes")
+    limit_operand = rest[0] if len(rest) > hints else size_operand
+    ignores = decoder.register_bits(limit_operand) == 1
+    limit = decoder.source(limit_operand, "pred" if ignores else "u32")
+
+    def execute(warp: Warp, mask: int) -> None:
+        lengths = ~warp.registers[limit] * size if ignores else warp.registers[limit]
+        if mask & mask_of(lengths > size):
+            raise warp.error("out-of-bounds", f"the source size of a cp.async must be at most its {size} bytes")
+        queue = warp.queue(Unit.CP_ASYNC)
+        write, read = queue.issue(warp, True), queue.access(warp, False)
+        values = np.zeros(WARP_SIZE, f"V{size}")
+        whole = mask & mask_of(lengths == size)
+        for span in locate(warp, "global", origin, whole, size, writes=False) if whole else ():
+            np.copyto(values, load(warp, span, read)[0], where=flags_of(span.mask))
+        if ragged := mask & ~whole & mask_of(lengths > 0):
+            for lane in np.flatnonzero(flags_of(ragged)).tolist():
+                start, length = origin.at(warp, lane), int(lengths[lane])
+                buffer = buffer_at(warp, start, start + length, writes=False)
+                start -= buffer.base
+                if start % size:
+                    raise warp.error("out-of-bounds", f"a misaligned address: cp.async needs a multiple of {size}")
+                buffer.record_read(read, warp, partial(cells_of_bytes, np.array([start]), length))
+                values.view(np.uint8).reshape(WARP_SIZE, size)[lane, :length] = buffer.data[start : start + length]
+        for span in locate(warp, "cta", destination, mask, size, writes=True):
+            store(warp, span, write, values, None)
+
+    return execute
+
+
+@instruction("cp.async.commit_group")
+def commit(decoder: Decoder) -> Execute:
+    return lambda warp, mask: warp.queue(Unit.CP_ASYNC).commit(mask)
+
+
+@instruction("cp.async.wait_group", "cp.async.wait_all")
+def wait(decoder: Decoder) -> Execute:
+    everything = decoder.name.endswith("all")
+    pending = 0 if everything else decoder.integer(decoder.operands(1)[0])
+
+    def execute(warp: Warp, mask: int) -> None:
+        queue = warp.queue(Unit.CP_ASYNC)
+        if everything:
+            queue.commit(mask)
+        warp.complete(queue.agent, queue.finished_leaving(pending, mask))
+
+    return execute
+
+
+@instruction("cp.async.mbarrier.arrive")
+def arrive_when_copied(decoder: Decoder) -> Execute:
+    decoder.need("b64")
+    counted, space, address = decoder.take("noinc"), take_space(decoder), decoder.address(decoder.operands(1)[0])
+
+    def execute(warp: Warp, mask: int) -> None:
+        queue = warp.queue(Unit.CP_ASYNC)
+        for lane, lanes in warp.lane_groups(mask, address.base):
+            barrier, access, clock = barrier_at(warp, space, address, lane), queue.issue(warp, True), warp.release()
+            clock.learn(queue.agent, queue.issued)
+            if not counted:
+                barrier.pending += lanes.bit_count()
+            warp.cluster.agenda.later(access, partial(barrier.arrive, lanes.bit_count(), clock, access), after=queue)
+
+    return execute

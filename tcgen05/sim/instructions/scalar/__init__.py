@@ -1,0 +1,3 @@
+"""Registers in, registers out, lane by lane."""
+
+from . import bitwise, compare, convert, floating, integer, moves  # noqa: F401

@@ -1,0 +1,3 @@
+"""Barriers, mbarriers and fences."""
+
+from . import barriers, mbarriers  # noqa: F401

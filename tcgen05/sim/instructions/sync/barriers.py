@@ -1,0 +1,114 @@
+"""Blocking barriers and fences."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from descriptors import Feature
+from tcgen05.sim.decode.decoder import Decoder, instruction
+from tcgen05.sim.decode.op import Execute, Flow, Meeting, Wait
+from tcgen05.sim.instructions.modifiers import SCOPES
+from tcgen05.sim.lanes import flags_of, splat
+from tcgen05.sim.races.clocks import Plane
+from tcgen05.sim.state.warp import Warp
+
+_TALLIES: dict[str, Callable[[list[bool]], int]] = {"popc": sum, "and": all, "or": any}
+_PROXY_PLANES = {
+    "": (Plane.SHARED_PROXY, Plane.GLOBAL_PROXY),
+    "global": (Plane.GLOBAL_PROXY,),
+    "shared::cta": (Plane.SHARED_PROXY,),
+    "shared::cluster": (Plane.SHARED_PROXY,),
+}
+
+
+@instruction("bar.warp.sync")
+def warp_barrier(decoder: Decoder) -> Execute:
+    """Gathering the lanes is all there is to do: a warp is one agent, whose accesses are already in order."""
+    decoder.member_mask(decoder.operands(1)[0], Meeting.ANYWHERE)
+    return lambda warp, mask: None
+
+
+@instruction("bar", "barrier")
+def named_barrier(decoder: Decoder) -> Execute:
+    decoder.take("cta")
+    decoder.op.meeting, decoder.op.aligned = Meeting.ANYWHERE, bool(decoder.take("aligned")) or decoder.name == "bar"
+    mode = decoder.need("sync", "arrive", "red")
+    tally = decoder.need(*_TALLIES) if mode == "red" else ""
+    operands = list(decoder.operands(3, 4) if tally else decoder.operands(1 + (mode == "arrive"), 2))
+    if tally:
+        d = decoder.destination(operands.pop(0), decoder.need("u32" if tally == "popc" else "pred"))
+        vote, negated = decoder.condition(operands.pop())
+    name_slot, *count_slot = (decoder.source(operand, "u32") for operand in operands)
+
+    def execute(warp: Warp, mask: int) -> Flow:
+        barriers, name = warp.cta.barriers, warp.uniform(name_slot, mask)
+        generation = barriers.arrive(warp, name, warp.uniform(count_slot[0], mask) if count_slot else None)
+        if tally:
+            generation.votes += (warp.registers[vote] ^ negated)[flags_of(mask)].tolist()
+
+        def finish() -> None:
+            warp.acquire(generation.clock)
+            if tally:
+                result = _TALLIES[tally](generation.votes)
+                warp.write(d, splat(int(result), decoder.symbols.bits[d]), mask)
+
+        if mode == "arrive":
+            return None
+        return Wait(lambda: generation.complete, lambda: barriers.describe(name, generation), finish)
+
+    return execute
+
+
+@instruction("barrier.cluster")
+def cluster_barrier(decoder: Decoder) -> Execute:
+    decoder.require_target(decoder.symbols.target.has(Feature.CLUSTERS))
+    decoder.operands(0)
+    decoder.op.meeting, decoder.op.aligned = Meeting.ANYWHERE, bool(decoder.take("aligned"))
+    if decoder.need("arrive", "wait") == "arrive":
+        relaxed = decoder.take("release", "relaxed") == "relaxed"
+        return lambda warp, mask: warp.cluster.barrier.arrive(warp, relaxed)
+    decoder.take("acquire")
+
+    def wait(warp: Warp, mask: int) -> Flow:
+        barrier = warp.cluster.barrier
+        generation = barrier.awaited_by(warp)
+        return Wait(
+            lambda: generation.complete, lambda: barrier.describe(generation), lambda: warp.acquire(generation.clock)
+        )
+
+    return wait
+
+
+@instruction("fence", "membar")
+def fence(decoder: Decoder) -> Execute:
+    decoder.operands(0)
+    decoder.take("mbarrier_init")
+    decoder.take_prefixed("sync_restrict::")
+    semantics = decoder.take("sc", "acq_rel", "acquire", "release")
+    beyond_cta = decoder.need(*SCOPES, "gl") != "cta"
+
+    def execute(warp: Warp, mask: int) -> None:
+        if semantics != "release":
+            for seen in (warp.seen_nearby, warp.seen_afar)[: 1 + beyond_cta]:
+                warp.acquire(seen)
+        if semantics != "acquire":
+            warp.at_release_fence = warp.release()
+            warp.has_fenced_beyond_cta |= beyond_cta
+
+    return execute
+
+
+@instruction("fence.proxy", "membar.proxy")
+def proxy_fence(decoder: Decoder) -> Execute:
+    proxy = decoder.need("async", "async::generic", "tensormap::generic", "alias")
+    planes = _PROXY_PLANES[decoder.take(*_PROXY_PLANES)] if proxy.startswith("async") else ()
+    decoder.take("acquire", "release")
+    decoder.take_prefixed("sync_restrict::")
+    decoder.take(*SCOPES)
+
+    def execute(warp: Warp, mask: int) -> None:
+        for plane in planes:
+            warp.clock.promote(plane)
+        warp.advance()
+
+    return execute

@@ -1,0 +1,196 @@
+"""`tcgen05` allocation, commits, waits and fences."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+from descriptors import Feature
+from tcgen05.sim.decode.decoder import Decoder, instruction
+from tcgen05.sim.decode.op import Execute, Flow, Wait
+from tcgen05.sim.instructions.addressing import locate, shared_address, store
+from tcgen05.sim.instructions.checks import require_whole_warp
+from tcgen05.sim.instructions.modifiers import take_space
+from tcgen05.sim.lanes import lowest, splat
+from tcgen05.sim.races.accesses import Access, Unit
+from tcgen05.sim.races.clocks import Clock, Plane
+from tcgen05.sim.races.queues import Queue
+from tcgen05.sim.state.cta import Cta
+from tcgen05.sim.state.mbarrier import Mbarrier
+from tcgen05.sim.state.warp import Warp
+
+_COLUMN_COUNTS = (32, 64, 128, 256, 512)
+
+
+def require_tcgen05(decoder: Decoder, *features: Feature) -> None:
+    decoder.require_target(all(map(decoder.symbols.target.has, (Feature.TCGEN05, *features))))
+
+
+def take_cta_group(decoder: Decoder) -> int:
+    require_tcgen05(decoder)
+    group = int(decoder.need("cta_group::1", "cta_group::2")[-1])
+    decoder.symbols.cta_groups.add(group)
+    if len(decoder.symbols.cta_groups) > 1:
+        raise decoder.malformed("every tcgen05 instruction of a kernel must have the same .cta_group")
+    return group
+
+
+def group_of(warp: Warp, cta_group: int) -> list[Cta]:
+    """The CTAs that an instruction works on, in order of rank."""
+    if cta_group == 1:
+        return [warp.cta]
+    warp.peer.life.visit(warp)
+    return warp.cluster.ctas[warp.cta.rank & ~1 :][:2]
+
+
+def single_issuer(warp: Warp, mask: int) -> tuple[int, Queue]:
+    """The lane that issues tensor-core work, and its pipeline."""
+    if mask & (mask - 1):
+        message = (
+            f"{mask.bit_count()} lanes each issue {warp.instruction.opcode}, so it runs that many times: elect one"
+        )
+        raise warp.error("divergence", message)
+    return lowest(mask), warp.queue(Unit.TENSOR_PIPE, mask)
+
+
+def _with_peer(warp: Warp, what: str, finish: Callable[[], None]) -> Wait:
+    """A paired allocation or deallocation may block until the peer's warp gets there too. Here it always does."""
+    own, peer = warp.cta.tensor_memory, warp.peer.tensor_memory
+    own.collectives += 1
+    turn = own.collectives
+    return Wait(lambda: peer.collectives >= turn, lambda: f"waits for its peer CTA to {what} too", finish)
+
+
+def _column_count(warp: Warp, slot: int, mask: int) -> int:
+    require_whole_warp(warp, mask)
+    if (count := warp.uniform(slot, mask)) not in _COLUMN_COUNTS:
+        raise warp.error("tmem", f"{count} columns cannot be allocated: the count must be 32, 64, 128, 256 or 512")
+    return count
+
+
+@instruction("tcgen05.alloc")
+def allocate(decoder: Decoder) -> Execute:
+    cta_group, space = take_cta_group(decoder), take_space(decoder)
+    decoder.aligned()
+    decoder.need("b32")
+    place, columns = decoder.operands(2)
+    address, count_slot = decoder.address(place), decoder.source(columns, "u32")
+
+    def execute(warp: Warp, mask: int) -> Flow:
+        memory, count = warp.cta.tensor_memory, _column_count(warp, count_slot, mask)
+        if memory.relinquished:
+            raise warp.error("tmem", "tensor memory is allocated after its permit was given up", memory.relinquished)
+        if count > memory.last_count:
+            warp.warn(
+                "tmem", f"the ISA asks that allocations do not grow, but {count} columns follow {memory.last_count}"
+            )
+        memory.last_count = count
+        if cta_group == 2 and not warp.peer.life.has_started_for(warp):
+            message = "a paired tcgen05.alloc needs the peer CTA to have started: pass a cluster barrier before it"
+            raise warp.error("cluster", message)
+
+        def finish() -> None:
+            if (first := memory.room_for(count)) is None:
+                raise warp.error("tmem", full())
+            memory.allocate(warp, first, count)
+            for span in locate(warp, space, address, mask, 4, writes=True):
+                store(warp, span, warp.access(True), splat(first, 32).view("V4"), None)
+
+        def full() -> str:
+            held = sum(size for size, _ in memory.allocations.values())
+            return f"waits for {count} columns of tensor memory, while its own CTA holds {held} of the 512"
+
+        if cta_group == 2:
+            return _with_peer(warp, "allocate", finish)
+        return Wait(lambda: memory.room_for(count) is not None, full, finish, kind="tmem")
+
+    return execute
+
+
+@instruction("tcgen05.dealloc")
+def deallocate(decoder: Decoder) -> Execute:
+    cta_group = take_cta_group(decoder)
+    decoder.aligned()
+    decoder.need("b32")
+    address, count_slot = (decoder.source(operand, "u32") for operand in decoder.operands(2))
+
+    def execute(warp: Warp, mask: int) -> Flow:
+        memory = warp.cta.tensor_memory
+        count = _column_count(warp, count_slot, mask)
+        first = warp.uniform(address, mask)
+
+        def finish() -> None:
+            if not memory.holds(first, count):
+                message = f"{count} columns at {first:#x} are deallocated, but the CTA holds {memory.describe()}"
+                raise warp.error("tmem", message, *filter(None, [memory.last_free]))
+            for cta in (warp.cta, warp.peer) if cta_group == 2 else (warp.cta,):
+                cta.tensor_memory.check_idle(warp, first, count)
+            memory.free(warp, first, count)
+
+        if cta_group == 2:
+            return _with_peer(warp, "deallocate", finish)
+        finish()
+        return None
+
+    return execute
+
+
+@instruction("tcgen05.relinquish_alloc_permit")
+def relinquish(decoder: Decoder) -> Execute:
+    take_cta_group(decoder)
+    decoder.aligned()
+
+    def execute(warp: Warp, mask: int) -> None:
+        warp.cta.tensor_memory.relinquished = warp.site("gives up the permit")
+
+    return execute
+
+
+@instruction("tcgen05.commit")
+def commit(decoder: Decoder) -> Execute:
+    take_cta_group(decoder)
+    decoder.need("mbarrier::arrive::one")
+    decoder.need("b64")
+    space, multicasts = take_space(decoder), bool(decoder.take("multicast::cluster"))
+    place, *rest = decoder.operands(1 + multicasts)
+    address, ctas = decoder.address(place), decoder.source(rest[0], "b16") if rest else None
+
+    def arrive(barriers: list[Mbarrier], clock: Clock, by: Access) -> None:
+        for barrier in barriers:
+            barrier.arrive(1, clock, by)
+
+    def execute(warp: Warp, mask: int) -> None:
+        lane, queue = single_issuer(warp, mask)
+        cta, offset = warp.cluster.cta_at(warp, shared_address(warp, space, address, lane))
+        targets = [cta] if ctas is None else warp.cluster.ctas_in(warp, warp.registers[ctas].item(lane))
+        barriers = [target.mbarriers.find(warp, offset) for target in targets]
+        warp.clock.promote(Plane.TCGEN05)  # a commit implies tcgen05.fence::before_thread_sync
+        by, clock = queue.issue(warp, True), warp.release()
+        clock.learn(queue.agent, queue.issued, Plane.COUNT)
+        warp.cluster.agenda.later(by, partial(arrive, barriers, clock, by), after=queue)
+
+    return execute
+
+
+@instruction("tcgen05.wait::ld", "tcgen05.wait::st")
+def wait(decoder: Decoder) -> Execute:
+    require_tcgen05(decoder)
+    decoder.aligned()
+    unit = Unit.TMEM_LOAD if decoder.name.endswith("ld") else Unit.TMEM_STORE
+    return lambda warp, mask: warp.complete(warp.queue(unit).agent, warp.queue(unit).issued)
+
+
+@instruction("tcgen05.fence::before_thread_sync")
+def fence_before(decoder: Decoder) -> Execute:
+    require_tcgen05(decoder)
+    return lambda warp, mask: warp.clock.promote(Plane.TCGEN05)
+
+
+@instruction("tcgen05.fence::after_thread_sync")
+def fence_after(decoder: Decoder) -> Execute:
+    require_tcgen05(decoder)
+
+    def execute(warp: Warp, mask: int) -> None:
+        warp.at_tcgen05_fence = warp.clock.copy()
+
+    return execute

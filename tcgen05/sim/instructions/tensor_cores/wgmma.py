@@ -1,0 +1,129 @@
+"""Hopper's `wgmma`. Each warp of a warpgroup computes its own 16 rows, and they complete together."""
+
+from __future__ import annotations
+
+from descriptors import Feature
+from tcgen05.sim.decode.decoder import Decoder, instruction
+from tcgen05.sim.decode.op import Execute, Flow, Wait
+from tcgen05.sim.instructions.checks import require_whole_warp
+from tcgen05.sim.instructions.tensor_cores.matrices import read_matrix, wgmma_descriptor
+from tcgen05.sim.instructions.tensor_cores.mma_sync import take_shape
+from tcgen05.sim.lanes import Array
+from tcgen05.sim.numerics.fragments import accumulator_matrix, accumulator_registers, expand_fragment, operand_rows
+from tcgen05.sim.numerics.tensor_core import HOPPER, HOPPER_FP8, Mma, decode_elements
+from tcgen05.sim.ptx.operands import Group
+from tcgen05.sim.races.queues import Queue, Warpgroup
+from tcgen05.sim.state.poison import on_both
+from tcgen05.sim.state.warp import Warp
+
+_ROWS = 16  # of D, in each warp
+_INPUT_BITS = {"f16": 16, "bf16": 16, "tf32": 32, "e4m3": 8, "e5m2": 8, "s8": 8, "u8": 8}
+
+
+def _start(decoder: Decoder) -> None:
+    decoder.require_target(decoder.symbols.target.has(Feature.WGMMA))
+    decoder.aligned()
+
+
+def _place(warp: Warp) -> tuple[Warpgroup, Queue]:
+    number, member = divmod(warp.index, Warpgroup.SIZE)
+    if number not in warp.cta.warpgroups:
+        if (number + 1) * Warpgroup.SIZE > warp.launch.warps:
+            raise warp.error(
+                "divergence", f"wgmma needs four whole warps, but the CTA has {warp.launch.threads} threads"
+            )
+        warp.cta.warpgroups[number] = Warpgroup(warp.cluster.agenda.new_agent())
+    group = warp.cta.warpgroups[number]
+    return group, group.queues[member]
+
+
+def _take_mma(decoder: Decoder) -> tuple[Mma, int, int]:
+    """The arithmetic, N and K."""
+    sparse, (m, n, k) = bool(decoder.take("sp")), take_shape(decoder)
+    d, a, b = decoder.need("f32", "f16", "s32"), decoder.need(*_INPUT_BITS), decoder.need(*_INPUT_BITS)
+    bits = _INPUT_BITS[a]
+    types_agree = bits == _INPUT_BITS[b] and len({type_[0] in "su" for type_ in (d, a, b)}) == 1
+    if not (types_agree and m == 64 and n in range(8, 257, 8) and k * bits == 256 * (1 + sparse)):
+        raise decoder.malformed("wgmma has no such shape for these types")
+    adder = HOPPER_FP8 if bits == 8 else HOPPER
+    return Mma(a, b, d, adder, saturate=bool(decoder.take("satfinite")), sparse=sparse), n, k
+
+
+@instruction("wgmma.mma_async")
+def multiply(decoder: Decoder) -> Execute:
+    _start(decoder)
+    mma, n, k = _take_mma(decoder)
+    bits, stored_k = _INPUT_BITS[mma.a], k // (1 + mma.sparse)
+
+    # The last operands are the two signs, for floats; then the transposes of what is in shared memory, for 16 bits.
+    a_in_registers = isinstance(decoder.operands(4, 10)[1], Group)
+    options = 0 if mma.d == "s32" else 2 if bits != 16 else 4 - a_in_registers
+    accumulator, a_operand, b_operand, *rest = decoder.operands(4 + 2 * mma.sparse + options)
+    metadata = (decoder.source(rest.pop(0), "b32"), decoder.integer(rest.pop(0))) if mma.sparse else None
+    count = n // (4 if mma.d == "f16" else 2)
+    c, d = decoder.data(accumulator, "b32", count), decoder.destinations(accumulator, "b32", count)
+    a = decoder.data(a_operand, "b32", 4) if a_in_registers else (decoder.source(a_operand, "b64"),)
+    b, accumulates = decoder.source(b_operand, "b64"), decoder.source(rest.pop(0), "pred")
+    flags = [decoder.integer(operand) for operand in rest]
+    negates = flags[:2].count(-1) == 1
+    transpose_a, transpose_b = map(bool, [0, 0, *flags[2:]][-2:])
+
+    def execute(warp: Warp, mask: int) -> None:
+        require_whole_warp(warp, mask)
+        (group, queue), member = _place(warp), warp.index % Warpgroup.SIZE
+        if not group.fenced[member]:
+            warp.warn("race", "the ISA asks for wgmma.fence before a warpgroup's first wgmma")
+        access = queue.issue(warp, False)
+        if a_in_registers:
+            left = warp.fetch(a).map(lambda block: operand_rows(block, _ROWS))
+        else:
+            descriptor = wgmma_descriptor(warp, warp.uniform(a[0], mask), "A")
+            rows = range(member * _ROWS, (member + 1) * _ROWS)
+            left = read_matrix(warp, warp.cta, access, descriptor, rows, stored_k, bits, transpose_a)
+        descriptor = wgmma_descriptor(warp, warp.uniform(b, mask), "B")
+        right = read_matrix(warp, warp.cta, access, descriptor, range(n), k, bits, transpose_b)
+
+        def compute(x: Array, y: Array, z: Array | None) -> Array:
+            x, y = decode_elements(x, mma.a), decode_elements(y, mma.b)
+            if metadata:
+                x = expand_fragment(x, warp.registers[metadata[0]], metadata[1], mma.a, bits)
+            addend = None if z is None else accumulator_matrix(z, _ROWS, mma.d == "f16")
+            return accumulator_registers(mma(warp.machine.numerics, -x if negates else x, y, addend))
+
+        result = on_both(compute, left, right, warp.fetch(c) if warp.uniform(accumulates, mask) else None)
+        warp.deliver_later(d, *result, access)
+
+    return execute
+
+
+@instruction("wgmma.fence")
+def fence(decoder: Decoder) -> Execute:
+    _start(decoder)
+
+    def execute(warp: Warp, mask: int) -> None:
+        _place(warp)[0].fenced[warp.index % Warpgroup.SIZE] = True
+
+    return execute
+
+
+@instruction("wgmma.commit_group")
+def commit(decoder: Decoder) -> Execute:
+    _start(decoder)
+    return lambda warp, mask: _place(warp)[1].commit(mask)
+
+
+@instruction("wgmma.wait_group")
+def wait(decoder: Decoder) -> Execute:
+    _start(decoder)
+    pending = decoder.integer(decoder.operands(1)[0])
+
+    def execute(warp: Warp, mask: int) -> Flow:
+        group, queue = _place(warp)
+        tick = queue.finished_leaving(pending, mask)
+        return Wait(
+            lambda: group.issued_by_all >= tick,
+            lambda: "waits for a wgmma that another warp of its warpgroup has not issued",
+            lambda: warp.complete(queue.agent, tick),
+        )
+
+    return execute

@@ -1,0 +1,125 @@
+"""Tensor maps in memory: reading one for a copy, and building one on the device."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+import numpy as np
+
+from descriptors import Decoding, Feature, TensorMap
+from descriptors.tensor_map_bits import LAYOUT, TMA_TYPES
+from tcgen05.sim.decode.decoder import Decoder, instruction
+from tcgen05.sim.decode.op import Execute
+from tcgen05.sim.instructions.addressing import buffer_at, own_offset, shared_address
+from tcgen05.sim.instructions.checks import checked
+from tcgen05.sim.instructions.modifiers import SCOPES, take_space
+from tcgen05.sim.lanes import lowest
+from tcgen05.sim.races.shadow import CELL_BYTES, WHOLE_CELL, Cells
+from tcgen05.sim.state.memory import SHARED_WINDOW, Memory
+from tcgen05.sim.state.warp import Warp
+
+_BYTES = LAYOUT.bits // 8
+ELEMENT_TYPES = (
+    *("u8", "u16", "u32", "s32", "u64", "s64", "f16", "f32", "f32.ftz", "f64", "bf16", "tf32", "tf32.ftz"),
+    *("b4x16", "b4x16_p64", "b6x16_p32"),
+)
+_BY_DIMENSION = {"box_dim": "box", "global_dim": "size", "element_stride": "step", "global_stride": "stride"}
+_CODED = {
+    "interleave_layout": "interleave",
+    "swizzle_mode": "swizzle_bytes",
+    "swizzle_atomicity": "swizzle_chunk",
+    "fill_mode": "oob_fill",
+    "rank": "rank",
+}
+
+
+@lru_cache(maxsize=256)
+def _decode(data: bytes) -> Decoding[TensorMap]:
+    return TensorMap.decode(data)
+
+
+def _cells(offset: int) -> Cells:
+    return [(WHOLE_CELL, np.arange(offset // CELL_BYTES, (offset + _BYTES) // CELL_BYTES))]
+
+
+def read_tensor_map(warp: Warp, address: int) -> TensorMap:
+    buffer = warp.machine.memory.find(address, address + _BYTES)
+    if buffer is None:
+        raise warp.error(
+            "descriptor", f"there is no tensor map at {address:#x}: it must be a parameter, or in global memory"
+        )
+    offset = address - buffer.base
+    if buffer.shadow:
+        buffer.shadow.record(warp.access(False), warp, _cells(offset))
+    tensor = checked(warp, _decode(buffer.data[offset : offset + _BYTES].tobytes()), "the tensor map")
+    tensor.check(warp.launch.target.architecture)
+    return tensor
+
+
+def _stored_bits(field: str, dimension: int, value: int) -> dict[str, int]:
+    """What `tensormap.replace` puts in which of the map's fields."""
+    if field == "global_address":
+        return {"address": value}
+    if field == "elemtype":
+        element = TMA_TYPES[ELEMENT_TYPES[value % len(ELEMENT_TYPES)]]
+        return {"element_code": element.stored_code, "rounds_to_tf32": int(element.rounds_to_tf32)}
+    if field == "global_stride":
+        return {
+            name: value // LAYOUT[name].unit
+            for name in (f"stride_low{dimension + 1}", f"stride_high{dimension + 1}")
+            if name in LAYOUT
+        }
+    return {_CODED[field]: value} if field in _CODED else {f"{_BY_DIMENSION[field]}{dimension}": value - 1}
+
+
+@instruction("tensormap.replace")
+def replace_field(decoder: Decoder) -> Execute:
+    decoder.require_target(decoder.symbols.target.has(Feature.TMA))
+    decoder.need("tile")
+    decoder.need("b1024")
+    field, space = decoder.need("global_address", "elemtype", *_BY_DIMENSION, *_CODED), take_space(decoder)
+    place, *ordinal, operand = decoder.operands(3 if field in _BY_DIMENSION else 2)
+    address, new = decoder.address(place), decoder.source(operand, decoder.need("b32", "b64"))
+    dimension = decoder.integer(ordinal[0]) if ordinal else 0
+    if not 0 <= dimension < 5:
+        raise decoder.malformed(f"there is no dimension {dimension}")
+
+    def execute(warp: Warp, mask: int) -> None:
+        for lane, _ in warp.lane_groups(mask, address.base, new):
+            where = address.at(warp, lane)
+            memory: Memory
+            if space == "cta" or where >= SHARED_WINDOW:
+                memory, offset = warp.cta.shared, own_offset(warp, shared_address(warp, space, address, lane))
+                warp.cta.shared.check_range(warp, offset, offset + _BYTES)
+            else:
+                memory = buffer = buffer_at(warp, where, where + _BYTES, writes=True)
+                offset = where - buffer.base
+            memory.record(warp.access(True), warp, _cells(offset))
+            for array in (array for array in (memory.data, memory.twin) if array is not None):
+                word = int.from_bytes(array[offset : offset + _BYTES].tobytes(), "little")
+                for name, bits in _stored_bits(field, dimension, warp.registers[new].item(lane)).items():
+                    word = word & ~LAYOUT[name].mask | bits << LAYOUT[name].low & LAYOUT[name].mask
+                array[offset : offset + _BYTES] = np.frombuffer(word.to_bytes(_BYTES, "little"), np.uint8)
+
+    return execute
+
+
+@instruction("tensormap.cp_fenceproxy")
+def publish(decoder: Decoder) -> Execute:
+    decoder.aligned()
+    for word in ("global", "shared::cta", "tensormap::generic", "release"):
+        decoder.need(word)
+    decoder.need(*SCOPES)
+    target, source = (decoder.address(operand) for operand in decoder.operands(3)[:2])
+
+    def execute(warp: Warp, mask: int) -> None:
+        where, offset = target.at(warp, lowest(mask)), own_offset(warp, source.at(warp, lowest(mask)))
+        warp.cta.shared.check_range(warp, offset, offset + _BYTES)
+        data = warp.cta.shared.read_cells(warp, warp.access(False), _cells(offset)[0][1])
+        if data.twin:
+            raise warp.poison_reaches("the tensor map", data.twin.origin)
+        buffer = buffer_at(warp, where, where + _BYTES, writes=True)
+        buffer.record(warp.access(True), warp, _cells(where - buffer.base))
+        buffer.data[where - buffer.base :][:_BYTES] = data.value.view(np.uint8)
+
+    return execute

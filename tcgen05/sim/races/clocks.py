@@ -1,0 +1,97 @@
+"""Vector clocks: what a warp, a barrier or a flag knows to have happened.
+
+An *agent* is anything whose work is done in order: a warp, one of a warp's queues of asynchronous work, or an
+mbarrier, whose ticks are its phases. A clock holds the last tick that it knows of each agent, once per `Plane`.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from descriptors.integers import round_up
+from tcgen05.sim.lanes import Array
+
+
+class Plane:
+    """The senses in which an access can be known to have happened."""
+
+    ORDER = 0  # it was executed: even a relaxed operation passes this on
+    MEMORY = 1  # and a release and an acquire made its write visible
+    SHARED_PROXY = 2  # and a fence.proxy.async for shared memory followed it
+    GLOBAL_PROXY = 3  # and a fence.proxy.async for global memory followed it
+    TCGEN05 = 4  # and a tcgen05.fence::before_thread_sync or a commit followed it
+    COUNT = 5
+
+
+_NOTHING = np.zeros((0, Plane.COUNT), np.int64)
+_GROWTH = 32
+
+
+class Clock:
+    """Dense for the agents of one cluster. Other clusters appear only once a global flag brings news of them."""
+
+    __slots__ = ("cluster", "foreign", "times")
+
+    def __init__(self, cluster: int, times: Array = _NOTHING, foreign: dict[int, Array] | None = None) -> None:
+        self.cluster = cluster
+        self.times = times
+        self.foreign = foreign or {}  # shared between clocks, so replaced rather than changed
+
+    def copy(self) -> Clock:
+        return Clock(self.cluster, self.times.copy(), self.foreign)
+
+    def knows(self, cluster: int, agent: int, tick: int, plane: int = Plane.ORDER) -> bool:
+        times = self.times if cluster == self.cluster else self.foreign.get(cluster, _NOTHING)
+        return agent < len(times) and times.item(agent, plane) >= tick
+
+    def learn(self, agent: int, tick: int, planes: int = Plane.MEMORY + 1) -> None:
+        """Know, in the first `planes` planes, that an agent of this cluster has reached `tick`."""
+        self._reserve(agent + 1)
+        if self.times.item(agent, planes - 1) < tick:
+            self.times[agent, :planes] = np.maximum(self.times[agent, :planes], tick)
+
+    def join(self, other: Clock) -> None:
+        if other.cluster == self.cluster:
+            self._join_own(other.times)
+            if not other.foreign or other.foreign is self.foreign:
+                return
+            news = other.foreign
+        else:
+            news = {**other.foreign, other.cluster: other.times.copy()}
+            self._join_own(news.pop(self.cluster, _NOTHING))
+        self.foreign = self.foreign | {key: _later(self.foreign.get(key), times) for key, times in news.items()}
+
+    def promote(self, plane: int) -> None:
+        """A fence: whatever is known to have been executed is now known in `plane` too."""
+        self.times[:, plane] = self.times[:, Plane.ORDER]
+        if plane == Plane.GLOBAL_PROXY and self.foreign:
+            self.foreign = {key: times.copy() for key, times in self.foreign.items()}
+            for times in self.foreign.values():
+                times[:, plane] = times[:, Plane.ORDER]
+
+    def without_visibility(self) -> Clock:
+        """What a relaxed operation passes on: execution order, and the fences that rest on it."""
+        clock = Clock(self.cluster, self.times.copy(), {key: times.copy() for key, times in self.foreign.items()})
+        for times in (clock.times, *clock.foreign.values()):
+            times[:, Plane.MEMORY] = 0
+        return clock
+
+    def _join_own(self, times: Array) -> None:
+        self._reserve(len(times))
+        mine = self.times[: len(times)]
+        np.maximum(mine, times, out=mine)
+
+    def _reserve(self, agents: int) -> None:
+        if agents > len(self.times):
+            grown = np.zeros((round_up(agents, _GROWTH), Plane.COUNT), np.int64)
+            grown[: len(self.times)] = self.times
+            self.times = grown
+
+
+def _later(first: Array | None, second: Array) -> Array:
+    if first is None or first is second:
+        return second
+    short, long = sorted((first, second), key=len)
+    merged = long.copy()
+    np.maximum(merged[: len(short)], short, out=merged[: len(short)])
+    return merged

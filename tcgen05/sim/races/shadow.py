@@ -1,0 +1,174 @@
+"""Shadow memory: for each cell, the accesses that a later one could race with.
+
+A cell is 16 bytes of shared or global memory, or 32 lanes of a tensor-memory column; a mask says which part of it an
+access touched. Cells that were accessed alike share one immutable `History`, so a whole tile is checked at once.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from tcgen05.sim.lanes import Array, lowest
+from tcgen05.sim.races.accesses import Access, Unit
+from tcgen05.sim.races.hazards import is_ordered, race
+from tcgen05.sim.races.observer import Observer
+
+CELL_BYTES = 16
+WHOLE_CELL = (1 << CELL_BYTES) - 1
+_MAX_ENTRIES = 64  # per cell; beyond it the oldest readers are forgotten
+
+Cells = Sequence[tuple[int, Array]]  # a mask, and the cells that are touched under it
+Entries = tuple[tuple[Access, int], ...]
+Unchanged = Callable[[int, int], bool]  # given a cell and a mask: does the store leave those bytes as they were?
+
+
+class History:
+    __slots__ = ("reads", "writes")
+
+    def __init__(self, writes: Entries, reads: Entries) -> None:
+        self.writes = writes
+        self.reads = reads
+
+
+_UNTOUCHED = History((), ())
+
+
+class Shadow:
+    def __init__(self, space: str, cells: int, describe: Callable[[int, int], str]) -> None:
+        self.space = space
+        self.describe = describe  # names a cell and a position within it
+        self.histories = np.full(cells, _UNTOUCHED, object)
+
+    def record(self, access: Access, warp: Observer, touched: Cells, unchanged: Unchanged | None = None) -> None:
+        """Check `access` against all that came before it, then remember it."""
+        for mask, cells in touched:
+            if not len(cells):
+                continue
+            places = self._places(cells)
+            before = self.histories[places].tolist()
+            uniform = before.count(before[0]) == len(before)
+            alone = History(((access, mask),), ()) if access.writes else None
+            after = {}
+            for history in before[:1] if uniform else dict.fromkeys(before):
+                unordered = self._unordered(history, access, mask, warp)
+                for earlier, overlap in unordered:
+                    self._judge(earlier, access, overlap, cells[[h is history for h in before]], unchanged)
+                after[history] = _write(history, alone, unordered) if alone else _read(history, access, mask)
+            self.histories[places] = (
+                after[before[0]] if uniform else np.fromiter(map(after.__getitem__, before), object, len(before))
+            )
+
+    def check_all(self, access: Access, warp: Observer, touched: Cells) -> None:
+        """Require every earlier read and write to be over, and remember nothing."""
+        for mask, cells in touched:
+            before = self.histories[self._places(cells)].tolist()
+            for history in dict.fromkeys(before):
+                for earlier, part in history.reads + history.writes:
+                    if part & mask and not is_ordered(earlier, access, warp, self.space):
+                        raise race(earlier, access, self.describe(cells[before.index(history)], lowest(part & mask)))
+
+    def remember_read(self, access: Access, touched: Cells) -> None:
+        """Note a read of memory that nothing has written, which needs no check."""
+        for mask, cells in touched:
+            places = self._places(cells)
+            before = self.histories[places].tolist()
+            after = {history: _read(history, access, mask) for history in set(before)}
+            self.histories[places] = np.fromiter(map(after.__getitem__, before), object, len(before))
+
+    def writers(self, touched: Cells) -> list[Access]:
+        """The latest writes of these cells."""
+        return [
+            write
+            for mask, cells in touched
+            for history in dict.fromkeys(self.histories[self._places(cells)].tolist())
+            for write, written in history.writes
+            if written & mask
+        ]
+
+    def forget(self, cells: Array) -> None:
+        self.histories[self._places(cells)] = _UNTOUCHED
+
+    def _places(self, cells: Array) -> Array:
+        return cells
+
+    def _unordered(self, history: History, access: Access, mask: int, warp: Observer) -> list[tuple[Access, int]]:
+        return [
+            (earlier, touched & mask)
+            for earlier, touched in (history.reads + history.writes if access.writes else history.writes)
+            if touched & mask and earlier is not access and not is_ordered(earlier, access, warp, self.space)
+        ]
+
+    def _judge(self, earlier: Access, access: Access, overlap: int, cells: Array, unchanged: Unchanged | None) -> None:
+        if earlier.strong and access.strong:
+            return
+        # Compilers let several warps store one value to one place, and hardware keeps it.
+        harmless = (
+            unchanged if earlier.writes and earlier.unit is access.unit and earlier.strong == access.strong else None
+        )
+        for cell in cells.tolist():
+            if not (harmless and harmless(cell, overlap)):
+                raise race(earlier, access, self.describe(cell, lowest(overlap)))
+
+
+class PagedShadow(Shadow):
+    """For global memory: only the pages that a kernel touches take any room."""
+
+    _PAGE_BITS = 8
+
+    def __init__(self, space: str, cells: int, describe: Callable[[int, int], str]) -> None:
+        super().__init__(space, 1, describe)
+        self.pages = np.zeros((cells >> self._PAGE_BITS) + 1, np.int64)  # where each page starts; 0 if it has no room
+        self.used = 1
+
+    def _places(self, cells: Array) -> Array:
+        pages = cells >> self._PAGE_BITS
+        starts = self.pages[pages]
+        if np.count_nonzero(starts) < len(starts):
+            new = np.unique(pages[starts == 0])
+            self.pages[new] = self.used + (np.arange(len(new)) << self._PAGE_BITS)
+            self.used += len(new) << self._PAGE_BITS
+            if self.used > len(self.histories):
+                room = np.full(self.used * 3 // 2 - len(self.histories), _UNTOUCHED, object)
+                self.histories = np.concatenate([self.histories, room])
+            starts = self.pages[pages]
+        return starts + (cells & ((1 << self._PAGE_BITS) - 1))
+
+
+def _write(history: History, alone: History, unordered: list[tuple[Access, int]]) -> History:
+    """A write replaces the accesses that it is ordered after."""
+    mask = alone.writes[0][1]
+    writes = [(access, touched & ~mask) for access, touched in history.writes if touched & ~mask]
+    reads = [(access, touched & ~mask) for access, touched in history.reads if touched & ~mask]
+    for entry in unordered:
+        (writes if entry[0].writes else reads).append(entry)
+    if not writes and not reads:
+        return alone
+    return History((*writes[-_MAX_ENTRIES:], *alone.writes), tuple(reads))
+
+
+def _read(history: History, access: Access, mask: int) -> History:
+    """A read replaces the same agent's earlier reads."""
+    reads = []
+    for entry in history.reads:
+        other, touched = entry
+        if other.agent == access.agent and other.actor.cluster == access.actor.cluster and not touched & ~mask:
+            if other.tick <= access.tick:
+                continue
+            if touched == mask and access.unit is Unit.WGMMA:
+                return history  # another warp of the warpgroup is further on
+        reads.append(entry)
+    return History(history.writes, (*reads[-_MAX_ENTRIES:], (access, mask)))
+
+
+def cells_of_bytes(starts: Array, lengths: Array | int) -> Cells:
+    """The cells under byte ranges that each lie within one cell."""
+    masks: dict[int, int] = {}
+    parts = ((1 << np.asarray(lengths, np.int64)) - 1) << (starts % CELL_BYTES)
+    for cell, part in zip((starts // CELL_BYTES).tolist(), parts.tolist(), strict=True):
+        masks[cell] = masks.get(cell, 0) | part
+    groups: dict[int, list[int]] = {}
+    for cell, mask in masks.items():
+        groups.setdefault(mask, []).append(cell)
+    return [(mask, np.array(cells)) for mask, cells in groups.items() if mask]

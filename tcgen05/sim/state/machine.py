@@ -1,0 +1,55 @@
+"""What a launch's clusters share: global memory, the order in which they start, and the record of the run."""
+
+from __future__ import annotations
+
+import math
+import random
+from collections import deque
+
+from tcgen05.sim.numerics.tensor_core import Numerics
+from tcgen05.sim.races.log import Log
+from tcgen05.sim.state.global_memory import GlobalMemory
+from tcgen05.sim.state.launch import Launch
+from tcgen05.sim.state.timeline import Timeline
+from tcgen05.sim.state.work import WorkMeter
+
+
+class Machine:
+    def __init__(self, launch: Launch, memory: GlobalMemory, seed: int, numerics: Numerics, timeline: Timeline) -> None:
+        self.launch = launch
+        self.memory = memory
+        self.random = random.Random(seed)
+        self.numerics = numerics
+        self.timeline = timeline
+        self.log = Log()
+        self.work = WorkMeter()
+        self.steps = 0
+        self.progress = 0  # changes whenever something happens that a spinning warp could be waiting for
+        self.total = math.prod(launch.clusters)
+        self.clusters_done = 0
+        # A real GPU starts its first wave at once, in no set order; only later clusters can be cancelled.
+        first_wave = list(range(min(self.total, launch.resident_clusters, self.random.randint(2, 4))))
+        self.random.shuffle(first_wave)
+        self._first_wave = first_wave
+        self._unlaunched = deque(range(len(first_wave), self.total))
+
+    @property
+    def clusters_waiting(self) -> int:
+        return len(self._first_wave) + len(self._unlaunched)
+
+    def next_cluster(self) -> int:
+        return self._first_wave.pop() if self._first_wave else self._unlaunched.popleft()
+
+    def cancel_a_cluster(self) -> int | None:
+        """Cluster launch control: hand a cluster that has not started over to the one that asks."""
+        # Failing for good while work remains is allowed too, and lets other clusters have some.
+        if not self._unlaunched or (self._first_wave and self.random.random() < 0.25):
+            return None
+        self.clusters_done += 1
+        return self._unlaunched.popleft() if self.random.random() < 0.5 else self._unlaunched.pop()
+
+    def share_done(self) -> float:
+        """By clusters; but a persistent kernel has few, so within each, by the memory that has been covered."""
+        return min(
+            max(self.clusters_done / self.total, self.work.coverage), (self.clusters_done + 1) / self.total, 0.99
+        )

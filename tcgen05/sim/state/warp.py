@@ -1,0 +1,73 @@
+"""A warp, which is what an instruction works on: its registers and knowledge, its queues, and the way to the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from functools import cached_property
+
+from tcgen05.sim.lanes import WARP_SIZE
+from tcgen05.sim.ptx.syntax import Instruction
+from tcgen05.sim.races.accesses import Unit
+from tcgen05.sim.races.observer import Observer
+from tcgen05.sim.races.queues import Queue
+from tcgen05.sim.state.cluster import Cluster
+from tcgen05.sim.state.cta import Cta
+from tcgen05.sim.state.memory import Memory, poisoned
+from tcgen05.sim.state.registers import RegisterFile
+
+_MAX_POLLS = 4096  # a warp that looks at more places than this is working, not spinning
+
+
+class Warp(Observer, RegisterFile):
+    def __init__(self, cluster: Cluster, cta: Cta, index: int, first: Instruction) -> None:
+        Observer.__init__(self, cta.actors[index], first, cluster.machine.log)
+        RegisterFile.__init__(self)
+        self.machine = cluster.machine
+        self.launch = cluster.machine.launch
+        self.cluster = cluster
+        self.cta = cta
+        self.index = index
+        self.alive = (1 << min(WARP_SIZE, self.launch.threads - index * WARP_SIZE)) - 1
+        self.register_budget = self.launch.registers_per_thread
+        self.queues: dict[tuple[Unit, Hashable], Queue] = {}
+        self.polls: dict[object, object] = {}  # what each poll saw last, to notice a spin
+
+    @property
+    def peer(self) -> Cta:
+        """The other CTA of the pair."""
+        return self.cluster.ctas[self.cta.rank ^ 1]
+
+    @cached_property
+    def local(self) -> Memory:
+        return Memory(*poisoned(self.launch.local_bytes * WARP_SIZE))
+
+    def is_spinning(self, subject: object, seen: object) -> bool:
+        """Whether this instruction saw just the same the last time that it polled `subject`."""
+        key = (self.instruction, subject)
+        if self.polls.get(key) == seen:
+            return True
+        if len(self.polls) > _MAX_POLLS:
+            self.polls.clear()
+        self.polls[key] = seen
+        self.machine.progress += 1
+        return False
+
+    def queue(self, unit: Unit, owner: Hashable = None) -> Queue:
+        """The warp's queue for a unit. Where each thread has its own, `owner` says which."""
+        if (unit, owner) not in self.queues:
+            self.queues[unit, owner] = Queue(unit, self.cluster.agenda.new_agent())
+        return self.queues[unit, owner]
+
+    def complete(self, agent: int, tick: int) -> None:
+        """A wait has ended: the queue's work up to `tick` is done, and its registers can be read."""
+        self.clock.learn(agent, tick)
+        for slot in [slot for slot, source in self.in_flight.items() if source.agent == agent and source.tick <= tick]:
+            del self.in_flight[slot]
+
+    def retire(self) -> None:
+        """The last lanes have ended."""
+        self.registers = []
+        self.machine.work.note_result()
+        self.machine.progress += 1
+        self.cluster.barrier.without(self)
+        self.cta.retire(self, self.register_budget)
