@@ -27,7 +27,7 @@ from gemm.launches import Choice, gemm_launch
 from gemm.problem import Problem
 from tcgen05 import sim
 from tcgen05.runtime import Simulator
-from tcgen05.sim.module import load_program
+from tcgen05.sim import module
 from tcgen05.sim.numerics.tensor_core import Mma
 
 
@@ -40,7 +40,7 @@ def cpu_seconds() -> float:
 def best_time(function: Callable[[], object], runs: int = 3) -> float:
     best = math.inf
     for _ in range(runs):
-        load_program.cache_clear()
+        module._parsed.cache_clear()
         start = cpu_seconds()
         function()
         best = min(best, cpu_seconds() - start)

@@ -7,6 +7,7 @@ from descriptors.architectures import ARCHITECTURES, Architecture, Feature, arch
 from descriptors.bits import BitLayout, Decoding, Field
 from descriptors.elements import ElementType, element_type
 from descriptors.errors import DescriptorError
+from descriptors.im2col import Im2colMap
 from descriptors.instruction import InstructionDescriptor
 from descriptors.kinds import KINDS, Kind
 from descriptors.scales import ScaleLayout
@@ -29,6 +30,7 @@ __all__ = [
     "ElementType",
     "Feature",
     "Field",
+    "Im2colMap",
     "InstructionDescriptor",
     "Kind",
     "Region",

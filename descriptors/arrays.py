@@ -1,6 +1,7 @@
 """Reads the kinds of array that users have, and refuses those whose memory is not the whole story."""
 
 import sys
+from collections.abc import Callable
 from functools import cache
 from math import prod
 from typing import Any, NamedTuple
@@ -21,7 +22,7 @@ class Interface(NamedTuple):
     strides: tuple[int, ...]
 
 
-def check_plain(name: str, array: Any, error: type[Exception] = DescriptorError) -> None:
+def check_plain(name: str, array: Any, error: Callable[[str], Exception] = DescriptorError) -> None:
     """Raise `error` unless a kernel that reads the array's memory would see the values that its library shows."""
     torch = sys.modules.get("torch")
     if isinstance(array, np.ndarray):

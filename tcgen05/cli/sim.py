@@ -39,6 +39,8 @@ def sim(
     out: Annotated[Path | None, typer.Option(help="A folder for the arrays that change.", file_okay=False)] = None,
     timeline: Annotated[Path | None, typer.Option(help="Write a trace for ui.perfetto.dev.", dir_okay=False)] = None,
     max_steps: Annotated[int | None, typer.Option(min=1, help="Instructions before a loop counts as endless.")] = None,
+    strict: Annotated[bool, typer.Option("--strict", help="Make every warning an error.")] = False,
+    keep_going: Annotated[bool, typer.Option("--keep-going", help="Go on after races and their like.")] = False,
 ) -> None:
     """Run a PTX kernel on the CPU and report what is wrong with it. The exit status is 1 if it has an error."""
     from tcgen05.sim import SimulationError, run  # here, so that the other commands start quickly
@@ -47,6 +49,7 @@ def sim(
     arrays: dict[Path, np.ndarray] = {}
     options: dict[str, Any] = {"shared_bytes": shared_bytes, "entry": entry, "seed": seed, "timeline": timeline}
     options |= {"numerics": numerics.value} | ({} if max_steps is None else {"max_steps": max_steps})
+    options |= {"strict": strict, "keep_going": keep_going}
     try:
         values = [_argument(text, arrays) for text in args or ()]
         shape = {"grid": grid, "block": block, "cluster": cluster}
@@ -55,14 +58,17 @@ def sim(
         saved = [out / path.name for path in arrays] if out else []
         _check_outputs([*saved, *filter(None, [timeline])], [ptx, *arrays, *structs])
         before = {path: array.tobytes() for path, array in arrays.items()}
-        typer.echo(run(ptx.read_text("utf-8-sig", errors="replace"), values, **options))
+        report = run(ptx.read_text("utf-8-sig", errors="replace"), values, **options)
+        typer.echo(f"{report.output}{report}")
         for path, array in arrays.items():
             if array.tobytes() != before[path]:
                 typer.echo(_save(path, array, out))
     except SimulationError as error:
+        typer.echo(error.output, nl=False)
         for warning in error.warnings:
             typer.echo(f"warning: {warning}", err=True)
-        typer.echo(f"error: {error}", err=True)
+        for finding in (*error.errors, error):
+            typer.echo(f"error: {finding}", err=True)
         raise typer.Exit(FOUND_FAULT) from None
     except KeyboardInterrupt:
         typer.echo("Stopped. No array was saved.", err=True)
@@ -70,6 +76,8 @@ def sim(
     except (ValueError, OSError) as error:
         typer.echo(f"error: {error}", err=True)
         raise typer.Exit(BAD_USAGE) from None
+    if report.errors:
+        raise typer.Exit(FOUND_FAULT)
 
 
 def _check_outputs(outputs: list[Path], inputs: list[Path]) -> None:

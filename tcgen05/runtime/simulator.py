@@ -1,7 +1,10 @@
 """The executor that needs no GPU."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+import os
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
 
 from descriptors import TensorMap, architecture
 from tcgen05.runtime.arrays import DeviceArray
@@ -13,18 +16,30 @@ from tcgen05.runtime.staging import host_arrays
 if TYPE_CHECKING:
     from tcgen05 import sim
 
+_OPTIONS = ("seed", "numerics", "strict", "keep_going", "max_steps", "progress", "buffers")
+
 
 @dataclass(frozen=True)
 class Simulator:
     """Runs launches through `tcgen05.sim`, as a GPU of `arch` with `sm_count` multiprocessors would.
 
     The default is a very small GPU, on which persistent kernels loop over tiles even for small problems.
+    The other fields are options of `sim.run`. A kernel's variables last as long as the simulator, as on a GPU.
     """
 
     arch: str = "sm_100a"
     sm_count: int = 4
     seed: int = 0
     numerics: Literal["fast", "hardware"] = "fast"
+    _: KW_ONLY
+    strict: bool = False
+    keep_going: bool = False
+    max_steps: int = 1_000_000
+    progress: bool | None = None
+    timeline: str | os.PathLike[str] | None = None
+    """Of several launches in one call, the second goes to `NAME.1.json`, and so on."""
+    buffers: Sequence[Any] = field(default=(), compare=False, repr=False)
+    _modules: "dict[str, sim.Module]" = field(default_factory=dict, init=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "arch", architecture(self.arch).name)
@@ -38,25 +53,35 @@ class Simulator:
         return max(1, self.sm_count // size)
 
     def run(self, *launches: Launch) -> "list[sim.Report]":
-        """Run the launches in order, writing their NumPy arrays in place."""
-        return [self._run(launch) for launch in launches]
+        """Run the launches in order, writing their NumPy arrays in place. What they print goes to stdout."""
+        return [self._run(launch, number) for number, launch in enumerate(launches)]
 
-    def _run(self, launch: Launch) -> "sim.Report":
+    def _run(self, launch: Launch, number: int) -> "sim.Report":
         from tcgen05 import sim  # a process that launches only on GPUs never pays for this import
 
         kernel = launch.kernel
         for parameter, value in zip(kernel.parameters, launch.args, strict=True):
             if isinstance(value.array if isinstance(value, TensorMap) else value, DeviceArray):
                 raise LaunchError(f"{parameter.name!r} is on a GPU, which the simulator cannot read: pass NumPy arrays")
-        return sim.run(
-            kernel.ptx,
-            launch.args,
-            grid=launch.grid,
-            block=kernel.block,
-            shared_bytes=kernel.shared_bytes,
-            cluster=launch.cluster,
-            entry=kernel.entry,
-            seed=self.seed,
-            numerics=self.numerics,
-            in_use=host_arrays([launch]) if launch.pdl else [],  # the kernel before may be writing any of them
-        )
+        module = self._modules.get(kernel.ptx) or sim.Module(kernel.ptx)
+        if module.variables:
+            self._modules[kernel.ptx] = module
+        timeline = Path(self.timeline) if self.timeline else None
+        try:
+            report = sim.run(
+                module,
+                launch.args,
+                grid=launch.grid,
+                block=kernel.block,
+                shared_bytes=kernel.shared_bytes,
+                cluster=launch.cluster,
+                entry=kernel.entry,
+                in_use=host_arrays([launch]) if launch.pdl else [],  # the kernel before may be writing any of them
+                timeline=timeline.with_suffix(f".{number}{timeline.suffix}") if timeline and number else timeline,
+                **{name: getattr(self, name) for name in _OPTIONS},
+            )
+        except sim.SimulationError as error:
+            print(error.output, end="")
+            raise
+        print(report.output, end="")
+        return report

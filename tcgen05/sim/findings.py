@@ -61,13 +61,19 @@ class Finding:
     kind: Kind
     message: str
     sites: tuple[Site, ...] = ()
+    count: int = 1
+    """How often the run met this on the first site's source line. The message and sites are the first time's."""
 
     def __str__(self) -> str:
-        return "\n".join([f"{self.kind}: {self.message}", *map(str, self.sites)])
+        times = f" ({self.count:,} times)" if self.count > 1 else ""
+        return "\n".join([f"{self.kind}: {self.message}{times}", *map(str, self.sites)])
 
 
 class SimulationError(Exception):
-    """The kernel would fail on a GPU, or cannot be simulated. `warnings` holds what was found before it stopped."""
+    """The kernel would fail on a GPU, or cannot be simulated.
+
+    `warnings`, `errors` and `output` are those of a `Report`, up to where the run stopped.
+    """
 
     def __init__(self, kind: Kind, message: str, *sites: Site) -> None:
         super().__init__(kind, message, *sites)
@@ -75,6 +81,8 @@ class SimulationError(Exception):
         self.message = message
         self.sites = sites
         self.warnings: list[Finding] = []
+        self.errors: list[Finding] = []
+        self.output = ""
 
     def __str__(self) -> str:
         return str(Finding(self.kind, self.message, self.sites))
@@ -102,15 +110,27 @@ class Postponed(Exception):
 
 @dataclass
 class Report:
-    """The outcome of a run that met no error."""
+    """The outcome of a run that came to its end."""
 
     entry: str
     warnings: list[Finding] = field(default_factory=list)
     instructions: int = 0  # counted once per warp
     ctas: int = 0
+    errors: list[Finding] = field(default_factory=list)
+    """What `keep_going` went on after."""
+    output: str = ""
+    """What `printf` wrote."""
+    read: list[tuple[int, int]] = field(default_factory=list)
+    """The first address and the end of each array that the kernel read."""
+    written: list[tuple[int, int]] = field(default_factory=list)
 
     def __str__(self) -> str:
         summary = (
             f"{self.entry}: {self.ctas} CTAs, {self.instructions} warp instructions, {len(self.warnings)} warnings"
         )
-        return "\n".join([summary, *(f"warning: {warning}" for warning in self.warnings)])
+        summary += f", {len(self.errors)} errors" if self.errors else ""
+        findings = [
+            *(f"warning: {warning}" for warning in self.warnings),
+            *(f"error: {error}" for error in self.errors),
+        ]
+        return "\n".join([summary, *findings])

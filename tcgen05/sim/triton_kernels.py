@@ -11,8 +11,8 @@ import numpy as np
 from descriptors import DescriptorError, TensorMap, element_type
 from descriptors.tensor_map_bits import SWIZZLE_CODES, TMA_TYPES
 from tcgen05.sim.api import run
-from tcgen05.sim.execution.image import aligned_bytes
 from tcgen05.sim.execution.launching import Dims, as_dim3
+from tcgen05.sim.execution.variables import aligned_bytes
 from tcgen05.sim.findings import Report, SimulationError
 from tcgen05.sim.instructions.tma.tensor_maps import ELEMENT_TYPES
 from tcgen05.sim.lanes import WARP_SIZE, Array

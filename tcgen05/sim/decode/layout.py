@@ -15,6 +15,7 @@ class Layout:
         dynamic = [storage for storage in self.storages if storage.space == "shared" and not storage.variable.size]
         alignment = max([1, *(max(16, storage.variable.alignment) for storage in dynamic)])
         self.dynamic_shared = self._place("shared", symbols.target.shared_start, alignment)
+        self.static_shared_bytes = sum(each.variable.size for each in self.storages if each.space == "shared")
         self.offsets.update(dict.fromkeys(dynamic, self.dynamic_shared))
 
     def _place(self, space: str, start: int, alignment: int) -> int:

@@ -11,7 +11,7 @@ from tcgen05.sim.decode.op import EXIT, Op
 from tcgen05.sim.decode.symbols import Frame, Symbols
 from tcgen05.sim.findings import SimulationError
 from tcgen05.sim.ptx.operands import Group, Name
-from tcgen05.sim.ptx.syntax import Function, Instruction, Module
+from tcgen05.sim.ptx.syntax import Function, Instruction, ParsedModule
 from tcgen05.sim.ptx.target import Target
 
 _MAX_INSTRUCTIONS = 1_000_000
@@ -19,7 +19,7 @@ _MAX_CALL_DEPTH = 32
 
 
 class Program:
-    def __init__(self, module: Module, entry: Function) -> None:
+    def __init__(self, module: ParsedModule, entry: Function) -> None:
         self.module = module
         self.entry = entry
         self.target = Target.named(module.target)

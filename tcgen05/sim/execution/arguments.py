@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from descriptors import TensorMap
+from descriptors import Im2colMap, TensorMap
+from descriptors.arrays import check_plain
 from tcgen05.sim.findings import SimulationError
 from tcgen05.sim.lanes import Array
 from tcgen05.sim.ptx.syntax import Function, Variable
+from tcgen05.sim.state.global_memory import Allocation
 
-Argument = Array | np.generic | TensorMap | bytes | int | float | None
+Argument = Array | np.generic | TensorMap | Im2colMap | bytes | int | float | None
 
 
 def pack_arguments(entry: Function, args: Sequence[Argument]) -> dict[Variable, bytes]:
@@ -30,17 +33,16 @@ def _pack(position: int, value: Any, parameter: Variable) -> bytes:
         declared = f"{parameter.size} bytes" if parameter.is_array else f"a .{parameter.type}"
         return SimulationError("launch", f"argument {position} ({parameter.name}, {declared}) {problem}")
 
-    if (array := array_behind(value)) is not None and (problem := why_not_memory(array)):
-        raise refuse(problem)
+    check_plain(f"argument {position}", array_behind(value), partial(SimulationError, "launch"))
     is_float = parameter.type.startswith("f")
     if value is None or isinstance(value, np.ndarray):
         if parameter.size != 8 or is_float:
             raise refuse(f"is not a pointer, but got {'None' if value is None else 'an array'}")
         return (0 if value is None else value.ctypes.data).to_bytes(8, "little")
 
-    if isinstance(value, TensorMap):
-        if value.array is not None and not isinstance(value.array, np.ndarray):
-            raise refuse(f"is a tensor map of a {type(value.array).__name__}: map a NumPy array")
+    if isinstance(value, TensorMap | Im2colMap):
+        if (array := _mapped(value)) is not None and not isinstance(array, np.ndarray):
+            raise refuse(f"is a tensor map of a {type(array).__name__}: map a NumPy array")
         data = value.pack()
     elif isinstance(value, np.generic):
         if (is_float and value.dtype.kind in "iub") or (parameter.type[0] == "s" and value.dtype.kind == "f"):
@@ -64,16 +66,23 @@ def _pack(position: int, value: Any, parameter: Variable) -> bytes:
 
 def array_behind(value: Any) -> Array | None:
     """The memory that an argument points to."""
-    array = value.array if isinstance(value, TensorMap) else value
+    array = _mapped(value) if isinstance(value, TensorMap | Im2colMap) else value
     return array if isinstance(array, np.ndarray) else None
 
 
-def why_not_memory(array: Array) -> str:
-    """What keeps an array's bytes from being its values to a GPU, if anything does."""
-    if array.dtype.hasobject:
-        return "got an array of Python objects: give it a numeric dtype"
-    if isinstance(array, np.ma.MaskedArray):
-        return "got a masked array, whose mask a kernel cannot see: pass array.filled(value)"
-    if not array.dtype.isnative:
-        return "got a big-endian array, but a GPU is little-endian: pass array.astype(array.dtype.newbyteorder('<'))"
-    return ""
+def _mapped(value: TensorMap | Im2colMap) -> Any:
+    return (value.tensor if isinstance(value, Im2colMap) else value).array
+
+
+def check_buffers(name: str, buffers: Sequence[Array | Allocation]) -> None:
+    if not isinstance(buffers, list | tuple):
+        raise SimulationError("launch", f"{name} must be a list of NumPy arrays")
+    for index, buffer in enumerate(buffers):
+        data, written = buffer[1:] if isinstance(buffer, Allocation) and name == "buffers" else (buffer, None)
+        if not isinstance(data, np.ndarray):
+            raise SimulationError("launch", f"{name}[{index}] must be a NumPy array, not a {type(data).__name__}")
+        check_plain(f"{name}[{index}]", data, partial(SimulationError, "launch"))
+        if written is not None and not (written.dtype == bool and written.shape == (data.nbytes,) and data.flags.forc):
+            raise SimulationError(
+                "launch", f"{name}[{index}].written must have a bool for each byte of contiguous data"
+            )

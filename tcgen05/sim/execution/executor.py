@@ -21,7 +21,7 @@ def run_path(warp: RunningWarp, path: Path, budget: int) -> int:
             _resume(warp, path, path.wait)
         return _run(warp, path, budget)
     except Postponed as postponed:
-        warp.log.postpone(postponed.error)
+        warp.log.halt(postponed.error)
         path.wait = _HALTED
         return 1
     except DescriptorError as error:
@@ -135,10 +135,10 @@ def _use_early(op: Op, warp: Warp) -> None:
     source = max(filter(None, map(warp.in_flight.get, op.reads)), key=lambda access: access.tick)
     if source.unit is Unit.WGMMA:
         message = "an accumulator is read while a wgmma may still be writing it: commit its group and wait for it first"
-        raise warp.error("race", message, source.site("writes the register"))
-    # Hardware holds the instruction back until the load has finished.
-    message = "a register is used before tcgen05.wait::ld has waited for its load"
-    warp.warn("tmem", message, source.site("loads the register"))
+        warp.log.fail(warp.error("race", message, source.site("writes the register")))
+    else:  # hardware holds the instruction back until the load has finished
+        message = "a register is used before tcgen05.wait::ld has waited for its load"
+        warp.warn("tmem", message, source.site("loads the register"))
     warp.complete(source.agent, source.tick)
 
 

@@ -25,7 +25,17 @@ _MAX_LOCAL_BYTES = 512 * 1024
 _REGISTERS_PER_SM = 65536
 
 
-def checked_launch(program: Program, grid: Dims, block: Dims, cluster: Dims | None, shared_bytes: int) -> Launch:
+def checked_launch(
+    program: Program,
+    grid: Dims,
+    block: Dims,
+    cluster: Dims | None,
+    shared_bytes: int,
+    multiprocessors: int | None,
+    cooperative: bool,
+) -> Launch:
+    if multiprocessors is not None and not (isinstance(multiprocessors, int | np.integer) and multiprocessors > 0):
+        raise SimulationError("launch", f"multiprocessors must be a positive integer, not {multiprocessors!r}")
     if not isinstance(shared_bytes, int | np.integer) or shared_bytes < 0:
         raise SimulationError("launch", f"shared_bytes must be a whole number of bytes, not {shared_bytes!r}")
     directives, layout = program.entry.directives, program.layout
@@ -34,7 +44,7 @@ def checked_launch(program: Program, grid: Dims, block: Dims, cluster: Dims | No
     cluster = as_dim3("cluster", (required or 1) if cluster is None else cluster, (_MAX_CLUSTER,) * 3)
     launch = Launch(
         program.target,
-        program.target.multiprocessors,
+        multiprocessors or program.target.multiprocessors,
         grid,
         block,
         cluster,
@@ -46,6 +56,9 @@ def checked_launch(program: Program, grid: Dims, block: Dims, cluster: Dims | No
     )
     _check_shape(launch, program)
     _check_memory(launch)
+    if cooperative and math.prod(launch.clusters) > launch.resident_clusters:
+        most = launch.resident_clusters * math.prod(cluster)
+        raise SimulationError("launch", f"a cooperative grid must be resident at once, but {grid} is over {most} CTAs")
     return launch
 
 

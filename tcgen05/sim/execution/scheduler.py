@@ -8,6 +8,7 @@ from tcgen05.sim.execution.deadlocks import deadlock
 from tcgen05.sim.execution.image import Image
 from tcgen05.sim.execution.progress import Progress
 from tcgen05.sim.execution.watchdog import Watchdog
+from tcgen05.sim.findings import Report, SimulationError
 from tcgen05.sim.state.machine import Machine
 
 # With nothing else to run, spinning is a deadlock once it has seen nothing new for this many polls or instructions.
@@ -23,13 +24,26 @@ class Scheduler:
     def __init__(self, machine: Machine, image: Image, max_steps: int, progress: Progress) -> None:
         self.machine = machine
         self.image = image
-        self.ctas_done = 0
+        self._ctas_done = 0
         self._watchdog = Watchdog(image.program.flow, machine.work, max_steps)
         self._progress = progress
         self._stuck_at = -1  # how much had happened when nothing could run; the next two count from then
         self._give_up_at = self._polls = 0
 
-    def run(self) -> None:
+    def run(self) -> Report:
+        machine = self.machine
+        try:
+            self._run_clusters()
+        except SimulationError as error:
+            verdict = machine.log.verdict(error)
+            machine.log.hand_over(verdict)
+            raise verdict from verdict.__cause__
+        report = Report(self.image.program.entry.name, instructions=machine.steps, ctas=self._ctas_done)
+        report.read, report.written = machine.work.extents(writes=False), machine.work.extents(writes=True)
+        machine.log.hand_over(report)
+        return report
+
+    def _run_clusters(self) -> None:
         machine = self.machine
         resident: list[ClusterRunner] = []
         while resident or machine.clusters_waiting:
@@ -38,7 +52,7 @@ class Scheduler:
                 if cluster.run(self._watchdog, self._progress):
                     resident.remove(cluster)
                     machine.clusters_done += 1
-                    self.ctas_done += len(cluster.ctas)
+                    self._ctas_done += len(cluster.ctas)
             if machine.steps != steps and any(cluster.can_run() for cluster in resident):
                 continue
             # No other cluster can help one that does not watch global memory.
@@ -52,7 +66,7 @@ class Scheduler:
 
     def _nudge(self, stuck: list[ClusterRunner]) -> None:
         """Nothing can run. Try what hardware would still do, and failing that report the deadlock."""
-        happened = self.machine.progress + sum(buffer.plain_writes for buffer in self.machine.memory.buffers)
+        happened = self.machine.progress + self.machine.memory.plain_writes
         if happened != self._stuck_at:
             self._stuck_at, self._give_up_at, self._polls = happened, self.machine.steps + _PATIENCE_STEPS, 0
         for warp in (warp for cluster in stuck for warp in cluster.warps):

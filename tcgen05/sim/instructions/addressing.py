@@ -13,7 +13,7 @@ from tcgen05.sim.races.accesses import Access
 from tcgen05.sim.races.shadow import CELL_BYTES, Cells, cells_of_bytes
 from tcgen05.sim.state.global_memory import Buffer
 from tcgen05.sim.state.memory import LOCAL_WINDOW, OFFSET_MASK, RANK_SHIFT, SHARED_WINDOW, Memory
-from tcgen05.sim.state.poison import Twin
+from tcgen05.sim.state.poison import Fetched, Twin
 from tcgen05.sim.state.warp import Warp
 
 _WINDOW_SHIFT = 56
@@ -57,7 +57,10 @@ def _pattern(addresses: bytes, offset: int, mask: int, size: int) -> _Pattern:
 
 
 def locate(warp: Warp, space: str, address: Address, mask: int, size: int, writes: bool) -> list[Span]:
-    values, offset = warp.registers[address.base], address.offset
+    return locate_at(warp, space, warp.registers[address.base], address.offset, mask, size, writes)
+
+
+def locate_at(warp: Warp, space: str, values: Array, offset: int, mask: int, size: int, writes: bool) -> list[Span]:
     if space in ("cta", "cluster"):
         return _in_shared(warp, values, offset, mask, size, space == "cta")
     values = values.astype(np.uint64, copy=False)
@@ -106,7 +109,7 @@ def buffer_at(warp: Warp, start: int, end: int, writes: bool, nbytes: int | None
     overlaps = any(first < end and start < last for first, last in buffer.in_use)
     if overlaps and not warp.clock.knows(warp.cluster.number, warp.cluster.previous_grid, 1):
         message = f"the kernel before may still be using {buffer.name}: execute griddepcontrol.wait first"
-        raise warp.error("race", message)
+        warp.log.fail(warp.error("race", message))
     warp.machine.work.note_access(buffer, start - buffer.base, nbytes or end - start, writes)
     return buffer
 
@@ -158,18 +161,18 @@ def _span(warp: Warp, memory: Memory, mask: int, size: int, pattern: _Pattern) -
     return Span(memory, mask, size, pattern.elements, pattern.cells, pattern.overlaps)
 
 
-def load(warp: Warp, span: Span, access: Access) -> tuple[Array, Twin | None]:
-    """Each lane's bytes, as one opaque element, and their other value if any is poison."""
+def load(warp: Warp, span: Span, access: Access) -> Fetched:
+    """Each lane's bytes, as one opaque element."""
     memory = span.memory
-    data, twin = memory.units(span.size)
-    values = data.take(span.elements)
     if isinstance(memory, Buffer):
         memory.record_read(access, warp, lambda: span.cells)
-    else:
-        memory.record(access, warp, span.cells)
+        return memory.fetch(warp, span.size, span.elements)
+    memory.record(access, warp, span.cells)
+    data, twin = memory.units(span.size)
+    values = data.take(span.elements)
     if twin is None or not differs(others := twin.take(span.elements), values):
-        return values, None
-    return values, Twin(others, memory.origin_of_poison(warp, span.cells))
+        return Fetched(values)
+    return Fetched(values, Twin(others, memory.origin_of_poison(warp, span.cells)))
 
 
 def store(warp: Warp, span: Span, access: Access, values: Array, poison: Twin | None) -> None:
@@ -185,11 +188,11 @@ def store(warp: Warp, span: Span, access: Access, values: Array, poison: Twin | 
 
     if poison and differs(others, values):
         if twin is None:
-            raise warp.poison_reaches("a value stored to global memory", poison.origin)
+            warp.poison_escapes("a value stored to global memory", poison.origin)
         memory.poison_origin = poison.origin
     memory.record(access, warp, span.cells, unchanged)
     data[index] = values
     if twin is not None:
         twin[index] = others
     if span.overlaps and not access.strong and differs(data[index], values):
-        raise warp.error("race", "lanes of one warp store different values to the same address")
+        warp.log.fail(warp.error("race", "lanes of one warp store different values to the same address"))

@@ -1,4 +1,4 @@
-"""Branches, calls, the end of a thread, and the hints that change nothing here."""
+"""Branches, the end of a thread, and the hints that change nothing here."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from descriptors import Feature
 from tcgen05.sim.decode.decoder import Decoder, instruction
 from tcgen05.sim.decode.op import EXIT, Execute, Flow, Wait
 from tcgen05.sim.lanes import splat
-from tcgen05.sim.ptx.operands import Group, Name, Operand
+from tcgen05.sim.ptx.operands import Name, Operand
 from tcgen05.sim.state.warp import Warp
 
 
@@ -64,40 +64,19 @@ def indexed_branch(decoder: Decoder) -> Execute:
     return execute
 
 
-def _fault(decoder: Decoder, message: str) -> Execute:
+@instruction("trap", "brkpt")
+def trap(decoder: Decoder) -> Execute:
     decoder.op.falls_through = False
 
     def execute(warp: Warp, mask: int) -> None:
-        raise warp.error("launch", f"{message} in lanes {mask:#010x}, which makes the launch fail")
+        raise warp.error("launch", f"the kernel traps in lanes {mask:#010x}, which makes the launch fail")
 
     return execute
 
 
-@instruction("trap", "brkpt")
-def trap(decoder: Decoder) -> Execute:
-    return _fault(decoder, "the kernel traps")
-
-
-@instruction("call")
-def call_library(decoder: Decoder) -> Execute:
-    """Calls of the module's own functions are expanded before they get here."""
-    decoder.take("uni")
-    name = next(
-        (
-            operand.name
-            for operand in decoder.operands(1, 4)
-            if not isinstance(operand, Group) and isinstance(operand, Name)
-        ),
-        "",
-    )
-    if name == "__assertfail":
-        return _fault(decoder, "a device-side assertion fails")
-    if name != "vprintf":
-        raise decoder.unsupported(f"{name} is not a function that this module defines")
-    return lambda warp, mask: warp.warn("unsupported", "printf prints nothing in the simulator")
-
-
-@instruction("nop", "nanosleep", "pmevent", "prefetch", "prefetchu", "applypriority", "cp.async.bulk.prefetch")
+@instruction(
+    "nop", "nanosleep", "pmevent", "prefetch", "prefetchu", "applypriority", "discard", "cp.async.bulk.prefetch"
+)
 def hint(decoder: Decoder) -> Execute:
     decoder.modifiers.clear()
     return lambda warp, mask: None

@@ -5,11 +5,15 @@ Each four neighbouring lanes share a row, and with 16 rows, registers alternate 
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from tcgen05.sim.findings import SimulationError
 from tcgen05.sim.lanes import WARP_SIZE, Array
 from tcgen05.sim.numerics.formats import unpack_fields
+
+Warn = Callable[[str], None]
 
 
 def operand_rows(registers: Array, rows: int) -> Array:
@@ -30,7 +34,7 @@ def accumulator_registers(matrix: Array) -> Array:
     return matrix.reshape(halves, 8, -1, 4, 2).transpose(2, 0, 4, 1, 3).reshape(-1, WARP_SIZE)
 
 
-def expand_fragment(stored: Array, metadata: Array, selector: int, type_: str, bits: int) -> Array:
+def expand_fragment(stored: Array, metadata: Array, selector: int, type_: str, bits: int, warn: Warn) -> Array:
     """A sparse A's 16 rows in full. `selector` says which lanes of each quad hold the metadata."""
     lanes = stored.shape[1] * bits // 128 * (2 if bits <= 8 else 1)
     quads = metadata.reshape(8, 4)[:, selector * lanes : (selector + 1) * lanes].copy()
@@ -38,10 +42,10 @@ def expand_fragment(stored: Array, metadata: Array, selector: int, type_: str, b
         raise SimulationError("descriptor", f"the sparsity selector {selector} is too large for this shape")
     # The two halves of the rows take turns by lane for 8-bit types, and within each register for wider ones.
     halves = (quads if bits <= 8 else quads.view(np.uint16)).reshape(8, -1, 2).transpose(2, 0, 1)
-    return expand_sparse(stored, unpack_fields(halves.copy().reshape(16, -1).view(np.uint8), 4), type_)
+    return expand_sparse(stored, unpack_fields(halves.copy().reshape(16, -1).view(np.uint8), 4), type_, warn)
 
 
-def expand_sparse(stored: Array, selectors: Array, type_: str, paired: bool = False) -> Array:
+def expand_sparse(stored: Array, selectors: Array, type_: str, warn: Warn, paired: bool = False) -> Array:
     """Place the stored half of each row by its 4-bit selectors."""
     first, second = selectors & 3, selectors >> 2
     if type_ == "tf32":  # one of two, selected as two of four halves
@@ -49,9 +53,10 @@ def expand_sparse(stored: Array, selectors: Array, type_: str, paired: bool = Fa
     else:
         legal, places, group = first != second, np.stack([first, second], -1), 4
     if not legal.all():
-        raise SimulationError(
-            "descriptor", f"the sparsity metadata holds {selectors[~legal][0]:#06b}, which is not legal"
-        )
+        problem = f"the sparsity metadata holds {selectors[~legal][0]:#06b}, which is not legal"
+        if stored.reshape(*legal.shape, -1)[~legal].any():
+            raise SimulationError("descriptor", problem)
+        warn(f"{problem}, but selects only zeros")
     width = 2 if paired else 1
     dense = np.zeros((*selectors.shape, group, width), stored.dtype)
     np.put_along_axis(dense, places[..., None].astype(np.intp), stored.reshape(*places.shape, width), 2)

@@ -1,4 +1,4 @@
-"""PTX text to a `Module`."""
+"""PTX text to a `ParsedModule`."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import re
 
 from tcgen05.sim.findings import SimulationError, Site, SourceLine
 from tcgen05.sim.ptx.operands import IDENTIFIER, Name, parse_integer, parse_operands, split_list
-from tcgen05.sim.ptx.syntax import TYPE_BITS, Function, Instruction, Module, Scope, Variable
+from tcgen05.sim.ptx.syntax import TYPE_BITS, Function, Instruction, ParsedModule, Scope, Variable
 
 _COMMENT = re.compile(r'("[^"\n]*")|//[^\n]*|/\*.*?(?:\*/|\Z)', re.S)
 _INLINE_ASSEMBLY = re.compile(r"// begin inline asm.*?(?:// end inline asm|\Z)", re.S)
@@ -38,7 +38,7 @@ _MAX_NESTING = 64
 _Location = tuple[int, ...]  # file number, line, column
 
 
-def parse(text: str) -> Module:
+def parse(text: str) -> ParsedModule:
     """Parse a whole module. Anything malformed is a `SimulationError` of kind "syntax"."""
     if "\0" in text.rstrip("\0 \t\r\n"):
         raise SimulationError("syntax", "this holds NUL bytes, as a cubin or UTF-16 does: pass PTX text in UTF-8")
@@ -51,7 +51,7 @@ class _Parser:
         text = _INLINE_ASSEMBLY.sub(lambda found: _LOCATION.sub("", found[0]), text)
         self.text = _COMMENT.sub(lambda found: found[1] or "\n" * found[0].count("\n"), text).rstrip("\0 \t\r\n")
         self.files = {int(number): "/".join(filter(None, path)) for number, *path in _FILE.findall(self.text)}
-        self.module = Module()
+        self.module = ParsedModule()
         self.scope = self.module.scope
         self.function: Function | None = None
         self.line = 1
@@ -59,7 +59,7 @@ class _Parser:
         self.source: tuple[SourceLine, ...] = ()
         self.call_stacks: dict[_Location, tuple[SourceLine, ...]] = {}
 
-    def parse(self) -> Module:
+    def parse(self) -> ParsedModule:
         position = counted = 0
         while position < len(self.text):
             found = _STATEMENT.match(self.text, position)
@@ -162,7 +162,9 @@ class _Parser:
             raise ValueError("expected an instruction")
         negated, predicate, opcode, operands = parts.groups()
         guard = Name(predicate, negated=bool(negated)) if predicate else None
-        instruction = Instruction(opcode, parse_operands(operands), guard, self.scope, self.line, text, self.source)
+        instruction = Instruction(
+            opcode, parse_operands(operands), guard, self.scope, self.line, " ".join(text.split()), self.source
+        )
         self._inside().instructions.append(instruction)
 
 

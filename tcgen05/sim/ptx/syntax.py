@@ -67,7 +67,7 @@ class Instruction:
     source: tuple[SourceLine, ...] = ()
 
     def site(self) -> Site:
-        return Site(self.line, " ".join(self.text.split()), self.source)
+        return Site(self.line, self.text, self.source)
 
 
 @dataclass(eq=False)
@@ -82,7 +82,7 @@ class Function:
 
 
 @dataclass
-class Module:
+class ParsedModule:
     target: str = ""
     scope: Scope = field(default_factory=Scope)
     functions: dict[str, Function] = field(default_factory=dict)

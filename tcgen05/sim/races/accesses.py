@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -37,7 +36,7 @@ class Actor(NamedTuple):
     agent: int
 
     def site(self, instruction: Instruction, role: str = "") -> Site:
-        return replace(instruction.site(), cta=self.cta, warp=self.warp, role=role)
+        return Site(instruction.line, instruction.text, instruction.source, self.cta, self.warp, role)
 
 
 class Access:

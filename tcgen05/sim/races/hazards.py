@@ -67,8 +67,9 @@ def _check_visibility(write: Access, later: Access, warp: Observer, space: str) 
     if not write.known_to(warp.clock, Plane.MEMORY) and write.unit is Unit.THREAD and not later.writes:
         message = f"only relaxed operations order this read of {space} memory after its write: release and acquire"
         if write.actor.cta != later.actor.cta and not later.strong:
-            raise warp.error("race", message, write.site())
-        warp.warn("race", message, write.site())
+            warp.log.fail(warp.error("race", message, write.site()))
+        else:
+            warp.warn("race", message, write.site())
     if later.unit not in _ASYNC_PROXY:
         return
     if write.known_to(warp.clock, Plane.SHARED_PROXY if space == "shared" else Plane.GLOBAL_PROXY):
@@ -80,8 +81,9 @@ def _check_visibility(write: Access, later: Access, warp: Observer, space: str) 
     )
     # Only this case is known to give wrong results on silicon; compilers emit the others.
     if space == "shared" and write.unit is Unit.THREAD and not later.writes:
-        raise warp.error("proxy-fence", message, write.site())
-    warp.warn("proxy-fence", message, write.site())
+        warp.log.fail(warp.error("proxy-fence", message, write.site()))
+    else:
+        warp.warn("proxy-fence", message, write.site())
 
 
 def _check_tcgen05_fences(earlier: Access, later: Access, warp: Observer) -> None:

@@ -56,7 +56,14 @@ class Observer:
         return SimulationError(kind, message, self.site(), *others)
 
     def warn(self, kind: Kind, message: str, *others: Site) -> None:
-        self.log.warn(kind, message, self.actor, self.instruction, others)
+        self.log.warn(kind, message, self.site(), *others)
+
+    def poison_escapes(self, what: str, origin: Site | str) -> None:
+        """Poison gets somewhere that spoils the result, but not the course of the run."""
+        postponed = self.poison_reaches(what, origin)
+        if not self.log.keep_going:
+            raise postponed
+        self.log.fail(postponed.error)
 
     def poison_reaches(self, what: str, origin: Site | str) -> Postponed:
         if isinstance(origin, str):

@@ -10,7 +10,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tcgen05.sim.lanes import Array, lowest
+from tcgen05.sim.findings import SimulationError
+from tcgen05.sim.lanes import Array, lanes_of, lowest
 from tcgen05.sim.races.accesses import Access, Unit
 from tcgen05.sim.races.hazards import is_ordered, race
 from tcgen05.sim.races.observer import Observer
@@ -54,20 +55,23 @@ class Shadow:
             for history in before[:1] if uniform else dict.fromkeys(before):
                 unordered = self._unordered(history, access, mask, warp)
                 for earlier, overlap in unordered:
-                    self._judge(earlier, access, overlap, cells[[h is history for h in before]], unchanged)
+                    cell = _racing_cell(earlier, access, overlap, cells[[h is history for h in before]], unchanged)
+                    if cell is not None:
+                        warp.log.fail(race(earlier, access, self.describe(cell, lowest(overlap))))
                 after[history] = _write(history, alone, unordered) if alone else _read(history, access, mask)
             self.histories[places] = (
                 after[before[0]] if uniform else np.fromiter(map(after.__getitem__, before), object, len(before))
             )
 
-    def check_all(self, access: Access, warp: Observer, touched: Cells) -> None:
-        """Require every earlier read and write to be over, and remember nothing."""
+    def unfinished(self, access: Access, warp: Observer, touched: Cells) -> SimulationError | None:
+        """The race with an earlier read or write, if one is not over. Nothing is remembered."""
         for mask, cells in touched:
             before = self.histories[self._places(cells)].tolist()
             for history in dict.fromkeys(before):
                 for earlier, part in history.reads + history.writes:
                     if part & mask and not is_ordered(earlier, access, warp, self.space):
-                        raise race(earlier, access, self.describe(cells[before.index(history)], lowest(part & mask)))
+                        return race(earlier, access, self.describe(cells[before.index(history)], lowest(part & mask)))
+        return None
 
     def remember_read(self, access: Access, touched: Cells) -> None:
         """Note a read of memory that nothing has written, which needs no check."""
@@ -100,17 +104,6 @@ class Shadow:
             if touched & mask and earlier is not access and not is_ordered(earlier, access, warp, self.space)
         ]
 
-    def _judge(self, earlier: Access, access: Access, overlap: int, cells: Array, unchanged: Unchanged | None) -> None:
-        if earlier.strong and access.strong:
-            return
-        # Compilers let several warps store one value to one place, and hardware keeps it.
-        harmless = (
-            unchanged if earlier.writes and earlier.unit is access.unit and earlier.strong == access.strong else None
-        )
-        for cell in cells.tolist():
-            if not (harmless and harmless(cell, overlap)):
-                raise race(earlier, access, self.describe(cell, lowest(overlap)))
-
 
 class PagedShadow(Shadow):
     """For global memory: only the pages that a kernel touches take any room."""
@@ -134,6 +127,17 @@ class PagedShadow(Shadow):
                 self.histories = np.concatenate([self.histories, room])
             starts = self.pages[pages]
         return starts + (cells & ((1 << self._PAGE_BITS) - 1))
+
+
+def _racing_cell(
+    earlier: Access, access: Access, overlap: int, cells: Array, unchanged: Unchanged | None
+) -> int | None:
+    """The first of the cells in which two unordered accesses do harm."""
+    if earlier.strong and access.strong:
+        return None
+    # Compilers let several warps store one value to one place, and hardware keeps it.
+    alike = earlier.writes and earlier.unit is access.unit and earlier.strong == access.strong
+    return next((cell for cell in cells.tolist() if not (alike and unchanged and unchanged(cell, overlap))), None)
 
 
 def _write(history: History, alone: History, unordered: list[tuple[Access, int]]) -> History:
@@ -172,3 +176,8 @@ def cells_of_bytes(starts: Array, lengths: Array | int) -> Cells:
     for cell, mask in masks.items():
         groups.setdefault(mask, []).append(cell)
     return [(mask, np.array(cells)) for mask, cells in groups.items() if mask]
+
+
+def bytes_of_cells(touched: Cells) -> Array:
+    """The offset of every byte."""
+    return np.concatenate([(cells[:, None] * CELL_BYTES + lanes_of(mask)).ravel() for mask, cells in touched])

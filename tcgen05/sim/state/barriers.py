@@ -20,8 +20,13 @@ class Generation:
     clock: Clock
     threads: int | None = None  # None: every warp that has not ended
     arrived: dict[Actor, Access] = field(default_factory=dict)
+    repeats: int = 0  # arrivals by warps that were there already
     votes: list[bool] = field(default_factory=list)
     complete: bool = False
+
+    @property
+    def count(self) -> int:
+        return len(self.arrived) + self.repeats
 
 
 class NamedBarriers:
@@ -45,7 +50,9 @@ class NamedBarriers:
             first = next(iter(generation.arrived.values())).site("is the first to arrive")
             raise warp.error("barrier", "barrier {} is used for {} threads and {} at once".format(name, *counts), first)
         if warp.actor in generation.arrived:
-            raise warp.error("barrier", f"the warp arrives at barrier {name} again before the barrier has completed")
+            message = f"the warp arrives at barrier {name} again before the barrier has completed, and counts twice"
+            warp.warn("barrier", message, generation.arrived[warp.actor].site("arrives first"))
+            generation.repeats += 1
         self._check_previous_use(warp, name)
         generation.arrived[warp.actor] = warp.access(False)
         generation.clock.join(warp.clock)
@@ -59,7 +66,7 @@ class NamedBarriers:
             self._settle(name)
 
     def describe(self, name: int, generation: Generation) -> str:
-        needed, arrived = self._warps_needed(generation.threads) * WARP_SIZE, len(generation.arrived) * WARP_SIZE
+        needed, arrived = self._warps_needed(generation.threads) * WARP_SIZE, generation.count * WARP_SIZE
         return f"waits at barrier {name}: {needed - arrived} of {needed} arrivals missing"
 
     def _check_previous_use(self, warp: Observer, name: int) -> None:
@@ -74,7 +81,7 @@ class NamedBarriers:
 
     def _settle(self, name: int) -> None:
         generation = self._open[name]
-        if len(generation.arrived) >= self._warps_needed(generation.threads):
+        if generation.count >= self._warps_needed(generation.threads):
             generation.complete = True
             self._previous[name] = self._open.pop(name)
 

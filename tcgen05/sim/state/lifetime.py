@@ -27,10 +27,10 @@ class Lifetime:
         if warp.actor.cta == self.index:
             return
         if self._last_exit and not self.live_warps:
-            raise self._outlived(warp.access(True), self._last_exit)
+            warp.log.fail(self._outlived(warp.access(True), self._last_exit))
         if not self.has_started_for(warp):
             message = f"CTA {self.index} is accessed before it is known to have started: pass a cluster barrier first"
-            raise warp.error("cluster", message)
+            warp.log.fail(warp.error("cluster", message))
         self.must_outlive[warp.actor] = warp.access(True)
 
     def retire(self, warp: Observer) -> None:
@@ -46,12 +46,12 @@ class Lifetime:
                 continue
             if access.unit is Unit.BULK_STORE:  # a GB300 finishes the read all the same
                 message = "the CTA ends while a bulk store may still be reading its shared memory: wait for its group"
-                warp.log.warn("race", message, access.actor, access.instruction, ())
+                warp.log.warn("race", message, access.actor.site(access.instruction))
             elif access.unit is Unit.THREAD or access.actor.cta != self.index or not access.writes:
-                raise self._outlived(access, exit_)
+                warp.log.fail(self._outlived(access, exit_))
             else:
                 message = "the CTA ends while a copy may still be writing its shared memory: wait on its mbarrier"
-                raise warp.error("race", message, access.site())
+                warp.log.fail(warp.error("race", message, access.site()))
 
     def _outlived(self, access: Access, exit_: Access) -> SimulationError:
         message = f"CTA {self.index} may end while another CTA still uses it: pass a cluster barrier before exit"

@@ -15,13 +15,15 @@ from tcgen05.sim.state.work import WorkMeter
 
 
 class Machine:
-    def __init__(self, launch: Launch, memory: GlobalMemory, seed: int, numerics: Numerics, timeline: Timeline) -> None:
+    def __init__(
+        self, launch: Launch, memory: GlobalMemory, seed: int, numerics: Numerics, timeline: Timeline, log: Log
+    ) -> None:
         self.launch = launch
         self.memory = memory
         self.random = random.Random(seed)
         self.numerics = numerics
         self.timeline = timeline
-        self.log = Log()
+        self.log = log
         self.work = WorkMeter()
         self.steps = 0
         self.progress = 0  # changes whenever something happens that a spinning warp could be waiting for

@@ -184,7 +184,7 @@ class Mbarrier:
             if not wait.known_to(clock) and not (group and clock.knows(clock.cluster, group.agent, wgmmas + 1)):
                 message = "a slow warp could miss the phase that it waits for: nothing holds the next one back"
                 log = self.home.agenda.machine.log
-                log.warn("barrier", message, wait.actor, wait.instruction, [by.site("ends the next phase")])
+                log.warn("barrier", message, wait.actor.site(wait.instruction), by.site("ends the next phase"))
 
     def _wgmmas_issued(self, warp: Observer) -> int:
         group = self.home.warpgroups.get(warp.actor.warp // Warpgroup.SIZE)

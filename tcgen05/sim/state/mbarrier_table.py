@@ -58,8 +58,8 @@ class MbarrierTable:
         if warp.actor.agent not in barrier.users:
             if not barrier.init.known_to(warp.clock):
                 self._life.visit(warp)
-                raise self._used_too_early(offset, use, barrier.init)
-            if not barrier.init.known_to(warp.clock, Plane.MEMORY):
+                warp.log.fail(self._used_too_early(offset, use, barrier.init))
+            elif not barrier.init.known_to(warp.clock, Plane.MEMORY):
                 message = "the ISA asks for fence.mbarrier_init before a relaxed barrier that publishes an mbarrier"
                 warp.warn("barrier", message, barrier.init.site("initialises it"))
         self._life.visit(warp)
@@ -78,7 +78,7 @@ class MbarrierTable:
         for use in barrier.users.values():
             if not use.known_to(warp.clock):
                 message = f"{barrier} is {fate} while another warp may still use it: synchronise first"
-                raise warp.error("barrier", message, use.site("uses it"))
+                warp.log.fail(warp.error("barrier", message, use.site("uses it")))
 
     def _used_too_early(self, offset: int, use: Access, init: Access) -> SimulationError:
         kind: Kind = "race" if use.actor.cta == self._home.cta else "cluster"

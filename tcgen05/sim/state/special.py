@@ -22,7 +22,7 @@ _CONSTANTS = {
 }
 _SCALARS = (
     *("%warpid", "%smid", "%nsmid", "%cluster_ctarank", "%cluster_nctarank", "%is_explicit_cluster"),
-    *("%dynamic_smem_size", "%total_smem_size"),
+    *("%dynamic_smem_size", "%total_smem_size", "%envreg1", "%envreg2"),
 )
 SPECIAL_REGISTERS = frozenset((*(f"{name}.{axis}" for name in _VECTORS for axis in "xyz"), *_CONSTANTS, *_SCALARS))
 
@@ -51,6 +51,8 @@ def special_values(warp: Warp) -> dict[str, Any]:
         "%cluster_ctarank": cta.rank,
         "%cluster_nctarank": ctas,
         "%is_explicit_cluster": launch.explicit_cluster,
+        "%envreg1": warp.machine.memory.grid_workspace >> 32,
+        "%envreg2": warp.machine.memory.grid_workspace & 0xFFFFFFFF,
         "%dynamic_smem_size": launch.shared_bytes,
         "%total_smem_size": cta.shared.end - cta.shared.start,
     }

@@ -10,6 +10,7 @@ import numpy as np
 from tcgen05.sim.findings import SimulationError, Site
 from tcgen05.sim.lanes import ALL_LANES, WARP_SIZE, Array, Dim3
 from tcgen05.sim.races.accesses import Access, Unit
+from tcgen05.sim.races.clocks import Clock
 from tcgen05.sim.races.observer import Observer
 from tcgen05.sim.races.shadow import Cells, Shadow
 from tcgen05.sim.state.poison import Fetched, Twin
@@ -43,7 +44,7 @@ class TensorMemory:
         self.relinquished: Site | None = None
         self.last_count = COLUMNS
         self.last_free: Site | None = None
-        self.collectives = 0  # paired allocations and deallocations that this CTA has reached
+        self.collectives: list[Clock] = []  # what was known at each paired allocation and deallocation
         self._allocated = 0  # a bit for each column
 
     def room_for(self, count: int) -> int | None:
@@ -56,10 +57,10 @@ class TensorMemory:
         for _, cells in Block(range(LANES), first, count).cells():
             self.shadow.forget(cells)
 
-    def check_idle(self, warp: Observer, first: int, count: int) -> None:
-        """Every use of these columns must be over before `warp` frees them."""
+    def still_in_use(self, warp: Observer, first: int, count: int) -> SimulationError | None:
+        """The error, if some use of these columns may not be over when `warp` frees them."""
         free = warp.access_by(Unit.TMEM_FREE, warp.actor.agent, warp.tick, False)
-        self.shadow.check_all(free, warp, Block(range(LANES), first, count).cells())
+        return self.shadow.unfinished(free, warp, Block(range(LANES), first, count).cells())
 
     def free(self, warp: Observer, first: int, count: int) -> None:
         del self.allocations[first]
@@ -102,7 +103,7 @@ class TensorMemory:
     def check_all_freed(self, warp: Observer) -> None:
         for first, (count, site) in self.allocations.items():
             message = f"the CTA ends with columns {first} to {first + count - 1} allocated: execute tcgen05.dealloc"
-            raise warp.error("tmem", message, site)
+            warp.log.fail(warp.error("tmem", message, site))
 
     def _unallocated(self, warp: Observer, first: int, count: int) -> SimulationError:
         used = f"columns {first} to {first + count - 1} of CTA {self.cta} are used"

@@ -47,6 +47,10 @@ class WorkMeter:
         else:
             self.count += 1
 
+    def extents(self, writes: bool) -> list[tuple[int, int]]:
+        """The buffers that have been written, or read."""
+        return [(buffer.start, buffer.end) for buffer in (self._writes if writes else self._reads)]
+
     @property
     def coverage(self) -> float:
         """The share of the outputs that has been written or, until there are any, of the inputs that has been read."""

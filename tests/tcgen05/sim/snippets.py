@@ -1,5 +1,7 @@
 """Wraps a few lines of PTX in a kernel, for tests of one rule at a time."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -26,6 +28,15 @@ def run(body, block=32, grid=1, out=None, target="sm_100a", before="", **options
     out = np.zeros(1024, np.int32) if out is None else out
     report = sim.run(module(body, target, before), [out], grid=grid, block=block, **options)
     assert report.warnings == []
+    return out
+
+
+def warns(kind, words, body, block=32, grid=1, target="sm_100a", **options):
+    """One warning and no error, on every seed. Returns `out`."""
+    for seed in range(4):
+        out = np.zeros(1024, np.int32)
+        (warning,) = sim.run(module(body, target), [out], grid=grid, block=block, seed=seed, **options).warnings
+        assert warning.kind == kind and re.search(words, warning.message), warning
     return out
 
 

@@ -18,6 +18,7 @@ from tcgen05.sim.lanes import STORAGE, WARP_SIZE, Array, differs, lanes_of
 from tcgen05.sim.numerics.formats import F32
 from tcgen05.sim.ptx.syntax import TYPE_BITS
 from tcgen05.sim.races.accesses import Access
+from tcgen05.sim.state.global_memory import Buffer
 from tcgen05.sim.state.warp import Warp
 
 _INTEGER_REDUCTIONS: dict[str, Callable[..., Array]] = {
@@ -31,6 +32,10 @@ _INTEGER_REDUCTIONS: dict[str, Callable[..., Array]] = {
 REDUCTIONS = tuple(_INTEGER_REDUCTIONS)
 
 
+def _exchange(old: Array, new: Array) -> Array:
+    return new
+
+
 def _compare_and_swap(old: Array, expected: Array, new: Array) -> Array:
     return np.where(old == expected, new, old)
 
@@ -38,7 +43,7 @@ def _compare_and_swap(old: Array, expected: Array, new: Array) -> Array:
 def reduction(name: str, type_: str, flush: bool = False) -> Callable[..., Array] | None:
     """The new bit patterns from the old ones and the operands; None if the type has no such operation."""
     if name == "exch":
-        return lambda old, new: new
+        return _exchange
     if name == "cas":
         return _compare_and_swap
     if type_ not in FLOATS:
@@ -53,10 +58,12 @@ def reduction(name: str, type_: str, flush: bool = False) -> Callable[..., Array
 def update(warp: Warp, span: Span, access: Access, function: Callable[..., Array], operands: list[Array]) -> Array:
     """Apply `function` lane by lane to (lanes, elements) operands, and return what each lane found."""
     memory, dtype = span.memory, operands[0].dtype
+    if isinstance(memory, Buffer) and function is not _exchange and (origin := memory.unwritten(warp, span.cells)):
+        warp.poison_escapes("an atomic operation", origin)
     memory.record(access, warp, span.cells)
     data, twin = memory.units(span.size)
     if twin is not None and differs(twin.take(span.elements), data.take(span.elements)):
-        raise warp.poison_reaches("an atomic operation", memory.origin_of_poison(warp, span.cells))
+        warp.poison_escapes("an atomic operation", memory.origin_of_poison(warp, span.cells))
     found, lanes = data.take(span.elements), list(lanes_of(span.mask))
     for turn in [[lane] for lane in lanes] if span.overlaps else [lanes]:
         places = span.elements[turn]

@@ -11,10 +11,22 @@ from tcgen05.sim.decode.op import Execute
 from tcgen05.sim.instructions.addressing import buffer_at, load, locate, store
 from tcgen05.sim.instructions.modifiers import take_hints, take_space
 from tcgen05.sim.instructions.sync.mbarriers import barrier_at
-from tcgen05.sim.lanes import WARP_SIZE, flags_of, mask_of
-from tcgen05.sim.races.accesses import Unit
+from tcgen05.sim.lanes import WARP_SIZE, Array, flags_of, lanes_of, mask_of
+from tcgen05.sim.races.accesses import Access, Unit
 from tcgen05.sim.races.shadow import cells_of_bytes
+from tcgen05.sim.state.poison import Fetched, on_both
 from tcgen05.sim.state.warp import Warp
+
+
+def _read_part(warp: Warp, read: Access, start: int, length: int, size: int) -> Fetched:
+    """One lane's `length` bytes, padded with zeros to `size`."""
+    buffer = buffer_at(warp, start, start + length, writes=False)
+    start -= buffer.base
+    if start % size:
+        raise warp.error("out-of-bounds", f"a misaligned address: cp.async needs a multiple of {size}")
+    buffer.record_read(read, warp, partial(cells_of_bytes, np.array([start]), length))
+    found = buffer.fetch(warp, 1, np.arange(start, start + length))
+    return found.map(lambda data: np.frombuffer(data.tobytes().ljust(size, b"\0"), f"V{size}"))
 
 
 @instruction("cp.async.ca", "cp.async.cg")
@@ -36,21 +48,23 @@ def copy(decoder: Decoder) -> Execute:
             raise warp.error("out-of-bounds", f"the source size of a cp.async must be at most its {size} bytes")
         queue = warp.queue(Unit.CP_ASYNC)
         write, read = queue.issue(warp, True), queue.access(warp, False)
-        values = np.zeros(WARP_SIZE, f"V{size}")
         whole = mask & mask_of(lengths == size)
-        for span in locate(warp, "global", origin, whole, size, writes=False) if whole else ():
-            np.copyto(values, load(warp, span, read)[0], where=flags_of(span.mask))
-        if ragged := mask & ~whole & mask_of(lengths > 0):
-            for lane in np.flatnonzero(flags_of(ragged)).tolist():
-                start, length = origin.at(warp, lane), int(lengths[lane])
-                buffer = buffer_at(warp, start, start + length, writes=False)
-                start -= buffer.base
-                if start % size:
-                    raise warp.error("out-of-bounds", f"a misaligned address: cp.async needs a multiple of {size}")
-                buffer.record_read(read, warp, partial(cells_of_bytes, np.array([start]), length))
-                values.view(np.uint8).reshape(WARP_SIZE, size)[lane, :length] = buffer.data[start : start + length]
+        parts = [
+            (span.mask, load(warp, span, read))
+            for span in (locate(warp, "global", origin, whole, size, False) if whole else ())
+        ]
+        for lane in lanes_of(mask & ~whole & mask_of(lengths > 0)):
+            parts.append((1 << lane, _read_part(warp, read, origin.at(warp, lane), int(lengths[lane]), size)))
+
+        def merged(*pieces: Array) -> Array:
+            values = np.zeros(WARP_SIZE, f"V{size}")
+            for (lanes, _), piece in zip(parts, pieces, strict=True):
+                np.copyto(values, piece, where=flags_of(lanes))
+            return values
+
+        data = on_both(merged, *(piece for _, piece in parts))
         for span in locate(warp, "cta", destination, mask, size, writes=True):
-            store(warp, span, write, values, None)
+            store(warp, span, write, *data)
 
     return execute
 

@@ -13,7 +13,6 @@ from tcgen05.sim.instructions.checks import require_whole_warp
 from tcgen05.sim.instructions.modifiers import take_space
 from tcgen05.sim.lanes import WARP_SIZE, Array
 from tcgen05.sim.numerics.formats import unpack_fields
-from tcgen05.sim.state.poison import Fetched
 from tcgen05.sim.state.warp import Warp
 
 _ROW_BYTES = 16
@@ -60,7 +59,7 @@ def load_matrices(decoder: Decoder) -> Execute:
     def execute(warp: Warp, mask: int) -> None:
         require_whole_warp(warp, mask)
         span = _one_span(warp, locate(warp, space, address, providers, _ROW_BYTES, writes=False))
-        rows, twin = Fetched(*load(warp, span, warp.access(False))).map(share_out)
+        rows, twin = load(warp, span, warp.access(False)).map(share_out)
         warp.write_block(slots, rows, mask, twin)
 
     return execute

@@ -18,6 +18,8 @@ from tcgen05.sim.state.poison import Fetched, on_both
 from tcgen05.sim.state.tensor_memory import LANES, Block, Lanes, TensorMemory, split_address
 from tcgen05.sim.state.warp import Warp
 
+_SCALE_ID_BITS = 3 << 30  # CUTLASS keeps the scale's ID in its address, where the hardware does not look
+
 
 class Datapath(NamedTuple):
     """One CTA's share of D. With fewer than 128 rows, N may be cut into parts that lie side by side in the lanes."""
@@ -48,7 +50,7 @@ def read_scales(
 
     Row r's lie in column r // 32 and lane r % 32 of every 32-lane quadrant; each quadrant of D reads its own copy.
     """
-    lane, column = split_address(address)
+    lane, column = split_address(address & ~_SCALE_ID_BITS)
     if lane:
         raise warp.error("tmem", f"the scales of {operand.upper()} must start at lane 0, not {lane}")
     rows = len(d.lanes) if operand == "a" else d.width

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -125,7 +126,9 @@ def multiply(decoder: Decoder) -> Execute:
         right = decode_elements(operand_rows(warp.read_block(b), n), b_type, bits)
         addend = accumulator_matrix(warp.read_block(c), m, d_type == "f16")
         if metadata:
-            left = expand_fragment(left, warp.registers[metadata[0]], metadata[1], a_type, bits)
+            left = expand_fragment(
+                left, warp.registers[metadata[0]], metadata[1], a_type, bits, partial(warp.warn, "descriptor")
+            )
         if d_type == "f64":
             result = _chain_of_fmas(left, right, addend)
         elif widened and warp.machine.numerics == "hardware":

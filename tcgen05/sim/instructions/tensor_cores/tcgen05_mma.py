@@ -181,7 +181,11 @@ class _Issue(NamedTuple):
             selectors = read_metadata(
                 warp, self.read, memory, operands.metadata.at(warp, self.lane), block.lanes, shape
             )
-            a = on_both(partial(expand_sparse, type_=shape.a, paired=self._bits == 4), a, selectors)
+            a = on_both(
+                partial(expand_sparse, type_=shape.a, warn=partial(warp.warn, "descriptor"), paired=self._bits == 4),
+                a,
+                selectors,
+            )
         scales = [
             read_scales(warp, self.read, memory, address.at(warp, self.lane), block, shape, name)
             for address, name in zip(operands.scales, "ab", strict=False)

@@ -54,11 +54,14 @@ class _Transfer(NamedTuple):
         blocks = []
         for offset in self.offsets:
             lane, column = split_address((base + offset) & 0xFFFFFFFF)
-            if not own <= lane <= own + WARP_SIZE - self.lanes or lane % self.lanes:
-                message = f"warp {warp.index} can reach only lanes {own} to {own + WARP_SIZE - 1} of tensor memory"
-                raise warp.error(
-                    "tmem", f"{message}, not {lane} to {lane + self.lanes - 1}: add {own} << 16 to the address"
+            if lane % self.lanes or lane >= LANES:
+                raise warp.error("tmem", f"an access of {self.lanes} lanes cannot start at lane {lane}")
+            if lane - lane % WARP_SIZE != own:  # hardware ignores those bits
+                message = f"warp {warp.index} reaches only lanes {own} to {own + WARP_SIZE - 1} of tensor memory, and"
+                warp.warn(
+                    "tmem", f"{message} gets those although it asks for lane {lane}: put {own} << 16 in the address"
                 )
+                lane = own + lane % WARP_SIZE
             blocks.append(Block(range(lane, lane + self.lanes), column, self.columns * (1 + self.packed)))
         return blocks
 

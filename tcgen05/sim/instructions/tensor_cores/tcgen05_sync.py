@@ -56,9 +56,9 @@ def single_issuer(warp: Warp, mask: int) -> tuple[int, Queue]:
 def _with_peer(warp: Warp, what: str, finish: Callable[[], None]) -> Wait:
     """A paired allocation or deallocation may block until the peer's warp gets there too. Here it always does."""
     own, peer = warp.cta.tensor_memory, warp.peer.tensor_memory
-    own.collectives += 1
-    turn = own.collectives
-    return Wait(lambda: peer.collectives >= turn, lambda: f"waits for its peer CTA to {what} too", finish)
+    own.collectives.append(warp.release())
+    turn = len(own.collectives)
+    return Wait(lambda: len(peer.collectives) >= turn, lambda: f"waits for its peer CTA to {what} too", finish)
 
 
 def _column_count(warp: Warp, slot: int, mask: int) -> int:
@@ -87,7 +87,7 @@ def allocate(decoder: Decoder) -> Execute:
         memory.last_count = count
         if cta_group == 2 and not warp.peer.life.has_started_for(warp):
             message = "a paired tcgen05.alloc needs the peer CTA to have started: pass a cluster barrier before it"
-            raise warp.error("cluster", message)
+            warp.warn("cluster", message)
 
         def finish() -> None:
             if (first := memory.room_for(count)) is None:
@@ -107,6 +107,15 @@ def allocate(decoder: Decoder) -> Execute:
     return execute
 
 
+def _meet_before_freeing(warp: Warp, first: int, count: int) -> None:
+    """Where no cluster barrier has ordered the peer's work before a paired deallocation, the meeting itself does."""
+    own, peer = warp.cta.tensor_memory, warp.peer.tensor_memory
+    if unordered := peer.still_in_use(warp, first, count):
+        message = "the ISA asks for a cluster barrier between the peer's use of tensor memory and a paired dealloc"
+        warp.warn("tmem", message, unordered.sites[1])
+        warp.acquire(peer.collectives[len(own.collectives) - 1])
+
+
 @instruction("tcgen05.dealloc")
 def deallocate(decoder: Decoder) -> Execute:
     cta_group = take_cta_group(decoder)
@@ -123,8 +132,10 @@ def deallocate(decoder: Decoder) -> Execute:
             if not memory.holds(first, count):
                 message = f"{count} columns at {first:#x} are deallocated, but the CTA holds {memory.describe()}"
                 raise warp.error("tmem", message, *filter(None, [memory.last_free]))
-            for cta in (warp.cta, warp.peer) if cta_group == 2 else (warp.cta,):
-                cta.tensor_memory.check_idle(warp, first, count)
+            if cta_group == 2:
+                _meet_before_freeing(warp, first, count)
+            if error := memory.still_in_use(warp, first, count):
+                warp.log.fail(error)
             memory.free(warp, first, count)
 
         if cta_group == 2:

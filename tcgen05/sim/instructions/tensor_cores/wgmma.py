@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from descriptors import Feature
 from tcgen05.sim.decode.decoder import Decoder, instruction
 from tcgen05.sim.decode.op import Execute, Flow, Wait
@@ -86,7 +88,9 @@ def multiply(decoder: Decoder) -> Execute:
         def compute(x: Array, y: Array, z: Array | None) -> Array:
             x, y = decode_elements(x, mma.a), decode_elements(y, mma.b)
             if metadata:
-                x = expand_fragment(x, warp.registers[metadata[0]], metadata[1], mma.a, bits)
+                x = expand_fragment(
+                    x, warp.registers[metadata[0]], metadata[1], mma.a, bits, partial(warp.warn, "descriptor")
+                )
             addend = None if z is None else accumulator_matrix(z, _ROWS, mma.d == "f16")
             return accumulator_registers(mma(warp.machine.numerics, -x if negates else x, y, addend))
 

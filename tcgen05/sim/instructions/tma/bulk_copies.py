@@ -146,7 +146,9 @@ def copy_bytes(decoder: Decoder) -> Execute:
             buffer, cells = _global_range(warp, target.at(warp, lane), nbytes, writes=True)
             data, write = start_store(warp, lanes, staged, reduce is not None)
             if data.twin:
-                raise warp.poison_reaches("the data copied to global memory", data.twin.origin)
+                warp.poison_escapes("the data copied to global memory", data.twin.origin)
+            if reduce and (unwritten := buffer.unwritten(warp, _whole(cells))):
+                warp.poison_escapes("a reduction", unwritten)
             buffer.record(write, warp, _whole(cells))
             for _ in range(lanes.bit_count() if reduce else 1):
                 buffer.data.view(CELL)[cells] = (
@@ -167,7 +169,7 @@ def copy_bytes(decoder: Decoder) -> Execute:
                 if from_ == "global":
                     buffer, origin = _global_range(warp, source.at(warp, lane), nbytes, writes=False)
                     buffer.record_read(read, warp, partial(_whole, origin))
-                    data = Fetched(buffer.data.view(CELL)[origin])
+                    data = buffer.fetch(warp, CELL_BYTES, origin)
                 else:
                     origin = _shared_range(warp, shared_operand(warp, source, lane, own=True), nbytes)
                     data = warp.cta.shared.read_cells(warp, read, origin)

@@ -6,12 +6,11 @@ from functools import lru_cache
 
 import numpy as np
 
-from descriptors import Decoding, Feature, TensorMap
+from descriptors import DescriptorError, Feature, Im2colMap, TensorMap
 from descriptors.tensor_map_bits import LAYOUT, TMA_TYPES
 from tcgen05.sim.decode.decoder import Decoder, instruction
 from tcgen05.sim.decode.op import Execute
 from tcgen05.sim.instructions.addressing import buffer_at, own_offset, shared_address
-from tcgen05.sim.instructions.checks import checked
 from tcgen05.sim.instructions.modifiers import SCOPES, take_space
 from tcgen05.sim.lanes import lowest
 from tcgen05.sim.races.shadow import CELL_BYTES, WHOLE_CELL, Cells
@@ -19,6 +18,8 @@ from tcgen05.sim.state.memory import SHARED_WINDOW, Memory
 from tcgen05.sim.state.warp import Warp
 
 _BYTES = LAYOUT.bits // 8
+_USED_BYTES = 64  # the hardware reads no further; the CuTe DSL leaves the rest unwritten
+_VERSION_BITS = 1 << 65  # set by the DSL's atoms, and not by the driver
 ELEMENT_TYPES = (
     *("u8", "u16", "u32", "s32", "u64", "s64", "f16", "f32", "f32.ftz", "f64", "bf16", "tf32", "tf32.ftz"),
     *("b4x16", "b4x16_p64", "b6x16_p32"),
@@ -34,15 +35,19 @@ _CODED = {
 
 
 @lru_cache(maxsize=256)
-def _decode(data: bytes) -> Decoding[TensorMap]:
-    return TensorMap.decode(data)
+def _decode(data: bytes) -> TensorMap | Im2colMap:
+    data = (int.from_bytes(data, "little") & ~_VERSION_BITS).to_bytes(_BYTES, "little")
+    try:
+        return Im2colMap.unpack(data) if Im2colMap.is_packed_in(data) else TensorMap.unpack(data)
+    except DescriptorError as error:
+        raise DescriptorError(f"the tensor map is not legal: {error}") from None
 
 
 def _cells(offset: int) -> Cells:
     return [(WHOLE_CELL, np.arange(offset // CELL_BYTES, (offset + _BYTES) // CELL_BYTES))]
 
 
-def read_tensor_map(warp: Warp, address: int) -> TensorMap:
+def read_tensor_map(warp: Warp, address: int) -> TensorMap | Im2colMap:
     buffer = warp.machine.memory.find(address, address + _BYTES)
     if buffer is None:
         raise warp.error(
@@ -51,9 +56,8 @@ def read_tensor_map(warp: Warp, address: int) -> TensorMap:
     offset = address - buffer.base
     if buffer.shadow:
         buffer.shadow.record(warp.access(False), warp, _cells(offset))
-    tensor = checked(warp, _decode(buffer.data[offset : offset + _BYTES].tobytes()), "the tensor map")
-    tensor.check(warp.launch.target.architecture)
-    return tensor
+    warp.machine.work.note_access(buffer, offset, _BYTES, writes=False)
+    return _decode(buffer.data[offset : offset + _USED_BYTES].tobytes())
 
 
 def _stored_bits(field: str, dimension: int, value: int) -> dict[str, int]:
@@ -116,7 +120,7 @@ def publish(decoder: Decoder) -> Execute:
         where, offset = target.at(warp, lowest(mask)), own_offset(warp, source.at(warp, lowest(mask)))
         warp.cta.shared.check_range(warp, offset, offset + _BYTES)
         data = warp.cta.shared.read_cells(warp, warp.access(False), _cells(offset)[0][1])
-        if data.twin:
+        if data.twin and data.twin.value.tobytes()[:_USED_BYTES] != data.value.tobytes()[:_USED_BYTES]:
             raise warp.poison_reaches("the tensor map", data.twin.origin)
         buffer = buffer_at(warp, where, where + _BYTES, writes=True)
         buffer.record(warp.access(True), warp, _cells(where - buffer.base))

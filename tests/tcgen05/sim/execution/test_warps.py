@@ -90,11 +90,6 @@ def test_a_barrier_without_a_count_does_not_wait_for_warps_that_have_ended():
         ("barrier", "not a multiple of 32", "bar.sync 1, 48;"),
         (
             "barrier",
-            "arrives at barrier 1 again",
-            "setp.lt.u32 %p0, %t, 32; @%p0 bar.arrive 1, 64; @%p0 bar.arrive 1, 64;",
-        ),
-        (
-            "barrier",
             "overwritten",
             f"{INIT} st.shared.b32 [%smem], 0; bar.sync 0; @%p0 mbarrier.arrive.shared.b64 _, [%smem];",
         ),

@@ -7,6 +7,7 @@ import pytest
 
 from tcgen05 import sim
 from tests.tcgen05.sim.programs import cute_jobs, gluon_jobs, our_jobs, triton_jobs
+from tests.tcgen05.sim.programs.edits import drop, edit, line, skip_wait
 from tests.tcgen05.sim.programs.ring_gemm import ring_gemm
 
 SEEDS = range(4)
@@ -19,32 +20,6 @@ KERNELS = {
     **gluon_jobs.JOBS,
     **cute_jobs.JOBS,
 }
-
-
-def edit(pattern, replacement="", which=None):
-    """Replace every match, as editing one line of an unrolled source would, or only match number `which`."""
-
-    def apply(ptx):
-        matches = list(re.finditer(pattern, ptx))
-        assert matches, f"the kernel has no {pattern}"
-        for match in reversed(matches if which is None else [matches[which]]):
-            ptx = ptx[: match.start()] + match.expand(replacement) + ptx[match.end() :]
-        return ptx
-
-    return apply
-
-
-def drop(opcode, which=None):
-    return edit(rf"(@!?%?\w+\s+)?\b{opcode}[^;]*;", which=which)
-
-
-def skip_wait(which):
-    return edit(r"mbarrier\.try_wait\S*\s+(%?\w+),[^;]*;", r"mov.pred \1, -1;", which)
-
-
-def line(name, old=r"\S.*", new=""):
-    """Edit the ring GEMM's line with this name; by default, remove it."""
-    return edit(rf"(?m)^(.*?){old}(.*// {name})$", rf"\g<1>{new}\g<2>")
 
 
 EXPECTED_BYTES = r"(expect_tx[^;]*\], )[^;]*"
@@ -81,7 +56,7 @@ MUTANTS = {
         "no alloc, and so no address": (line("alloc"), "tmem"),
         "96 columns": (line("alloc", ", 32;", ", 96;"), "tmem"),
         "N is wider than the allocation": (line("mma", "0x8080490", "0x8100490"), "tmem"),
-        "every warp reads lane 0": (line("own lanes", "2097152", "0"), "tmem"),
+        "lanes beyond the last": (line("own lanes", "2097152", "8388608"), "tmem"),
         "dealloc while other warps load": (line("meet before dealloc"), "tmem"),
         "dealloc twice": (line("dealloc", "@%first", "setp.lt.u32 %p, %warp, 2; @%p"), "tmem"),
         "one lane allocates": (line("alloc", "@%first", "@%one"), "divergence"),
@@ -113,8 +88,8 @@ MUTANTS = {
         "rows too far apart": (line("find the row", ", 128,", ", 256,"), "out-of-bounds"),
     },
     "pair": {
-        "no cluster barrier before alloc": (line("meet before alloc", r"barrier.*;", "bar.sync 0;"), "cluster"),
-        "no cluster barrier before dealloc": (line("meet before dealloc", r"barrier.*;", "bar.sync 0;"), "tmem"),
+        "no cluster barrier after init": (line("meet before alloc", r"barrier.*;", "bar.sync 0;"), "cluster"),
+        "no barrier at all before dealloc": (line("meet before dealloc"), "tmem"),
         "the commit leaves out the peer": (line("commit the tile", ", 3;", ", 1;"), "deadlock"),
         "the leader expects only its own bytes": (line("expect", "36864", "18432"), "barrier"),
         "the peer's load lacks .cta_group::2": (line("load A", r"\.cta_group::2"), "cluster"),

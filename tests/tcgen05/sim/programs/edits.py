@@ -1,0 +1,29 @@
+"""Small edits of a kernel's PTX."""
+
+import re
+
+
+def edit(pattern, replacement="", which=None):
+    """Replace every match, as editing one line of an unrolled source would, or only match number `which`."""
+
+    def apply(ptx):
+        matches = list(re.finditer(pattern, ptx))
+        assert matches, f"the kernel has no {pattern}"
+        for match in reversed(matches if which is None else [matches[which]]):
+            ptx = ptx[: match.start()] + match.expand(replacement) + ptx[match.end() :]
+        return ptx
+
+    return apply
+
+
+def drop(opcode, which=None):
+    return edit(rf"(@!?%?\w+\s+)?\b{opcode}[^;]*;", which=which)
+
+
+def skip_wait(which):
+    return edit(r"mbarrier\.try_wait\S*\s+(%?\w+),[^;]*;", r"mov.pred \1, -1;", which)
+
+
+def line(name, old=r"\S.*", new=""):
+    """Edit the ring GEMM's line with this name; by default, remove it."""
+    return edit(rf"(?m)^(.*?){old}(.*// {name})$", rf"\g<1>{new}\g<2>")
