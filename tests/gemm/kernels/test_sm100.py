@@ -23,7 +23,7 @@ class Editing(StrictSimulator):
     """Runs the last launch with its PTX changed."""
 
     def __init__(self, edit, **options):
-        super().__init__(**options)
+        super().__init__(strict=True, **options)
         object.__setattr__(self, "edit", edit)
 
     def run(self, *launches):
@@ -65,7 +65,7 @@ def test_a_pair_needs_its_cluster_barriers():
     cfg = Sm100Config(**PAIR, scheduler="static")
     before_alloc, before_dealloc = (failure(without(CLUSTER_BARRIER, index), cfg) for index in (0, -1))
     assert before_alloc.kind == "cluster" and "tcgen05.alloc" in before_alloc.message
-    assert before_dealloc.kind == "tmem" and "deallocated" in before_dealloc.message
+    assert before_dealloc.kind == "tmem" and "paired dealloc" in before_dealloc.message
 
 
 def test_a_cluster_needs_its_barrier_before_exit():
