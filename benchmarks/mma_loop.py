@@ -19,8 +19,8 @@ from triton.compiler import ASTSource
 
 from gemm.kernels.configs import BlackwellConfig, Sm100Config, Sm100SplitKConfig
 from gemm.kernels.configs.base import Config
-from gemm.kernels.configs.formats import FORMATS
 from gemm.launches import compile_config
+from gemm.problem.formats import FORMATS
 from tcgen05.runtime import Kernel
 
 _PAIR: dict[str, Any] = {"cta_group": 2, "cluster_m": 2}

@@ -14,7 +14,7 @@ import torch
 
 from descriptors import architecture
 from gemm.bench import timing
-from gemm.heuristics import Request, rank
+from gemm.dispatch.heuristics import Request, rank
 from gemm.launches import Choice, gemm_launch
 from gemm.problem import Problem
 from tcgen05.runtime import DeviceArray, Gpu

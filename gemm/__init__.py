@@ -1,14 +1,13 @@
 """Matrix products on tensor cores, from kernels that also run in the CPU simulator."""
 
-from gemm.api import Support, matmul, plan, supports
+from gemm.api import Support, matmul, plan, scaled_matmul, supports
+from gemm.dispatch.tuning.tuner import autotune, load_tuning
 from gemm.errors import GemmError, SimulatedWarning, TuningWarning
-from gemm.flashinfer import mm_bf16
+from gemm.interop.flashinfer import mm_bf16
+from gemm.interop.runner import GemmRunner
 from gemm.plans import Plan
-from gemm.runner import GemmRunner
-from gemm.scaled.matmul import scaled_matmul
 from gemm.scaled.quantization import quantize
 from gemm.scaled.tensor import ScaledTensor
-from gemm.tuning.tuner import autotune, load_tuning
 
 __all__ = [
     "GemmError",

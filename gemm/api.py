@@ -1,15 +1,16 @@
-"""`matmul`, its plans and its capability query."""
+"""What users call: `matmul` and `scaled_matmul`, their plans, and the question whether one would run."""
 
 from dataclasses import dataclass
 from typing import Any
 
-from gemm.calls import Call, Options
+from gemm import plans
 from gemm.errors import REFUSALS
-from gemm.executors import Backend
 from gemm.plans import Plan
-from gemm.problem import Activation
-from gemm.products import product_for, run_eagerly
-from gemm.tracing import needs_operator, through_operator
+from gemm.problem.calls import Backend, Options
+from gemm.problem.checks import Activation
+from gemm.problem.torch_state import needs_operator
+from gemm.scaled import operands
+from gemm.scaled.tensor import ScaledTensor
 
 
 def matmul(
@@ -38,10 +39,36 @@ def matmul(
     GPU work goes on `stream`, by default the library's current one. `pdl` lets it start while the kernel before it
     is ending.
     """
-    options = activation, alpha, out_dtype, backend, arch, pdl
+    options = Options(activation, alpha, out_dtype, backend, arch, pdl)
     if needs_operator(a, b, bias, out):
-        return through_operator(a, b, bias, out, stream, options)
-    return run_eagerly(a, b, bias, out, stream, options)
+        return plans.operators().call(a, b, bias, out, stream, options)
+    return plans.run((a, b, bias, out), options, stream)
+
+
+def scaled_matmul(
+    a: ScaledTensor,
+    b: ScaledTensor,
+    *,
+    bias: Any = None,
+    activation: Activation = None,
+    alpha: float = 1.0,
+    out: Any = None,
+    out_dtype: Any = None,
+    backend: Backend = "auto",
+    arch: str | None = None,
+    pdl: bool = False,
+    stream: Any = None,
+) -> Any:
+    """`activation(alpha * a @ b.T + bias)`, for block-scaled `a` of (m, k) and `b` of (n, k), summed in fp32.
+
+    Either or both may be a stack. MX formats may be mixed. The result is bfloat16 unless `out` or `out_dtype` says
+    otherwise, and the other arguments are `matmul`'s. It needs a Blackwell GPU, or the simulator.
+    """
+    options = Options(activation, alpha, out_dtype, backend, arch, pdl)
+    operands.check(a, b, backend)
+    if needs_operator(a.data, b.data, bias, out):
+        return plans.operators().call_scaled(a, b, bias, out, stream, options)
+    return plans.run(*operands.unpacked(a, b, bias, out, options), stream)
 
 
 def plan(
@@ -59,9 +86,10 @@ def plan(
 ) -> Plan:
     """What `matmul` would do with these arguments, ready to be called as `plan(a, b, bias=, out=, stream=)`.
 
-    The arrays are only examples: they are neither read nor kept.
+    The arrays are only examples: they are neither read nor kept. With two `ScaledTensor`s it is `scaled_matmul`'s plan.
     """
-    return Plan(product_for(a, b, bias, out, None, (activation, alpha, out_dtype, backend, arch, pdl))[0])
+    options = Options(activation, alpha, out_dtype, backend, arch, pdl)
+    return plans.plan_for(*_arrays_of(a, b, bias, out, options))[0]
 
 
 @dataclass(frozen=True)
@@ -87,10 +115,16 @@ def supports(
     arch: str | None = None,
     pdl: bool = False,
 ) -> Support:
-    """Whether `matmul` can run with these arguments here, and why not. Nothing is compiled or launched."""
+    """Whether `matmul` or `scaled_matmul` can run with these arguments here, and why not. Nothing is compiled."""
     try:
-        call = Call((a, b, bias, out), Options(activation, alpha, out_dtype, backend, arch, pdl), quiet=True)
-        call.check_kernels(call.route())
+        plans.check(*_arrays_of(a, b, bias, out, Options(activation, alpha, out_dtype, backend, arch, pdl)))
     except REFUSALS as error:
         return Support(str(error))
     return Support()
+
+
+def _arrays_of(a: Any, b: Any, bias: Any, out: Any, options: Options) -> tuple[tuple[Any, ...], Options]:
+    if not (isinstance(a, ScaledTensor) or isinstance(b, ScaledTensor)):
+        return (a, b, bias, out), options
+    operands.check(a, b, options.backend)
+    return operands.unpacked(a, b, bias, out, options)

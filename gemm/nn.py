@@ -4,9 +4,9 @@ from typing import Any
 
 import torch
 
-from gemm import torch_operator  # noqa: F401
 from gemm.api import matmul
-from gemm.executors import Backend
+from gemm.interop import torch_operator  # noqa: F401
+from gemm.problem.calls import Backend
 
 __all__ = ["Linear", "replace_linears"]
 

@@ -1,69 +1,230 @@
-"""`Plan`: a product that its caller holds, and so need not be looked up for each call."""
+"""`Plan`: all the work of a call that does not depend on where its arrays are, done once and kept."""
 
+import threading
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
-from gemm.calls import NAMES
+import numpy as np
+
+from gemm.dispatch import choosing
+from gemm.dispatch.cublaslt import Algorithm
+from gemm.dispatch.executors import executor_for
+from gemm.dispatch.prepared import PreparedLaunches
+from gemm.dispatch.routes import Route
+from gemm.dispatch.tuning import tuner
 from gemm.errors import GemmError
-from gemm.launches import Choice
-from gemm.libraries import Torch
-from gemm.products import Product, describe_all
-from gemm.torch_guard import TorchGuard
-from gemm.tracing import needs_operator, through_operator
-from tcgen05.runtime import Gpu
+from gemm.problem.calls import Options, checked_layouts, problem_for
+from gemm.problem.checks import check_apart, meeting_range
+from gemm.problem.definition import ARRAYS, OUT, operand_types
+from gemm.problem.torch_state import TorchGuard, needs_operator
+from gemm.scaled import operands
+from gemm.scaled.tensor import ScaledTensor
+from tcgen05.runtime import Gpu, streams
+from tcgen05.runtime.arrays import numpy_view
+from tcgen05.runtime.compiling import serving_bundle, traced
+from tcgen05.runtime.libraries import Torch, describe_all, library_of
+from tcgen05.runtime.staging import mirrored
+
+_MOST_PLANS = 8192  # a few KiB each
+_plans: dict[Any, "Plan"] = {}
+_storing = threading.Lock()
 
 
 class Plan:
     """A product that is ready to run on any arrays with the shapes, strides, types, device and 16-byte alignment
     of those that `gemm.plan` was given. Threads and streams may share it."""
 
-    def __init__(self, product: Product) -> None:
-        self._product, self._run = product, product.run
-        self._guard = TorchGuard() if isinstance(product.library, Torch) else None
+    def __init__(self, product: Sequence[Any], options: Options | None = None, quiet: bool = False) -> None:
+        """Check the product's arrays, which come in the order of `ARRAYS`, and reduce them to a problem."""
+        options = options or Options()
+        given = {name: x for name, x in zip(ARRAYS, product, strict=False) if x is not None or name in ("a", "b")}
+        self._library = library = library_of(given, GemmError)
+        views = [None if array is None else library.view(array) for array in product]
+        self._layouts = checked_layouts(views, options)
+        self._executor = options.gpu or executor_for(options.backend, options.arch, views[0], quiet)
+        if callable(options.activation):
+            options = options._replace(activation=traced(options.activation, self._executor.arch))
+        self._options = options
+        self._signature = tuple(None if array is None else library.describe(array)[1] for array in product)
+        self._problem, self._turns = problem_for(self._layouts, options)
 
     @property
     def backend(self) -> str:
         """What runs the product: "generated", "cublaslt" or "sim"."""
-        if not isinstance(self._product.call.executor, Gpu):
+        if not isinstance(self._executor, Gpu):
             return "sim"
-        return "generated" if isinstance(self._product.route.engine, Choice | None) else "cublaslt"
+        return "cublaslt" if isinstance(self._route.engine, Algorithm) else "generated"
 
     def explain(self) -> str:
         """Which kernels run, and why."""
-        product = self._product
-        problem, program, turns = product.call.problem, product.program, len(product.call.offsets)
+        problem, launches = self._problem, self._launches
         stack = f"{problem.batches} x " if problem.batches > 1 else ""
-        lines = [
-            f"{stack}M, N, K = {problem.m}, {problem.n}, {problem.k} in {problem.a.dtype} on {program.executor.name}"
-        ]
-        lines += [f"  {number}. {text}" for number, text in enumerate(program.descriptions, 1)]
-        lines += [f"  Why: {'; '.join(product.route.reasons)}."]
-        if turns > 1:
-            lines += [f"  This runs {turns} times, as no single stride walks all the batch axes."]
-        if program.scratch_bytes:
-            lines += [f"  Each call borrows {program.scratch_bytes:,} bytes."]
-        if product.staged:
+        types = " by ".join(dict.fromkeys(operand_types(problem))) if problem.formats else problem.a.dtype
+        lines = [f"{stack}M, N, K = {problem.m}, {problem.n}, {problem.k} in {types} on {self._executor.name}"]
+        lines += [f"  {number}. {text}" for number, text in enumerate(launches.descriptions, 1)]
+        lines += [f"  Why: {'; '.join(self._route.reasons)}."]
+        if len(self._turns) > 1:
+            lines += [f"  This runs {len(self._turns)} times, as no single stride walks all the batch axes."]
+        if launches.scratch_bytes:
+            lines += [f"  Each call borrows {launches.scratch_bytes:,} bytes."]
+        if self._staged:
             lines += ["  The arrays are on the host, so each call copies them to the GPU and waits."]
         return "\n".join(lines)
 
     def __call__(self, a: Any, b: Any, *, bias: Any = None, out: Any = None, stream: Any = None) -> Any:
         guard = self._guard
         if guard is not None and not guard.is_compiling() and (known := guard.addresses(a, b, bias, out)):
-            return self._run(a, b, bias, out, known, stream)
+            return self._run((a, b, bias, out), known, stream)
+        if self._options.scaled:
+            return self._call_scaled(a, b, bias, out, stream)
         if needs_operator(a, b, bias, out):
-            return through_operator(a, b, bias, out, stream, self._product.call.options)
-        addresses, signature = describe_all(self._product.library.describe, a, b, bias, out)
-        if signature != self._product.signature:
-            raise self._mismatch((a, b, bias, out), signature)
+            return operators().call(a, b, bias, out, stream, self._options)
+        addresses = self._addresses_of((a, b, bias, out))
         if guard is not None:
             guard.remember(a, b, bias, out, addresses)
-        return self._run(a, b, bias, out, addresses, stream)
+        return self._run((a, b, bias, out), addresses, stream)
 
-    def _mismatch(self, arrays: tuple[Any, ...], signature: tuple[Any, ...] | None) -> GemmError:
-        remedy = "a plan keeps to one layout, type, device and alignment: make another, or call matmul"
+    def _call_scaled(self, a: ScaledTensor, b: ScaledTensor, bias: Any, out: Any, stream: Any) -> Any:
+        operands.check(a, b, self._options.backend)
+        if needs_operator(a.data, b.data, bias, out):
+            return operators().call_scaled(a, b, bias, out, stream, self._options)
+        arrays, options = operands.unpacked(a, b, bias, out, self._options)
+        given, planned = ([(x.format, x.layout) for x in o.scaled or ()] for o in (options, self._options))
+        if given != planned:
+            raise GemmError(f"the operands are {given} and were {planned} when planned, but {_ONE_LAYOUT}")
+        addresses = self._addresses_of(arrays)
+        # The tensor scales are among a launch's constant arguments, so others take another plan of the same kernels.
+        return self._run(arrays, addresses, stream) if options == self._options else run(arrays, options, stream)
+
+    def _prepare(self, route: Route) -> None:
+        """Compile and load the route's kernels, and do their launches' host work."""
+        library, out = self._library, self._layouts[OUT]
+        self._route = route
+        self._launches = launches = PreparedLaunches(self._problem, route, self._executor, bool(self._options.pdl))
+        self._guard = TorchGuard() if isinstance(library, Torch) and not self._options.scaled else None
+        self._staged = isinstance(self._executor, Gpu) and library.device is None
+        self._new_result, self._new_scratch = library.allocator(out.shape, out.dtype), None
+        if launches.scratch_bytes and library.tracks_streams and library.device is not None:
+            self._new_scratch = library.allocator((launches.scratch_bytes,), np.dtype(np.uint8))
+        simple = len(launches.steps) == len(self._turns) == 1 and not (launches.scratch_bytes or self._staged)
+        self._only_step = launches.steps[0] if simple else None
+        inputs = [(slot, x) for slot, x in enumerate(self._layouts) if x is not None and slot != OUT]
+        self._dangers = [(slot, *meeting_range(out, array)) for slot, array in inputs]
+
+    def _addresses_of(self, arrays: Sequence[Any]) -> tuple[int, ...]:
+        addresses, signature = describe_all(arrays, self._library.describe)
+        if signature == self._signature:
+            return addresses
         if signature is None:
             kinds = ", ".join(type(array).__name__ for array in arrays if array is not None)
-            return GemmError(f"the arrays ({kinds}) are not of the plan's kind, but {remedy}")
-        name, got, planned = next(
-            x for x in zip(NAMES, signature, self._product.signature, strict=True) if x[1] != x[2]
-        )
-        return GemmError(f"{name} is {got} and was {planned} when planned, but {remedy}")
+            raise GemmError(f"the arrays ({kinds}) are not of the plan's kind, but {_ONE_LAYOUT}")
+        name, got, planned = next(x for x in zip(ARRAYS, signature, self._signature, strict=False) if x[1] != x[2])
+        raise GemmError(f"{name} is {got} and was {planned} when planned, but {_ONE_LAYOUT}")
+
+    def _run(self, arrays: Sequence[Any], addresses: tuple[int, ...], stream: Any) -> Any:
+        library, out = self._library, arrays[OUT]
+        if out is not None:
+            for slot, low, high in self._dangers:
+                if low < addresses[OUT] - addresses[slot] < high:
+                    views = self._views(addresses)
+                    check_apart(views[OUT], ARRAYS[slot], views[slot])
+            library.note_written(out)
+        if stream is None and library.tracks_streams:
+            return self._enqueue(out, addresses, library.current_stream())
+        handle = library.current_stream() if stream is None else streams.stream_handle(stream)
+        with library.working_on(handle, arrays):
+            result = self._enqueue(out, addresses, handle)
+        return library.result(result) if out is None else out
+
+    def _enqueue(self, out: Any, addresses: tuple[int, ...], stream: int) -> Any:
+        if out is None:
+            out = self._new_result()
+            addresses = (*addresses[:OUT], self._library.address(out), *addresses[OUT + 1 :])
+        if self._only_step:
+            self._only_step(stream, addresses)
+        elif self._staged:
+            self._run_staged(addresses, stream)
+        else:
+            self._take_turns(addresses, stream)
+        return out
+
+    def _take_turns(self, addresses: Sequence[int], stream: int) -> None:
+        a, b, bias, out, *others = addresses
+        scratch = self._new_scratch() if self._new_scratch else None
+        place = None if scratch is None else self._library.address(scratch)
+        for turn in self._turns:
+            self._launches.run(stream, (a + turn.a, b + turn.b, bias, out + turn.out, *others), place)
+
+    def _run_staged(self, addresses: tuple[int, ...], stream: int) -> None:
+        arrays = [x if x is None else numpy_view(x, slot == OUT) for slot, x in enumerate(self._views(addresses))]
+        assert isinstance(self._executor, Gpu)
+        with self._executor.current(), mirrored([x for x in arrays if x is not None], stream) as on_device:
+            self._take_turns([0 if x is None else on_device(x).address for x in arrays], stream)
+
+    def _views(self, addresses: tuple[int, ...]) -> list[Any]:
+        return [x and replace(x, address=at) for x, at in zip(self._layouts, addresses, strict=False)]
+
+
+_ONE_LAYOUT = "a plan keeps to one layout, type, device and alignment: make another, or call matmul"
+
+
+def run(arrays: Sequence[Any], options: Options, stream: Any) -> Any:
+    """One call, by its plan. torch's dispatcher sees nothing of it."""
+    plan, addresses = plan_for(arrays, options, stream)
+    return plan._run(arrays, addresses, stream)
+
+
+def enqueue(arrays: Sequence[Any], options: Options, stream: int) -> None:
+    """`run`, for a caller that has an `out`, and that orders its streams and keeps its memory alive by itself."""
+    plan, addresses = plan_for(arrays, options, stream)
+    plan._enqueue(arrays[OUT], addresses, stream)
+
+
+def check(arrays: Sequence[Any], options: Options) -> None:
+    """Raise whatever `run` would, without compiling or launching a kernel."""
+    plan = Plan(arrays, options, quiet=True)
+    route = choosing.route_for(plan._problem, plan._executor, options.backend)
+    choosing.check_helpers(plan._problem, route, plan._executor)
+
+
+def plan_for(arrays: Sequence[Any], options: Options, stream: Any = None) -> tuple[Plan, tuple[int, ...]]:
+    """The plan for a call, which is made only if none is kept, and the addresses of its arrays."""
+    addresses, signature = describe_all(arrays)
+    key = signature, options, tuner.generation, serving_bundle()
+    try:
+        return _plans[key], addresses
+    except (KeyError, TypeError):  # what cannot be hashed is refused below
+        pass
+    plan = Plan(arrays, options)
+    postponed = tuner.is_active() and _is_capturing(plan, stream)
+    may_tune = tuner.is_active() and not postponed
+    plan._prepare(choosing.route_for(plan._problem, plan._executor, options.backend, may_tune))
+    # What a function does may change between calls, and so may the thread's current GPU, which host arrays go to.
+    if not (postponed or callable(options.activation) or plan._staged):
+        with _storing:
+            if len(_plans) >= _MOST_PLANS:
+                del _plans[next(iter(_plans))]
+            _plans[key] = plan
+    return plan, addresses
+
+
+def forget(gpu: Gpu) -> None:
+    """Drop the plans that hold kernels which this handle has loaded."""
+    with _storing:
+        for key in [key for key, plan in _plans.items() if plan._executor is gpu]:
+            del _plans[key]
+
+
+def operators() -> Any:
+    """Registers them on first use, so that torch is imported only by its own users."""
+    from gemm.interop import torch_operator
+
+    return torch_operator
+
+
+def _is_capturing(plan: Plan, stream: Any) -> bool:
+    if not isinstance(plan._executor, Gpu):
+        return False
+    with plan._executor.current():
+        return streams.is_capturing(plan._library.current_stream() if stream is None else streams.stream_handle(stream))

@@ -14,8 +14,8 @@ import typer
 import gemm.cli
 import tcgen05.cli
 from gemm.kernels import configs
+from gemm.kernels.helpers.launches import compile_copy, compile_epilogue
 from gemm.launches import compile_config
-from gemm.passes import compile_copy, compile_epilogue
 
 ROOT = Path(__file__).parents[1]
 PUBLIC_MODULES = [

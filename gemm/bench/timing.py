@@ -1,18 +1,15 @@
-"""Times rivals against each other on a GPU whose clock moves with its temperature and power.
-
-Each rival's calls are captured in a CUDA graph, and the graphs take turns with no pause between them. A ratio is
-taken within each round, so both sides of it saw the same clock.
-"""
+"""Captures torch's work in CUDA graphs, so that it can be raced with no host time in the way."""
 
 import functools
-import statistics
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 
+from gemm.dispatch.tuning import racing
+from gemm.dispatch.tuning.racing import speedup as speedup
+
 ROUNDS = 80
-_WARM_SHARE = 4  # the first quarter of the rounds is dropped
 
 
 def capture(run: Callable[[], object]) -> Any:
@@ -29,25 +26,9 @@ def capture(run: Callable[[], object]) -> Any:
 
 
 def race(graphs: Mapping[Any, Any], rounds: int = ROUNDS) -> dict[Any, list[float]]:
-    """Each graph's microseconds in each round that counts. The order reverses every round."""
-    events: dict[Any, list[tuple[Any, Any]]] = {name: [] for name in graphs}
-    for index in range(rounds):
-        for name in list(graphs)[:: -1 if index % 2 else 1]:
-            start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-            start.record()
-            graphs[name].replay()
-            stop.record()
-            events[name].append((start, stop))
-    torch.cuda.synchronize()
-    return {
-        name: [1000 * start.elapsed_time(stop) for start, stop in pairs[rounds // _WARM_SHARE :]]
-        for name, pairs in events.items()
-    }
-
-
-def speedup(ours: list[float], theirs: list[float]) -> float:
-    """The median of the rounds' own ratios."""
-    return statistics.median(other / own for own, other in zip(ours, theirs, strict=True))
+    """Each graph's microseconds in each round that counts."""
+    replays = {name: graph.replay for name, graph in graphs.items()}
+    return racing.race(replays, torch.cuda.current_stream().cuda_stream, rounds)
 
 
 @functools.cache

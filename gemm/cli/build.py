@@ -12,16 +12,16 @@ from rich.console import Console
 from rich.progress import track
 
 from descriptors import architecture
-from gemm.bundling import fallback_configs, specialised_configs
 from gemm.cli.common import InputType, dtype_of
 from gemm.cli.workloads import Epilogues, Layouts, requests_for
-from gemm.heuristics import stock_configs
-from gemm.heuristics.request import TYPICAL_SM_COUNT
+from gemm.dispatch.bundling import fallback_configs, scaled_fallback_config, specialised_configs
+from gemm.dispatch.heuristics import stock_configs
+from gemm.dispatch.heuristics.request import TYPICAL_SM_COUNT
+from gemm.kernels.helpers.launches import compile_copy, compile_epilogue
+from gemm.kernels.helpers.scaled_launches import helper_kernels
 from gemm.launches import compile_config
-from gemm.passes import compile_copy, compile_epilogue
-from gemm.problem import INPUT_TYPES
-from gemm.scaled.passes import helper_kernels
-from gemm.scaled.tensor import format_named
+from gemm.problem.checks import INPUT_TYPES
+from gemm.problem.formats import format_named
 from tcgen05.runtime import Bundle
 
 _TYPICAL_SHAPE = "4096,4096,4096"
@@ -58,7 +58,7 @@ def build(
         configs += specialised_configs(requests, target, sm_count, candidates)
     for name in block_scaled or ():
         format_named(name)
-        configs += stock_configs(target, name)
+        configs += [*stock_configs(target, name), scaled_fallback_config(target, name)]
     configs = list(dict.fromkeys(configs))
 
     bundle = Bundle(out)

@@ -13,7 +13,7 @@ import typer
 
 from gemm.errors import REFUSALS, GemmError, check_writeable
 from gemm.kernels.configs import ConfigError
-from gemm.problem import RESULT_TYPES
+from gemm.problem.checks import RESULT_TYPES
 from tcgen05.sim import SimulationError
 
 _BAD_INPUT = 2

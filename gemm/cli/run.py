@@ -13,9 +13,9 @@ import typer
 from gemm import reference
 from gemm.api import matmul
 from gemm.cli.common import Activation, InputType, ResultType, check_outputs, dtype_of, parse_shape
+from gemm.dispatch.executors import executor_for
 from gemm.errors import GemmError
-from gemm.executors import executor_for
-from gemm.problem import INPUT_TYPES, result_shape
+from gemm.problem.checks import INPUT_TYPES, result_shape
 from tcgen05.runtime import Gpu
 
 

@@ -11,9 +11,9 @@ from descriptors import element_type
 from gemm.api import plan
 from gemm.cli.common import InputType, dtype_of
 from gemm.cli.workloads import Epilogues, Layouts, requests_for
-from gemm.heuristics import Request
-from gemm.problem import INPUT_TYPES
-from gemm.tuning import tuner
+from gemm.dispatch.heuristics import Request
+from gemm.dispatch.tuning import tuner
+from gemm.problem.checks import INPUT_TYPES
 from tcgen05.runtime import DeviceArray, Gpu
 from tcgen05.runtime.arrays import dense_strides
 

@@ -7,12 +7,12 @@ from typing import Annotated
 
 import typer
 
+from descriptors.smem import Major
 from gemm.cli.common import ResultType, dtype_of, parse_shape
+from gemm.dispatch.heuristics import Request
 from gemm.errors import GemmError
-from gemm.heuristics import Request
 from gemm.kernels.configs import Fusion
-from gemm.kernels.configs.base import Major
-from gemm.problem import ACTIVATIONS, RESULT_TYPES
+from gemm.problem.checks import ACTIVATIONS, RESULT_TYPES
 
 
 class Layout(enum.StrEnum):

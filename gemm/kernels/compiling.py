@@ -3,9 +3,12 @@
 from pathlib import Path
 from typing import Any
 
+from gemm.problem import formats
 from tcgen05 import runtime
 from tcgen05.runtime import Kernel
 from tcgen05.runtime.compiling import compile_ours, order_for
+
+_SOURCES = Path(__file__).parent, Path(formats.__file__)
 
 # Bundles know a kernel as "gemm:<function>", but for those of release 0.1, which keep the names that they had then.
 _FIRST_NAMES = {
@@ -35,4 +38,4 @@ def compile_kernel(location: str, *constants: Any, **options: Any) -> Kernel:
     if not module.startswith(f"{__package__}."):
         return runtime.compile(location, *constants, **options)
     name = _FIRST_NAMES.get(function, f"gemm:{function}")
-    return compile_ours(location, order_for(name, constants, **options), Path(__file__).parent)
+    return compile_ours(location, order_for(name, constants, **options), _SOURCES)

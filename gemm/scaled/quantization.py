@@ -9,15 +9,16 @@ import numpy as np
 from descriptors import ScaleLayout
 from descriptors.integers import ceil_div
 from gemm.errors import GemmError
-from gemm.kernels.configs.formats import Format
-from gemm.libraries import Library, library_of
-from gemm.problem import RESULT_TYPES, Array
+from gemm.kernels.helpers.scaled_launches import MAXIMA, maxima_launch, quantize_launch
+from gemm.problem.checks import RESULT_TYPES
+from gemm.problem.formats import Format, format_named
+from gemm.problem.torch_state import frozen_if_weight, refuse_gradients
+from gemm.problem.views import Array, dense_bytes, merged
 from gemm.scaled import rounding
-from gemm.scaled.passes import MAXIMA, maxima_launch, quantize_launch
-from gemm.scaled.tensor import ScaledTensor, format_named
-from gemm.scaled.views import dense_bytes, merged, read_back
-from gemm.tracing import frozen_if_weight, refuse_gradients
+from gemm.scaled.tensor import ScaledTensor
+from gemm.scaled.transfers import read_back
 from tcgen05.runtime import Gpu
+from tcgen05.runtime.libraries import Library, library_of
 from tcgen05.runtime.streams import stream_handle
 
 _BYTES, _FLOATS = np.dtype(np.uint8), np.dtype(np.float32)
@@ -30,7 +31,7 @@ def quantize(x: Any, format: str, *, tensor_scale: float | None = None, stream: 
     NVFP4 also has one `tensor_scale`. Left out, it follows from the largest magnitude, and the call waits for a GPU to
     find that; values beyond 2688 times a given one saturate.
     """
-    form, library = format_named(format), library_of({"x": x})
+    form, library = format_named(format), library_of({"x": x}, GemmError)
     refuse_gradients("quantize", {"x": frozen_if_weight(x)})
     view = library.view(x)
     _check(view, form, tensor_scale)

@@ -10,7 +10,7 @@ from descriptors import ScaleLayout, element_type
 from descriptors.elements import pack_bits
 from descriptors.integers import ceil_div
 from gemm.errors import GemmError
-from gemm.kernels.configs.formats import NAN_SCALES, Format
+from gemm.problem.formats import NAN_SCALES, Format
 
 _MANTISSA_BITS, _BIAS = 23, 127  # of fp32
 _FLOAT32_MAX = float(np.finfo(np.float32).max)

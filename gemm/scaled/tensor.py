@@ -4,21 +4,21 @@ import math
 import numbers
 import sys
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Literal, get_args
+from typing import Any, get_args
 
 import numpy as np
 
-from descriptors import ScaleLayout, element_type
+from descriptors import element_type
 from gemm.errors import GemmError
-from gemm.kernels.configs.formats import FORMATS, Format
-from gemm.libraries import Library, library_of
-from gemm.problem import MAX_EXTENT, Array
+from gemm.problem.checks import MAX_EXTENT
+from gemm.problem.formats import FORMATS, Format, format_named
+from gemm.problem.scales import Layout, Scaled, byte_stacks, scale_layout
+from gemm.problem.torch_state import refuse_gradients
+from gemm.problem.views import Array
 from gemm.scaled import rounding
-from gemm.scaled.views import as_bytes, dense_bytes, merged, read_back, upload
-from gemm.tracing import refuse_gradients
-from tcgen05.runtime.arrays import dense_strides
-
-Layout = Literal["blocked", "row_major"]
+from gemm.scaled.transfers import read_back, upload
+from tcgen05.runtime.arrays import dense_strides, view
+from tcgen05.runtime.libraries import library_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +46,7 @@ class ScaledTensor:
             raise GemmError(f"layout is {self.layout!r}, which is unknown: use one of {get_args(Layout)}")
         if not isinstance(self.tensor_scale, numbers.Real):
             raise GemmError(f"tensor_scale is {self.tensor_scale!r}, but it must be a number on the host: pass a float")
-        library_of({"data": self.data, "scales": self.scales})
+        library_of({"data": self.data, "scales": self.scales}, GemmError)
         _check_type("data", self.data, form.element, self.format)
         _check_type("scales", self.scales, form.scale, self.format)
         self._check_shapes(form)
@@ -62,22 +62,19 @@ class ScaledTensor:
 
     def dequantize(self) -> Any:
         """The values in float32, as an array of the same kind. They are worked out on the host, so this waits."""
-        library = library_of({"data": self.data})
+        library = library_of({"data": self.data}, GemmError)
         refuse_gradients("dequantize", {"data": self.data, "scales": self.scales})
         stream = library.current_stream()
         with library.working_on(stream, [self.data, self.scales]):
-            data, scales = (read_back(view, stream) for view in byte_stacks(self, library))
-            view = library.view(made := library.empty(self.shape, np.dtype(np.float32)))
-            values = view if isinstance(view, np.ndarray) else np.empty(self.shape, np.float32)
+            stored = library.view(untyped(self.data)), library.view(untyped(self.scales))
+            data, scales = (read_back(x, stream) for x in byte_stacks(*stored, Scaled(self.format, self.layout)))
+            target = library.view(made := library.empty(self.shape, np.dtype(np.float32)))
+            values = target if isinstance(target, np.ndarray) else np.empty(self.shape, np.float32)
             stack = values.reshape(*data.shape[:2], self.shape[-1])
             rounding.dequantize_into(stack, data, scales, FORMATS[self.format], float(self.tensor_scale))
-            if not isinstance(view, np.ndarray):
-                upload(view, values, stream)
+            if not isinstance(target, np.ndarray):
+                upload(target, values, stream)
         return library.result(made)
-
-    @property
-    def _scale_layout(self) -> ScaleLayout:
-        return ScaleLayout((1, *self.data.shape)[-2], self.stored_k // FORMATS[self.format].block)
 
     def _check_shapes(self, form: Format) -> None:
         shape, given, block_bytes = tuple(self.data.shape), tuple(self.scales.shape), form.block * form.bits // 8
@@ -90,7 +87,8 @@ class ScaledTensor:
             isinstance(self.k, numbers.Integral) and max(self.stored_k - form.block, -1) < self.k <= self.stored_k
         ):
             raise GemmError(f"k is {self.k!r}, but it must end in the last block of {self.stored_k}: leave it out")
-        layout, row_major = self._scale_layout, (*shape[:-1], self._scale_layout.columns)
+        layout = scale_layout(shape, self.format)
+        row_major = *shape[:-1], layout.columns
         blocked = [(*shape[:-2], *layout.blocked_shape), (*shape[:-2], layout.nbytes)]
         blocked.append((math.prod(blocked[0]),))
         if given not in (blocked if self.layout == "blocked" else [row_major]):
@@ -98,23 +96,8 @@ class ScaledTensor:
                 f"scales has shape {given} and layout is {self.layout!r}, but for data of {shape} row-major scales "
                 f"have {row_major}, and blocked ones {blocked[0]} or that flattened: check which order these are in"
             )
-        if self.layout == "blocked" and not _is_dense(library_of({"scales": self.scales}).view(_untyped(self.scales))):
+        if self.layout == "blocked" and not _is_dense(view(untyped(self.scales), GemmError)):
             raise GemmError("scales is a strided view, but blocked scales are one run of bytes: pass a contiguous copy")
-
-
-def byte_stacks(tensor: ScaledTensor, library: Library) -> tuple[Array, Array]:
-    """Both arrays as stacks of byte matrices. Blocked scales are (batches, blocks down, blocks across, block)."""
-    data, scales = (library.view(_untyped(array)) for array in (tensor.data, tensor.scales))
-    if tensor.layout == "row_major":
-        return merged("data", as_bytes(data)), merged("scales", as_bytes(scales))
-    shape = math.prod(data.shape[:-2]), *tensor._scale_layout.blocks, ScaleLayout.BLOCK_BYTES
-    return merged("data", as_bytes(data)), dense_bytes(scales, shape)
-
-
-def format_named(name: Any) -> Format:
-    if not isinstance(name, str) or name not in FORMATS:
-        raise GemmError(f"format is {name!r}, which is unknown: use one of {tuple(FORMATS)}")
-    return FORMATS[name]
 
 
 def _check_type(name: str, array: Any, dtype: str, format_name: str) -> None:
@@ -126,7 +109,7 @@ def _check_type(name: str, array: Any, dtype: str, format_name: str) -> None:
         raise GemmError(f"{name} is {given}, but for {format_name} it must be {' or '.join(legal)}: {remedy}")
 
 
-def _untyped(array: Any) -> Any:
+def untyped(array: Any) -> Any:
     """NumPy has no name for some of torch's one-byte types."""
     torch = sys.modules.get("torch")
     return array.view(torch.uint8) if torch and isinstance(array, torch.Tensor) else array

@@ -1,10 +1,10 @@
-"""Arrays in GPU memory, whichever library made them."""
+"""The one reader of arrays: NumPy's, torch's, CuPy's and any other library's that exports DLPack."""
 
 import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 import ml_dtypes
 import numpy as np
@@ -12,6 +12,8 @@ import numpy as np
 from descriptors.arrays import check_plain
 from tcgen05.runtime import dlpack
 from tcgen05.runtime.errors import LaunchError
+
+ALIGNMENT = 16  # bytes, of every row that TMA or a vector load reads
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,18 +36,12 @@ class DeviceArray:
         if isinstance(array, DeviceArray):
             return array
         check_plain("the array", array, LaunchError)
-        if getattr(array, "is_cuda", False):
-            dtype = numpy_dtype(array.dtype)
-            strides = tuple(step * dtype.itemsize for step in array.stride())
-            return cls(array.data_ptr(), tuple(array.shape), strides, dtype, array.get_device(), array)
         if not is_on_gpu(array):
             raise LaunchError(
                 f"got a {type(array).__name__} that is not on a GPU, where an array is needed: "
                 "pass a NumPy array, or a CUDA array from torch, CuPy or another DLPack library"
             )
-        if type(array).__module__.partition(".")[0] == "cupy":
-            return cls(array.data.ptr, array.shape, array.strides, array.dtype, array.device.id, array)
-        return cls._imported(dlpack.read(array, dlpack.LEGACY_STREAM))
+        return cast(DeviceArray, view(array))
 
     @classmethod
     def _imported(cls, found: dlpack.Imported) -> "DeviceArray":
@@ -78,6 +74,36 @@ class DeviceArray:
         return replace(self, shape=shape, strides=strides)
 
 
+Array = np.ndarray | DeviceArray
+
+
+def view(array: Any, error: type[Exception] = LaunchError) -> Array:
+    """The array's memory, with nothing copied: as a NumPy array if it is the host's, and otherwise a `DeviceArray`."""
+    if isinstance(array, DeviceArray):
+        return array
+    if isinstance(array, np.ndarray):
+        return np.asarray(array)
+    if hasattr(array, "is_cuda"):
+        return _torch_view(array, error)
+    if type(array).__module__.partition(".")[0] == "cupy":
+        return DeviceArray(array.data.ptr, array.shape, array.strides, array.dtype, array.device.id, array)
+    return DeviceArray._imported(dlpack.read(array, dlpack.LEGACY_STREAM)) if is_on_gpu(array) else host_view(array)
+
+
+def _torch_view(tensor: Any, error: type[Exception]) -> Array:
+    if not (tensor.is_cuda or tensor.is_cpu):
+        raise error(f"a tensor is on {tensor.device}, but it must be on the CPU or CUDA: move it")
+    try:
+        dtype = numpy_dtype(tensor.dtype)
+    except TypeError:
+        raise error(
+            f"a tensor is {tensor.dtype}, which NumPy has no type for: convert it, or view it as uint8"
+        ) from None
+    strides = tuple(step * dtype.itemsize for step in tensor.stride())
+    found = DeviceArray(tensor.data_ptr(), tuple(tensor.shape), strides, dtype, tensor.get_device(), tensor)
+    return found if tensor.is_cuda else numpy_view(found)
+
+
 class _Addresses:
     def __init__(self, array: DeviceArray, writeable: bool) -> None:
         self.array = array
@@ -106,6 +132,8 @@ def host_view(array: Any) -> np.ndarray:
 def is_on_gpu(array: Any) -> bool:
     if isinstance(array, DeviceArray):
         return True
+    if hasattr(array, "is_cuda"):
+        return array.is_cuda
     return hasattr(array, "__dlpack_device__") and array.__dlpack_device__()[0] in (dlpack.CUDA, dlpack.CUDA_MANAGED)
 
 
@@ -120,11 +148,11 @@ def producing_stream(array: Any) -> int | None:
     return 0 if stream == dlpack.LEGACY_STREAM else stream
 
 
-def address_of(array: np.ndarray | DeviceArray) -> int:
+def address_of(array: Array) -> int:
     return array.address if isinstance(array, DeviceArray) else array.ctypes.data
 
 
-def byte_bounds(array: np.ndarray | DeviceArray) -> tuple[int, int]:
+def byte_bounds(array: Array) -> tuple[int, int]:
     """The address of the array's lowest byte, and the one after its highest."""
     start = address_of(array)
     if 0 in array.shape:

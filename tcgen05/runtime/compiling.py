@@ -33,6 +33,10 @@ def only_from(bundle: Bundle) -> Iterator[None]:
         _only.reset(token)
 
 
+serving_bundle = _only.get
+"""Gives the bundle that `only_from` has this thread keep to, or None."""
+
+
 def can_compile() -> bool:
     return _only.get() is None and toolchain.dsl_version() is not None
 
@@ -56,23 +60,23 @@ def compile(
     return _by_trace(kernel, order, order.key(is_named=isinstance(kernel, str) or keys.is_named(kernel)))
 
 
-def compile_ours(location: str, order: Order, folder: Path) -> Kernel:
-    """Compile the kernel at "module:function", which imports only the toolkit and what lies in `folder`."""
+def compile_ours(location: str, order: Order, sources: tuple[Path, ...]) -> Kernel:
+    """Compile the kernel at "module:function", which imports only the toolkit and these files and folders."""
     key = order.key()
     if not (key.is_exact and can_compile()):
         return _by_trace(location, order, key)
-    digest = toolchain.digest(toolchain.describe(), toolchain.source_digest(folder), *key.traces)
+    digest = toolchain.digest(toolchain.describe(), toolchain.source_digest(sources), *key.traces)
     text = _bundle_key(key, digest)
     if kernel := cache.loaded.get((text, digest)):
         return kernel
 
     def build(lookup: cache.Lookup) -> Kernel:
-        if not toolchain.sources_are_as_imported(folder):
+        if not toolchain.sources_are_as_imported(sources):
             return _traced(location, order, key, lookup)
         if found := _bundled(text, digest) or lookup(text, digest):
             return found
         kernel = _traced(location, order, key, None)
-        return replace(kernel, key=text, source=digest) if toolchain.sources_are_as_imported(folder) else kernel
+        return replace(kernel, key=text, source=digest) if toolchain.sources_are_as_imported(sources) else kernel
 
     return cache.loaded.setdefault((text, digest), cache.through_cache(build))
 

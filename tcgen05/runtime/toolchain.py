@@ -45,24 +45,25 @@ def describe() -> str:
 
 
 @functools.cache
-def source_digest(kernels: Path) -> str:
-    """A digest of every file that can change the code of our own kernels in the folder `kernels`."""
-    return digest(*(path.read_bytes() for path in _source_files(kernels)))
+def source_digest(sources: tuple[Path, ...]) -> str:
+    """A digest of every file that can change the code of our own kernels: the toolkit's, and those in `sources`."""
+    return digest(*(path.read_bytes() for path in _source_files(sources)))
 
 
-def sources_are_as_imported(kernels: Path) -> bool:
+def sources_are_as_imported(sources: tuple[Path, ...]) -> bool:
     """False once one of those files has been saved since this process began, which may have imported either text."""
     try:
-        return all(path.stat().st_ctime < _PROCESS_START for path in _source_files(kernels))
+        return all(path.stat().st_ctime < _PROCESS_START for path in _source_files(sources))
     except FileNotFoundError:
         return False
 
 
 @functools.cache
-def _source_files(kernels: Path) -> list[Path]:
+def _source_files(sources: tuple[Path, ...]) -> list[Path]:
     toolkit = (path for package in _TOOLKIT for path in (_ROOT / package).rglob("*.py"))
     traced = [path for path in toolkit if path.relative_to(_ROOT).parts[1] not in _NEVER_TRACED]
-    return [*sorted(traced), _COMPILER, *sorted(kernels.rglob("*.py"))]
+    given = [path for source in sources for path in (sorted(source.rglob("*.py")) if source.is_dir() else [source])]
+    return [*sorted(traced), _COMPILER, *given]
 
 
 @functools.cache

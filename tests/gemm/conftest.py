@@ -3,16 +3,17 @@ import functools
 import pytest
 from typer.testing import CliRunner
 
-from gemm import cublaslt, products
+from gemm import plans
 from gemm.cli import app
-from gemm.tuning import trial, tuner
+from gemm.dispatch import cublaslt
+from gemm.dispatch.tuning import trial, tuner
 from tcgen05.runtime import Bundle, Gpu, driver, gpu, memory, only_from, streams, tensor_maps
 
 
 @pytest.fixture
 def fresh(monkeypatch):
     """No plans and no tuning from other tests."""
-    monkeypatch.setattr(products, "_products", {})
+    monkeypatch.setattr(plans, "_plans", {})
     monkeypatch.setattr(tuner, "_verdicts", {})
     monkeypatch.delenv("TCGEN05_TUNING", raising=False)
 

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 import gemm
-from gemm import executors, products, reference
+from gemm import plans, reference
+from gemm.dispatch import executors
 from tcgen05.runtime import DriverError, Gpu
 from tests.gemm.operands import GUARD, small_integers
 
@@ -124,7 +125,7 @@ def test_out_may_interleave_with_an_input():
 def test_without_a_gpu_auto_simulates_and_says_so_once(monkeypatch):
     monkeypatch.setattr(Gpu, "find", lambda: None)
     monkeypatch.setattr(executors, "_announced", set())
-    monkeypatch.setattr(products, "_products", {})
+    monkeypatch.setattr(plans, "_plans", {})
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         results = [gemm.matmul(A, B) for _ in range(2)]

@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 
 import gemm
-from gemm.calls import Call, Options
-from gemm.flashinfer import BACKENDS
-from tcgen05.runtime import Bundle, CompileError, DeviceArray, Gpu, dlpack, only_from
+from gemm.dispatch.choosing import route_for
+from gemm.interop.flashinfer import BACKENDS
+from gemm.problem import Problem
+from tcgen05.runtime import Bundle, CompileError, DeviceArray, Gpu, Simulator, dlpack, only_from
 from tcgen05.runtime.arrays import host_view
 from tests.gemm.operands import small_integers
 
@@ -23,7 +24,7 @@ def test_a_plan_serves_other_arrays_of_its_layout_and_keeps_none(bundled):
     del a
     gc.collect()
     assert example() is None
-    assert gemm.plan(-A, -B, **bundled)._product is plan._product
+    assert gemm.plan(-A, -B, **bundled) is plan
     np.testing.assert_array_equal(plan(-A, B), -A @ B)
 
 
@@ -64,8 +65,8 @@ def test_explain_says_which_kernels_and_why(bundled):
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90a", "sm_100a", "sm_120a"])
 def test_every_m_from_1_to_512_shares_a_handful_of_kernels(arch):
     a, b = np.empty((512, 4096), np.float16), np.empty((4096, 4096), np.float16).T
-    options = Options(None, 1.0, None, "sim", arch, False)
-    assert len({Call((a[:m], b, None, None), options).route().engine.config for m in range(1, 513)}) <= 8
+    problems = [Problem(a[:m], b.T, out[:m]) for out in [a.copy()] for m in range(1, 513)]
+    assert len({route_for(problem, Simulator(arch), "sim").engine.config for problem in problems}) <= 8
 
 
 def test_supports_gives_the_reason_that_matmul_would_raise(fresh, tmp_path):

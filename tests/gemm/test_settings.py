@@ -9,8 +9,8 @@ from typer.testing import CliRunner
 import gemm
 from descriptors import architecture
 from gemm.cli import app
-from gemm.heuristics import Request, rank
-from gemm.tuning import tuner
+from gemm.dispatch.heuristics import Request, rank
+from gemm.dispatch.tuning import tuner
 from tcgen05 import cli
 from tcgen05.runtime import Simulator
 

@@ -1,26 +1,21 @@
-"""The choices that several kernels share, and the shared-memory plan that follows from them."""
+"""What every kernel's configuration has: its choices, its checks, its shared-memory plan and its launch."""
 
 import abc
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any, ClassVar, Literal, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
-from descriptors import (
-    DescriptorError,
-    Feature,
-    InstructionDescriptor,
-    ScaleLayout,
-    SharedMemoryPlan,
-    Swizzle,
-    TileLayout,
-    architecture,
-    element_type,
-)
+from descriptors import DescriptorError, Feature, SharedMemoryPlan, Swizzle, architecture
 from descriptors.errors import one_of
-from descriptors.integers import round_up
-from descriptors.smem import Major
+from gemm.errors import GemmError
+from gemm.kernels.compiling import compile_kernel
+from gemm.problem import Problem
+from gemm.problem.checks import RESULT_TYPES, fits_float32
+from gemm.problem.definition import operand_types
+from gemm.problem.views import has_aligned_rows
+from tcgen05.runtime import Gpu, Kernel, Launch, Simulator
+from tcgen05.runtime.compiling import traced
 
 # The bundled epilogue kernel relies on these positions.
 ACTIVATION_CODES = (None, "silu", "relu", "gelu")
@@ -28,12 +23,12 @@ TYPE_CODES = ("f16", "bf16", "f32")
 
 CHUNK_ROWS = 16
 FRAGMENT_BYTES = 16 * 8 * 4
+MAX_GRID_Y = 65535
 MAX_SPLITS = 8  # the largest cluster that every GPU can schedule
 VECTOR = 8  # 16-bit elements in one 16-byte load
 
-_KIB = 1024
-
 T = TypeVar("T")
+Executor = Gpu | Simulator
 
 
 class ConfigError(ValueError):
@@ -66,13 +61,31 @@ class Fusion:
             need_one_of("activation", self.activation, ACTIVATION_CODES)
 
 
+def fusion_for(problem: Problem) -> Fusion:
+    bias = None if problem.bias is None else RESULT_TYPES[problem.bias.dtype]
+    scaled = problem.alpha != 1 or problem.formats is not None  # their alpha has the tensor scales, which often change
+    return Fusion(RESULT_TYPES[problem.out.dtype], bool(scaled), bias, problem.activation)
+
+
+class Job(NamedTuple):
+    """What a launch is to do, and the settings of it that need no recompiling."""
+
+    problem: Problem
+    splits: int
+    band: int
+    timestamps: Any
+    resident: int = 1
+    """How many of the kernel's clusters the executor runs at once."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Config(abc.ABC):
     """What every kernel is compiled for. A kernel that can transpose or split its problem makes those into fields."""
 
     KERNEL: ClassVar[str]
     FEATURES: ClassVar[tuple[Feature, ...]] = ()
-    swapped = clustered = False
+    TAKES_STACKS: ClassVar[bool] = False
+    swapped = clustered = timestamps = False
 
     arch: str
     dtype: str = "bf16"
@@ -89,7 +102,7 @@ class Config(abc.ABC):
             self._check_types()
             self._check()
             _ = self.plan
-        except DescriptorError as error:
+        except (DescriptorError, GemmError) as error:
             raise ConfigError(str(error)) from None
 
     def oriented(self, for_a: T, for_b: T) -> tuple[T, T]:
@@ -104,6 +117,67 @@ class Config(abc.ABC):
     def plan(self) -> SharedMemoryPlan:
         return SharedMemoryPlan(self.arch)
 
+    @property
+    def cluster_size(self) -> int:
+        """The CTAs that share each stage."""
+        return 1
+
+    @property
+    def formats(self) -> tuple[str, str]:
+        """The types of the kernel's two operands."""
+        return self.dtype, self.dtype
+
+    def compile(self) -> Kernel:
+        config = self
+        if callable(activation := self.fusion.activation):
+            config = replace(self, fusion=replace(self.fusion, activation=traced(activation, self.arch)))
+        resources = {"block": self.threads, "shared_bytes": self.plan.nbytes, "blocks_per_sm": self.blocks_per_sm}
+        return compile_kernel(self.KERNEL, config, arch=self.arch, **resources)
+
+    def launch(self, job: Job, executor: Executor, pdl: bool) -> Launch:
+        self._check_job(job)
+        kernel = self.compile()
+        job = job._replace(resident=executor.resident_clusters(kernel, self.cluster_size))
+        pdl = pdl and architecture(self.arch).has_clusters  # it is a permission, which older GPUs have no way to use
+        return Launch(
+            kernel, self._arguments(job), grid=self._grid(job), cluster=self.cluster_size * job.splits, pdl=pdl
+        )
+
+    @abc.abstractmethod
+    def _arguments(self, job: Job) -> list[Any]:
+        """One for each of the kernel's parameters."""
+
+    @abc.abstractmethod
+    def _grid(self, job: Job) -> tuple[int, ...]: ...
+
+    def _check_job(self, job: Job) -> None:
+        """Refuse a problem that this kernel would misread, or wait for ever on."""
+        problem, name = job.problem, type(self).__name__
+        sizes = problem.batches, problem.m, problem.n
+        need(0 not in sizes, f"the result is {' x '.join(map(str, sizes))}, and a grid cannot be empty: launch nothing")
+        need(problem.batches == 1 or self.TAKES_STACKS, f"{name} takes no stacks: use a persistent kernel")
+        given, taken = operand_types(problem), self.oriented(*self.formats)
+        need(given == taken, f"the operands are {given}, but the kernel is for {taken}: change its dtype")
+        self._check_epilogue(problem)
+        self._check_operands(job)
+        unused = job.timestamps is not None and not self.timestamps
+        need(not unused, "timestamps was given, but this kernel records none: use Sm100Config(timestamps=True)")
+
+    def _check_epilogue(self, problem: Problem) -> None:
+        asked, built, alpha = fusion_for(problem), self.fusion, problem.alpha
+        types, fused = (asked.dtype, asked.bias), (built.dtype, built.bias)
+        need(types == fused, f"the result and bias are {types}, but the kernel is for {fused}: change its fusion")
+        need(
+            asked.activation == built.activation,
+            f"activation is {asked.activation!r}, but the kernel is for {built.activation!r}: change its fusion",
+        )
+        need(built.scaled or alpha == 1, f"alpha is {alpha}, which is not fused: set fusion.scaled")
+        need(fits_float32(alpha), f"alpha is {alpha}, but a kernel takes a normal float32: use matmul, which splits it")
+
+    @abc.abstractmethod
+    def _check_operands(self, job: Job) -> None:
+        """Refuse operands that this kernel's loads cannot read."""
+
     def _check_types(self) -> None:
         plain = self.dtype in ("f16", "bf16")
         need(plain, f"dtype is {self.dtype!r}, but this kernel takes 16-bit floats with no scales: use f16 or bf16")
@@ -113,157 +187,10 @@ class Config(abc.ABC):
         """Refuse what this kernel cannot be built with."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class TiledConfig(Config):
-    """A kernel whose operands come by TMA through a ring of stages, as deep as shared memory allows."""
-
-    tile_m: int = 128
-    tile_n: int = 256
-    tile_k: int = 64
-    a_major: Major = "k"
-    b_major: Major = "k"
-    max_stages: int = 16
-
-    @property
-    def cluster_size(self) -> int:
-        """The CTAs that share each stage."""
-        return 1
-
-    @cached_property
-    def a_tile(self) -> TileLayout:
-        return self._tile(self.tile_m, self.a_major)
-
-    @cached_property
-    def b_tile(self) -> TileLayout:
-        return self._tile(self.tile_n, self.b_major)
-
-    @property
-    def stage_bytes(self) -> int:
-        return self.a_tile.nbytes + self.b_tile.nbytes
-
-    @property
-    def stages(self) -> int:
-        return self.plan["a"].count
-
-    @cached_property
-    def plan(self) -> SharedMemoryPlan:
-        plan = SharedMemoryPlan(self.arch)
-        self._plan_scratch(plan)
-        # The hardware takes 1 KiB of the SM's memory for each CTA, and we keep another for barriers.
-        budget = (architecture(self.arch).shared_bytes + _KIB) // self.blocks_per_sm - 2 * _KIB
-        free = budget - round_up(plan.nbytes, _KIB)
-        stages = min(self.max_stages, free // self.stage_bytes)
-        need(stages >= 2, f"a ring needs two stages of {self.stage_bytes} bytes, in {free} free: use a smaller tile")
-        plan.tile("a", self.a_tile, stages)
-        plan.tile("b", self.b_tile, stages)
-        plan_ring(plan, "operands", stages)
-        self._plan_words(plan)
-        return plan
-
-    def _check(self) -> None:
-        need(self.tile_k % 16 == 0, f"tile_k is {self.tile_k}, but an MMA is 16 deep: round it up")
-
-    def _tcgen05_instruction(self, kind: str = "f16", cta_group: int = 1) -> InstructionDescriptor:
-        return InstructionDescriptor(
-            kind,
-            m=self.tile_m * cta_group,
-            n=self.tile_n,
-            a=self.a_tile.dtype,
-            b=self.b_tile.dtype,
-            transpose_a=self.a_major == "mn",
-            transpose_b=self.b_major == "mn",
-            cta_group=cta_group,
-        )
-
-    def _plan_scratch(self, plan: SharedMemoryPlan) -> None:
-        """Add the buffers that the ring must leave room for."""
-
-    def _plan_words(self, plan: SharedMemoryPlan) -> None:
-        """Add further barriers and slots."""
-
-    def _tile(self, rows: int, major: Major) -> TileLayout:
-        line_bytes = 2 * (self.tile_k if major == "k" else rows)
-        return TileLayout(rows, self.tile_k, self.dtype, major, widest_swizzle(line_bytes))
-
-
-@dataclass(frozen=True, kw_only=True)
-class PersistentConfig(TiledConfig):
-    """A kernel with one CTA to an SM, which loops over tiles and ends each with the shared epilogue."""
-
-    cta_group = 1
-
-    cluster_m: int = 1
-    cluster_n: int = 1
-    tma_store: bool = True
-    """Without it the result may have any strides, and goes out by plain stores."""
-    staging_buffers: int = 2
-    raster: Literal["n", "m"] = "n"
-    """The axis along which the bands of the tile order run."""
-
-    @property
-    def cluster_size(self) -> int:
-        return self.cluster_m * self.cluster_n
-
-    @property
-    @abc.abstractmethod
-    def epilogue_warps(self) -> int: ...
-
-    @property
-    def loaded_bytes(self) -> int:
-        """What TMA counts for one CTA's stage."""
-        return self.stage_bytes
-
-    @property
-    def scale_tiles(self) -> dict[str, ScaleLayout]:
-        """A stage's block scales, by their names in the plan."""
-        return {}
-
-    @property
-    def epilogue_n(self) -> int:
-        """The columns of a tile that one epilogue warp finishes."""
-        return self.tile_n
-
-    @cached_property
-    def a_share(self) -> TileLayout:
-        """The part of A's tile that one CTA of the cluster loads."""
-        return replace(self.a_tile, rows=self.tile_m // self.cluster_n)
-
-    @cached_property
-    def b_share(self) -> TileLayout:
-        return replace(self.b_tile, rows=self.tile_n // self.cluster_m)
-
-    @cached_property
-    def staging_tile(self) -> TileLayout:
-        """One chunk of the result, on its way from a warp's registers to a TMA store."""
-        size = element_type(self.fusion.dtype).bits // 8
-        if self.swapped:
-            return TileLayout(self.chunk_n, CHUNK_ROWS, self.fusion.dtype, "k", widest_swizzle(CHUNK_ROWS * size))
-        swizzle = widest_swizzle(self.epilogue_n * size)
-        return TileLayout(CHUNK_ROWS, swizzle.bytes // size, self.fusion.dtype, "k", swizzle)
-
-    @property
-    def chunk_n(self) -> int:
-        return math.gcd(self.epilogue_n, 32) if self.swapped else self.staging_tile.k
-
-    @property
-    def chunk_columns(self) -> range:
-        return range(0, self.epilogue_n, self.chunk_n)
-
-    def _check(self) -> None:
-        super()._check()
-        need_one_of("raster", self.raster, ("n", "m"))
-        need(self.tile_n % 16 == 0, f"tile_n is {self.tile_n}, but the epilogue stores 16 columns at once: round it up")
-        need(
-            self.cluster_size in (1, 2, 4, MAX_SPLITS),
-            f"the cluster is {self.cluster_m} x {self.cluster_n}, but it must be powers of two with at most "
-            f"{MAX_SPLITS} CTAs: change it",
-        )
-
-    def _need_no_cluster(self) -> None:
-        need(self.cluster_size == 1, f"the cluster has {self.cluster_size} CTAs, but this kernel works alone: use 1")
-
-    def _plan_scratch(self, plan: SharedMemoryPlan) -> None:
-        plan.tile("staging", self.staging_tile, self.epilogue_warps * self.staging_buffers)
+def need_aligned_rows(problem: Problem, majors: tuple[str, str]) -> None:
+    for operand, major in zip((problem.a, problem.b), majors, strict=True):
+        fits = problem.k == 0 or has_aligned_rows(operand if major == "k" else operand.mT)
+        need(fits, f"an operand with strides {operand.strides} has no aligned {major}-major rows: copy it")
 
 
 def plan_ring(plan: SharedMemoryPlan, name: str, depth: int) -> None:

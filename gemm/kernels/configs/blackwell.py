@@ -5,7 +5,8 @@ from functools import cached_property
 from typing import ClassVar
 
 from descriptors import Feature, InstructionDescriptor, SharedMemoryPlan
-from gemm.kernels.configs.base import PersistentConfig, need, plan_ring
+from gemm.kernels.configs.base import need, plan_ring
+from gemm.kernels.configs.persistent import PersistentConfig
 from tmem import allocation_size
 
 

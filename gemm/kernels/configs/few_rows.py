@@ -2,14 +2,42 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from descriptors import Feature, SharedMemoryPlan, architecture
-from gemm.kernels.configs.base import FRAGMENT_BYTES, Config, need, plan_inbox
+from descriptors.integers import ceil_div
+from gemm.kernels.configs import arguments
+from gemm.kernels.configs.base import (
+    FRAGMENT_BYTES,
+    MAX_GRID_Y,
+    VECTOR,
+    Config,
+    Job,
+    need,
+    need_aligned_rows,
+    plan_inbox,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
-class DirectConfig(Config):
+class FewRowsConfig(Config):
+    def _check_operands(self, job: Job) -> None:
+        k, name = job.problem.k, type(self).__name__
+        need(k % VECTOR == 0, f"K = {k}, but {name} loads {VECTOR} at a time: use a TMA kernel")
+        need_aligned_rows(job.problem, ("k", "k"))
+
+    def _arguments(self, job: Job) -> list[Any]:
+        problem = job.problem
+        return [
+            arguments.rows(problem.a),
+            arguments.rows(problem.b),
+            arguments.output(problem),
+            arguments.shape(problem),
+        ]
+
+
+@dataclass(frozen=True, kw_only=True)
+class DirectConfig(FewRowsConfig):
     KERNEL = "gemm.kernels.few_rows.direct:direct_gemm"
 
     tile_m: int = 1
@@ -24,9 +52,12 @@ class DirectConfig(Config):
     def _check(self) -> None:
         _check_warps(self.warps)
 
+    def _grid(self, job: Job) -> tuple[int, ...]:
+        return ceil_div(job.problem.n, self.warps), min(ceil_div(job.problem.m, self.tile_m), MAX_GRID_Y)
+
 
 @dataclass(frozen=True, kw_only=True)
-class WarpSplitKConfig(Config):
+class WarpSplitKConfig(FewRowsConfig):
     KERNEL = "gemm.kernels.few_rows.warp_split_k:warp_split_k_gemm"
     TILE_N: ClassVar[int] = 16
 
@@ -59,6 +90,9 @@ class WarpSplitKConfig(Config):
             architecture(self.arch).require(Feature.CLUSTERS)
             plan_inbox(plan, self.fragments)
         return plan
+
+    def _grid(self, job: Job) -> tuple[int, ...]:
+        return job.splits, ceil_div(job.problem.n, self.TILE_N), ceil_div(job.problem.m, self.tile_m)
 
 
 def _check_warps(warps: int) -> None:

@@ -1,10 +1,13 @@
 """Configurations of the two wgmma kernels."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from descriptors import Feature, SharedMemoryPlan
-from gemm.kernels.configs.base import CHUNK_ROWS, PersistentConfig, TiledConfig, need, plan_inbox
+from gemm.kernels.configs.base import CHUNK_ROWS, Job, need, plan_inbox
+from gemm.kernels.configs.persistent import PersistentConfig
+from gemm.kernels.configs.tiled import SplitKConfig, TiledConfig
+from gemm.problem.views import has_aligned_rows
 
 _REGISTER_FILE = 65536
 _MOST_REGISTERS = 240
@@ -29,6 +32,9 @@ class HopperConfig(PersistentConfig):
         )
         super()._check()
         _ = self.a_share, self.b_share
+
+    def _arguments(self, job: Job) -> list[Any]:
+        return [*super()._arguments(job), self._streams_weights(job)]
 
     @property
     def consumer_warps(self) -> int:
@@ -71,7 +77,7 @@ class HopperConfig(PersistentConfig):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ClusterSplitKConfig(TiledConfig):
+class ClusterSplitKConfig(SplitKConfig):
     """With `swapped`, the tile and its majors describe the transposed problem: `a` is the weights."""
 
     KERNEL = "gemm.kernels.sm90.split_k:cluster_split_k_gemm"
@@ -89,6 +95,11 @@ class ClusterSplitKConfig(TiledConfig):
         _check_wgmma_tile(self)
         super()._check()
         need(not (self.swapped and self.paired), "a swapped kernel's lanes hold no neighbouring columns: unset paired")
+
+    def _check_job(self, job: Job) -> None:
+        super()._check_job(job)
+        pairs_up = job.problem.n % 2 == 0 and has_aligned_rows(job.problem.out)
+        need(pairs_up or not self.paired, "the result's columns do not pair up: unset paired")
 
     @property
     def consumer_warps(self) -> int:

@@ -2,10 +2,15 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from descriptors import KINDS, ScaleLayout, SharedMemoryPlan, Swizzle, TileLayout, element_type
-from gemm.kernels.configs.base import Major, PersistentConfig, need, widest_swizzle
-from gemm.kernels.configs.formats import FORMATS, scaled_kind
+from descriptors.smem import Major
+from gemm.kernels.configs import arguments
+from gemm.kernels.configs.base import ConfigError, Job, need, widest_swizzle
+from gemm.kernels.configs.persistent import PersistentConfig
+from gemm.problem import scales
+from gemm.problem.formats import FORMATS, scaled_kind
 
 _TMA_ALIGNMENT = 128
 
@@ -32,6 +37,25 @@ class ScalableConfig(PersistentConfig):
         need(self.tile_k % depth == 0, f"tile_k is {self.tile_k}, but scales come {depth} deep: use a multiple of that")
         need(self.tile_m == 128, f"tile_m is {self.tile_m}, but scales come 128 rows at a time: use 128")
         need(self.a_major == self.b_major == "k", "an operand is MN-major, but blocks run along K: use major 'k'")
+
+    def _check_job(self, job: Job) -> None:
+        super()._check_job(job)
+        if self.block_scaled and self.tile_n % ScaleLayout.BLOCK_ROWS:
+            m = job.problem.m
+            need(m <= self.tile_n, f"M = {m}, but a narrow tile has the first rows' scales only: widen it")
+
+    def _check_operands(self, job: Job) -> None:
+        super()._check_operands(job)
+        if unreadable := self.block_scaled and scales.unreadable(job.problem):
+            raise ConfigError(f"TMA cannot read {' or '.join(unreadable)} in place: use scaled_matmul, which copies")
+
+    def _operands(self, job: Job) -> list[Any]:
+        """Each is a map of its elements, and one of its scales."""
+        scale_maps: list[Any] = [None, None]
+        if self.block_scaled:
+            arrays: Any = self.oriented(job.problem.a_scales, job.problem.b_scales)
+            scale_maps = list(map(arguments.scale_map, arrays, self.scale_tiles.values()))
+        return list(zip(super()._operands(job), scale_maps, strict=True))
 
     @property
     def block_scaled(self) -> bool:

@@ -2,23 +2,27 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
+
+import numpy as np
 
 from descriptors import Feature, InstructionDescriptor, SharedMemoryPlan
 from descriptors.integers import ceil_div, round_up
-from gemm.kernels.configs.base import (
-    TiledConfig,
-    need,
-    need_one_of,
-    plan_inbox,
-    plan_ring,
-)
+from gemm.kernels.configs.base import Job, need, need_one_of, plan_inbox, plan_ring
 from gemm.kernels.configs.scalable import ScalableConfig
+from gemm.kernels.configs.tiled import SplitKConfig, TiledConfig
+from gemm.problem import Problem
+from tcgen05.runtime.arrays import dense_strides, view
 from tmem import COLUMNS, ColumnPlan, ScaleColumns
 
 TIMESTAMPS = ("loads start", "accumulator is free", "epilogue starts", "epilogue ends")
 
 _RESPONSE_BYTES = 16
+
+
+def timestamps_shape(problem: Problem, cfg: TiledConfig) -> tuple[int, ...]:
+    """(batches, tiles down, tiles across, events). A swapped kernel's tiles are those of the transposed result."""
+    return problem.batches, *cfg.tile_counts(problem), len(TIMESTAMPS)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,6 +59,24 @@ class Sm100Config(ScalableConfig):
             f"tile_n is {self.tile_n}, but scales come 128 rows at a time: use 128 or 256, or less with swapped",
         )
         _ = self.instruction, self.columns
+
+    def _check_job(self, job: Job) -> None:
+        super()._check_job(job)
+        if self.timestamps:
+            shape, dtype = timestamps_shape(job.problem, self), np.dtype(np.uint64)
+            given = view(job.timestamps) if hasattr(job.timestamps, "__dlpack__") else None
+            layout = None if given is None else (given.shape, given.strides, given.dtype)
+            need(
+                layout == (shape, dense_strides(shape, dtype), dtype),
+                f"this kernel records timestamps, and has nowhere to put them: pass a dense uint64 array of {shape}",
+            )
+
+    def _arguments(self, job: Job) -> list[Any]:
+        return [*super()._arguments(job), job.timestamps]
+
+    @property
+    def _has_a_cta_for_each_tile(self) -> bool:
+        return self.dynamic  # launch control hands out the CTAs that have yet to start
 
     @property
     def epilogue_warps(self) -> int:
@@ -114,7 +136,7 @@ class Sm100Config(ScalableConfig):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sm100SplitKConfig(TiledConfig):
+class Sm100SplitKConfig(SplitKConfig):
     """The tile and its majors describe the transposed problem: `a` is the weights."""
 
     KERNEL = "gemm.kernels.sm100.split_k:sm100_split_k_gemm"

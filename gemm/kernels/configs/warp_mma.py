@@ -1,13 +1,15 @@
 """Configurations of the two kernels whose warps multiply with `mma.sync`."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from descriptors import Feature, ScaleLayout, architecture
 from descriptors.integers import ceil_div
-from gemm.kernels.configs.base import VECTOR, PersistentConfig, need
+from gemm.kernels.configs import arguments
+from gemm.kernels.configs.base import VECTOR, Job, need
+from gemm.kernels.configs.persistent import PersistentConfig
 from gemm.kernels.configs.scalable import ScalableConfig
-
-ALIGNMENTS = (16, 8, 4, 2)
+from gemm.problem.views import LOAD_BYTES, line_alignment
 
 _QUARTER_OF_REGISTERS = 16384  # a warp lives in one quarter of an SM
 _MOST_REGISTERS = 255
@@ -68,7 +70,7 @@ class AmpereConfig(WarpMmaConfig):
         super()._check()
         need(not self.tma_store, "tma_store is set, but this kernel does without TMA: leave it out")
         for tile, alignment in ((self.a_tile, self.a_alignment), (self.b_tile, self.b_alignment)):
-            need(alignment in ALIGNMENTS, f"an alignment is {alignment}, but loads take {ALIGNMENTS} bytes: use one")
+            need(alignment in LOAD_BYTES, f"an alignment is {alignment}, but loads take {LOAD_BYTES} bytes: use one")
             vectors = (tile.k if tile.major == "k" else tile.rows) // VECTOR
             need(
                 self.threads % vectors == 0 and tile.nbytes % (16 * self.threads) == 0,
@@ -79,6 +81,22 @@ class AmpereConfig(WarpMmaConfig):
     @property
     def threads(self) -> int:
         return 32 * self.epilogue_warps
+
+    @property
+    def _has_a_cta_for_each_tile(self) -> bool:
+        return True
+
+    def _check_operands(self, job: Job) -> None:
+        problem = job.problem
+        for operand, major, size in (
+            (problem.a, self.a_major, self.a_alignment),
+            (problem.b, self.b_major, self.b_alignment),
+        ):
+            fits = problem.k == 0 or line_alignment(operand, major) >= size
+            need(fits, f"an operand with strides {operand.strides} has no {size}-byte {major}-major loads: use fewer")
+
+    def _operands(self, job: Job) -> list[Any]:
+        return [arguments.strided(job.problem.a, self.a_major), arguments.strided(job.problem.b, self.b_major)]
 
 
 @dataclass(frozen=True, kw_only=True)

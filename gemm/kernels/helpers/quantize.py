@@ -10,9 +10,9 @@ from cutlass import Float32, Uint16, Uint32, cute
 from descriptors import element_type
 from descriptors.integers import ceil_div
 from gemm.kernels.configs.base import VECTOR
-from gemm.kernels.configs.formats import FORMATS, NAN_SCALES, Format
 from gemm.kernels.helpers.repack import Matrices, address_of, cells
 from gemm.kernels.parts.output import TYPES
+from gemm.problem.formats import FORMATS, NAN_SCALES, Format
 from tcgen05.ptx import At, Global, Out, Variable, emit, memory, threads
 
 _MANTISSA_BITS, _BIAS, _INFINITY = 23, 127, 0x7F800000  # of fp32

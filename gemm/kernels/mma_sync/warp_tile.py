@@ -7,11 +7,11 @@ from cutlass import Float32, Uint32
 
 from descriptors import element_type
 from gemm.kernels.configs import Sm120Config
-from gemm.kernels.configs.formats import FORMATS
 from gemm.kernels.configs.warp_mma import WarpMmaConfig
 from gemm.kernels.parts.epilogue import Epilogue
 from gemm.kernels.parts.ring import Stage
 from gemm.kernels.parts.scheduler import Tile
+from gemm.problem.formats import FORMATS
 from tcgen05.ptx import Handle, Variable, memory, mma_sync, threads
 from tcgen05.tile import SharedTile
 

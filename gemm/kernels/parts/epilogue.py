@@ -9,7 +9,8 @@ from typing import Any
 
 from cutlass import Float32, Uint32
 
-from gemm.kernels.configs.base import CHUNK_ROWS, PersistentConfig
+from gemm.kernels.configs.base import CHUNK_ROWS
+from gemm.kernels.configs.persistent import PersistentConfig
 from gemm.kernels.parts.output import TYPES, Result, fragment_corner, pack, unpack
 from gemm.kernels.parts.scheduler import divmod_
 from tcgen05.ptx import Handle, Out, SharedMemory, Variable, emit, loop, memory, threads, tma

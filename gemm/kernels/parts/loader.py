@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from cutlass import Uint32
 
 from descriptors import ScaleLayout, TileLayout
-from gemm.kernels.configs.base import PersistentConfig
+from gemm.kernels.configs.persistent import PersistentConfig
 from gemm.kernels.parts.ring import Stage
 from gemm.kernels.parts.scheduler import Tile
 from tcgen05.ptx import Handle, TensorMapParameter, threads, tma

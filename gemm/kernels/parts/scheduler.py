@@ -7,7 +7,8 @@ import cutlass
 from cutlass import Uint32
 
 from descriptors.integers import ceil_div
-from gemm.kernels.configs.base import Config, PersistentConfig
+from gemm.kernels.configs.base import Config
+from gemm.kernels.configs.persistent import PersistentConfig
 from tcgen05.ptx import Handle, loop, threads
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from cutlass import Float32, Uint32
 
 from descriptors.integers import ceil_div
-from gemm.kernels.configs.base import TiledConfig
+from gemm.kernels.configs.tiled import TiledConfig
 from gemm.kernels.parts.reduction import ClusterSum
 from gemm.kernels.parts.ring import Ring
 from gemm.kernels.parts.scheduler import Shape, Tile

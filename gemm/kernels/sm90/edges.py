@@ -7,7 +7,8 @@ ragged tile then finishes last. So that tile slides back inside, and leaves out 
 import cutlass
 from cutlass import Int32, Uint32
 
-from gemm.kernels.configs.base import CHUNK_ROWS, TiledConfig
+from gemm.kernels.configs.base import CHUNK_ROWS
+from gemm.kernels.configs.tiled import TiledConfig
 from gemm.kernels.parts.scheduler import Shape, Tile
 
 

@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 
 import gemm
 from descriptors import ARCHITECTURES, Architecture, DescriptorError, architecture
-from gemm.heuristics import Request, rank, stock_configs
+from gemm.dispatch.heuristics import Request, rank, stock_configs
 from gemm.kernels.configs import Fusion
 from gemm.launches import compile_config, gemm_launch
-from gemm.operand_maps import operand_access
 from gemm.problem import Problem
+from gemm.problem.views import operand_access
 from tcgen05.runtime import Simulator
 from tests.conftest import StrictSimulator
 from tests.gemm.kernels.variants import SWEEP

@@ -19,9 +19,9 @@ from gemm.kernels.configs import (
     Sm120Config,
     WarpSplitKConfig,
 )
-from gemm.kernels.configs.formats import FORMATS
 from gemm.launches import Choice, gemm_launch
 from gemm.problem import Problem
+from gemm.problem.formats import FORMATS
 from tcgen05.runtime import Simulator
 from tests.gemm.kernels.variants import PAIR
 from tests.gemm.operands import small_integers

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from gemm.heuristics import stock_configs
+from gemm.dispatch.heuristics import stock_configs
 from gemm.kernels.configs import AmpereConfig, Sm100Config, Sm100SplitKConfig, Sm120Config
 from gemm.launches import Choice, compile_config
 from tcgen05.runtime import Simulator

@@ -4,7 +4,7 @@ import itertools
 import os
 
 from gemm.kernels.configs import Fusion
-from gemm.kernels.configs.formats import FORMATS
+from gemm.problem.formats import FORMATS
 
 SWEEP = os.environ.get("SWEEP") == "1"
 

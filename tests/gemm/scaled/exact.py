@@ -1,16 +1,21 @@
 """Block-scaled operands whose products are exact in fp32, built without `quantize`."""
 
+from contextlib import ExitStack
+
 import numpy as np
 
 from descriptors import ScaleLayout, element_type
 from descriptors.elements import pack_bits
 from gemm import ScaledTensor
-from gemm.kernels.configs.formats import FORMATS, scaled_kind
-from gemm.launches import gemm_launch
-from gemm.libraries import Library
-from gemm.scaled.passes import Repacker
-from gemm.scaled.problem import ScaledProblem
-from gemm.scaled.tensor import byte_stacks
+from gemm.dispatch.prepared import PreparedLaunches
+from gemm.dispatch.routes import Route
+from gemm.problem.calls import Options, checked_layouts, problem_for
+from gemm.problem.formats import FORMATS
+from gemm.problem.scales import unreadable, with_padding
+from gemm.scaled import operands
+from tcgen05.runtime import Simulator
+from tcgen05.runtime.arrays import address_of
+from tcgen05.runtime.staging import mirrored
 from tests.gemm.operands import guarded_result, storable
 
 
@@ -43,9 +48,17 @@ def check_scaled_kernel(executor, choice, m, n, k, pdl=False, batches=None):
     (a, a_values), (b, b_values) = (
         exact_operand(f, (*stack, rows, k), rows) for f, rows in zip(formats, (m, n), strict=True)
     )
-    repacker = Repacker(scaled_kind(*formats), batches or 1, executor.arch, lambda size: np.empty(size, np.uint8))
-    data = [repacker.elements(x, byte_stacks(x, Library(None))[0]) for x in (a, b)]
-    scales = [repacker.scales(x, byte_stacks(x, Library(None))[1]) for x in (a, b)]
-    with guarded_result(cfg, a_values, b_values) as rest:
-        problem = ScaledProblem(*data, *scales, formats, k, *rest)
-        executor.run(*repacker.launches, gemm_launch(problem, choice, executor, pdl))
+    with guarded_result(cfg, a_values, b_values) as (out, bias, alpha, activation):
+        arrays, options = operands.unpacked(a, b, bias, out, Options(activation, alpha))
+        problem, _ = problem_for(checked_layouts(arrays, options), options)
+        copies = dict.fromkeys(unreadable(problem) + with_padding(problem))
+        launches = PreparedLaunches(problem, Route(choice, tuple(copies)), executor, pdl)
+        present = [x for x in arrays if x is not None]
+        with ExitStack() as held:
+            place = (lambda x: x) if isinstance(executor, Simulator) else _mirror(executor, present, held)
+            launches.run(0, [0 if x is None else address_of(place(x)) for x in arrays])
+
+
+def _mirror(gpu, arrays, held):
+    held.enter_context(gpu.current())
+    return held.enter_context(mirrored(arrays, 0))

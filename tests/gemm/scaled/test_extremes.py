@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from gemm import GemmError, matmul, quantize, scaled_matmul
-from gemm.kernels.configs.formats import FORMATS
+from gemm.kernels.helpers.scaled_launches import quantize_launch
+from gemm.problem.formats import FORMATS
 from gemm.scaled import rounding
-from gemm.scaled.passes import quantize_launch
 
 TYPES = [np.float16, ml_dtypes.bfloat16, np.float32]
 
@@ -80,10 +80,11 @@ def test_scales_that_overflow_together_leave_a_zero_sum_zero():
     np.testing.assert_array_equal(result.astype(np.float32), np.where(np.eye(8), np.inf, bias.clip(0)))
 
 
-@pytest.mark.parametrize("alpha", [1e-50, -1e39])
-def test_an_alpha_that_float32_cannot_hold_is_refused(alpha):
-    with pytest.raises(GemmError, match="normal float32"):
-        matmul(*np.ones((2, 8, 8), np.float16), alpha=alpha, backend="sim")
+@pytest.mark.parametrize(("alpha", "value"), [(1e-50, 2.0**60), (-1e39, 2.0**-20)])
+def test_an_alpha_that_float32_cannot_hold_is_applied_in_two_halves(alpha, value):
+    a = np.full((8, 8), value, ml_dtypes.bfloat16)
+    result = matmul(a, a.T, alpha=alpha, out_dtype="float32", backend="sim")
+    np.testing.assert_allclose(result, 8 * value**2 * alpha, rtol=1e-6)
 
 
 @pytest.mark.parametrize("blocks", [1, 3, 50, 1000])

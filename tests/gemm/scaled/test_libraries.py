@@ -5,7 +5,7 @@ import pytest
 
 from descriptors import ScaleLayout
 from gemm import ScaledTensor, quantize, scaled_matmul
-from gemm.scaled.passes import repack_launch
+from gemm.kernels.helpers.scaled_launches import repack_launch
 from tests.gemm.scaled.exact import exact_operand
 
 

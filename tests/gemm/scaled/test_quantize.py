@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from descriptors import ScaleLayout, element_type
 from gemm import GemmError, ScaledTensor, quantize
-from gemm.kernels.configs.formats import FORMATS
-from gemm.scaled.passes import maxima_launch, quantize_launch
+from gemm.kernels.helpers.scaled_launches import maxima_launch, quantize_launch
+from gemm.problem.formats import FORMATS
 from tests.gemm.scaled.exact import exact_operand
 
 

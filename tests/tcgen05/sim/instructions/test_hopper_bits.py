@@ -6,8 +6,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from gemm.dispatch import request_for
-from gemm.heuristics import rank
+from gemm.dispatch.heuristics import rank
+from gemm.dispatch.heuristics.request import request_for
 from gemm.launches import gemm_launch
 from gemm.problem import Problem
 from tcgen05 import sim

@@ -1,0 +1,39 @@
+"""Which kernels can compute a problem on a GPU, best first. Each family of GPUs has a model of its own."""
+
+from types import ModuleType
+
+from descriptors import Feature, architecture
+from gemm.dispatch.heuristics import ampere, blackwell, hopper, sm120
+from gemm.dispatch.heuristics.request import Request, stock_fusions
+from gemm.errors import GemmError
+from gemm.kernels.configs.base import Config
+from gemm.launches import Choice
+from gemm.problem.formats import FORMATS
+
+
+def rank(request: Request, arch: str, sm_count: int) -> list[Choice]:
+    """Every choice that is worth considering, the one expected to be fastest first."""
+    if request.k == 0:
+        return [Choice(ampere.universal(request, arch))]
+    family = _family(arch, request.dtype)
+    return (family if request.aligned else ampere).rank(request, arch, sm_count)
+
+
+def stock_configs(arch: str, dtype: str) -> list[Config]:
+    """The kernels that a bundle holds for operands of `dtype`, which may be a block-scaled format."""
+    configs = _family(arch, dtype).stock_configs(arch, dtype)
+    if dtype in FORMATS:
+        return configs
+    return configs + [ampere.universal(Request(1, 1, 1, dtype, fusion=fusion), arch) for fusion in stock_fusions(dtype)]
+
+
+def _family(arch: str, dtype: str) -> ModuleType:
+    target = architecture(arch)
+    if target.has_tcgen05:
+        return blackwell
+    if dtype in FORMATS and Feature.MMA_SYNC_SCALED not in target.features:
+        raise GemmError(
+            f"the operands are {dtype}, but {target} has no block-scaled MMA: "
+            "use a Blackwell GPU or backend='sim' with arch='sm_100a', or dequantize() them for matmul"
+        )
+    return hopper if target.has_wgmma else sm120 if target.has_tma else ampere

@@ -1,0 +1,86 @@
+"""What a heuristic is told about a problem."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from descriptors.smem import Major
+from gemm.kernels.configs import Fusion
+from gemm.kernels.configs.base import fusion_for
+from gemm.problem import Problem
+from gemm.problem.definition import operand_types
+from gemm.problem.formats import FORMATS
+from gemm.problem.views import operand_access, tma_can_store
+
+TYPICAL_SM_COUNT = 132  # for choices that are made with no GPU at hand
+
+
+@dataclass(frozen=True)
+class Request:
+    """All of a problem that the choice of kernel depends on."""
+
+    m: int
+    n: int
+    k: int
+    dtype: str = "bf16"
+    a_major: Major = "k"
+    b_major: Major = "k"
+    fusion: Fusion = Fusion()
+    tma_store: bool = True
+    """The result's rows start and end on multiples of 16 bytes."""
+    batches: int = 1
+    a_alignment: int = 16
+    """The bytes that one load of A may take, as `gemm.problem.views.operand_access` finds them. TMA needs 16."""
+    b_alignment: int = 16
+    b_dtype: str | None = None
+    """B's block-scaled format, where it is not A's."""
+
+    @property
+    def aligned(self) -> bool:
+        return self.a_alignment == self.b_alignment == 16
+
+    @property
+    def block_scaled(self) -> bool:
+        return self.dtype in FORMATS
+
+    def transposed(self) -> "Request":
+        """The request as a kernel with swapped operands sees it."""
+        swapped = replace(self, m=self.n, n=self.m, a_major=self.b_major, b_major=self.a_major)
+        swapped = replace(swapped, a_alignment=self.b_alignment, b_alignment=self.a_alignment)
+        return replace(swapped, dtype=self.b_dtype, b_dtype=self.dtype) if self.b_dtype else swapped
+
+    @property
+    def persistent_options(self) -> dict[str, Any]:
+        """The fields of a `PersistentConfig` that the problem dictates."""
+        return {name: getattr(self, name) for name in ("dtype", "a_major", "b_major", "fusion", "tma_store")}
+
+
+def request_for(problem: Problem) -> Request:
+    (a_major, a_alignment), (b_major, b_alignment) = operand_access(problem.a), operand_access(problem.b)
+    a_type, b_type = operand_types(problem)
+    return Request(
+        problem.m,
+        problem.n,
+        problem.k,
+        a_type,
+        a_major,
+        b_major,
+        fusion_for(problem),
+        tma_can_store(problem.out),
+        problem.batches,
+        a_alignment,
+        b_alignment,
+        None if b_type == a_type else b_type,
+    )
+
+
+def stock_fusions(dtype: str) -> tuple[Fusion, ...]:
+    """The epilogues for which a bundle has every tile."""
+    if dtype in FORMATS:  # alpha carries the operands' tensor scales
+        return Fusion(scaled=True), Fusion(scaled=True, bias="bf16", activation="silu")
+    return Fusion(dtype), Fusion(dtype, bias=dtype, activation="silu")
+
+
+def stock_requests(dtype: str) -> list[Request]:
+    """One request for each order of the weights and each epilogue that a bundle serves."""
+    majors: tuple[Major, ...] = ("k",) if dtype in FORMATS else ("k", "mn")
+    return [Request(1, 1, 1, dtype, "k", major, fusion) for major in majors for fusion in stock_fusions(dtype)]

@@ -1,0 +1,114 @@
+"""A route is how a problem gets computed: which arrays are copied, what multiplies them, and what finishes."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from descriptors.integers import round_up
+from gemm.dispatch.cublaslt import Algorithm
+from gemm.kernels.helpers.launches import copy_launch
+from gemm.kernels.helpers.scaled_launches import repack_launch
+from gemm.launches import Choice
+from gemm.problem import Problem, scales
+from gemm.problem.checks import split_alpha
+from gemm.problem.definition import ARRAYS
+from gemm.problem.views import ALIGNMENT, Array, batch_stride, operand_access, placeholder, repeated, tma_can_store
+from tcgen05.runtime import DeviceArray, Launch
+from tcgen05.runtime.arrays import dense_strides
+
+SCRATCH_ALIGNMENT = 256
+
+_SUMS = np.dtype(np.float32)
+
+
+@dataclass(frozen=True)
+class Route:
+    engine: Choice | Algorithm | None
+    """One of our kernels, one of cuBLASLt's, or None where there is nothing to multiply."""
+    copies: tuple[str, ...] = ()
+    """The names of the arrays that are first copied into a form that the engine can read."""
+    separate: bool = False
+    """The engine writes plain fp32 sums, and the epilogue kernel makes the result from them."""
+    reasons: tuple[str, ...] = ()
+
+    @property
+    def name(self) -> str:
+        """The engine's, as tuning files record it."""
+        return self.engine.name if self.engine else "nothing"
+
+    def because(self, reason: str) -> "Route":
+        return replace(self, reasons=(reason, *self.reasons))
+
+    def passes(self, problem: Problem) -> "Passes":
+        """Lay out the route's temporary arrays, in one buffer."""
+        scratch = _Scratch()
+        copies = [(_repacked if problem.formats else _padded)(problem, name, scratch) for name in self.copies]
+        changes: dict[str, Any] = {copy.name: copy.result for copy in copies}
+        early_alpha, late_alpha = split_alpha(problem.alpha)
+        if self.separate:
+            out = problem.out
+            in_place = problem.k == 0 or (out.dtype == _SUMS and tma_can_store(out))
+            sums = out if in_place else replace(scratch.take(out.shape, _SUMS), shape=out.shape)
+            changes |= {"out": sums, "bias": None, "alpha": early_alpha, "activation": None}
+        finish = replace(problem, alpha=late_alpha) if self.separate else None
+        return Passes(copies, replace(problem, **changes) if changes else problem, finish, scratch.whole)
+
+
+class Copy(NamedTuple):
+    name: str
+    result: Array
+    """What the engine reads in the array's place."""
+    launch: Callable[[str], Launch]
+    """Gives the `Launch` that makes it, for an architecture."""
+
+
+class Passes(NamedTuple):
+    copies: list[Copy]
+    product: Problem
+    """What the engine is asked for."""
+    finish: Problem | None
+    """What a separate epilogue is asked for, given the product's result."""
+    scratch: DeviceArray
+
+
+class _Scratch:
+    def __init__(self) -> None:
+        self.whole = placeholder(DeviceArray(0, (0,), (1,), np.dtype(np.uint8)), len(ARRAYS))
+
+    def take(self, shape: tuple[int, ...], dtype: np.dtype, unit: int = ALIGNMENT) -> DeviceArray:
+        """A dense array, with rows rounded up to a multiple of `unit` bytes."""
+        shape, (used,) = (*shape[:-1], round_up(shape[-1], unit // dtype.itemsize)), self.whole.shape
+        self.whole = replace(self.whole, shape=(used + round_up(math.prod(shape) * dtype.itemsize, SCRATCH_ALIGNMENT),))
+        return DeviceArray(self.whole.address + used, shape, dense_strides(shape, dtype), dtype)
+
+
+def _padded(problem: Problem, name: str, scratch: _Scratch) -> Copy:
+    """A 16-bit operand in aligned rows, or in aligned columns if that is the order it has."""
+    operand = getattr(problem, name)
+    by_rows = operand_access(operand)[0] == "k"
+    source = operand if by_rows else operand.mT
+    shared = source.ndim == 3 and batch_stride(source) == 0  # a broadcast matrix is copied once
+    target = scratch.take(source.shape[shared:], source.dtype)
+    result = replace(target, shape=source.shape, strides=(0,) * shared + target.strides)
+    return Copy(name, result if by_rows else result.mT, lambda arch: copy_launch(source, target, arch))
+
+
+def _repacked(problem: Problem, name: str, scratch: _Scratch) -> Copy:
+    """A block-scaled operand's elements in rows that TMA can take, or its scales in the blocked order."""
+    assert problem.formats
+    source, elements = getattr(problem, name), getattr(problem, name[0])
+    format_name = problem.formats["ab".index(name[0])]
+    batches = source.shape[0] if batch_stride(source) else 1
+    if source is elements:
+        extents = source.shape[1:]
+        unit = max(scales.row_unit(format_name, problem.formats), ALIGNMENT)
+        target = scratch.take((batches, *extents), source.dtype, unit)
+    else:
+        layout = scales.scale_layout(elements.shape, format_name)
+        extents = layout.rows, layout.columns
+        target = scratch.take((batches, *layout.blocks, layout.BLOCK_BYTES), source.dtype)
+
+    return Copy(name, repeated(target, problem.batches), lambda arch: repack_launch(source, extents, target, arch))

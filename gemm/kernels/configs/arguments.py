@@ -1,0 +1,54 @@
+"""How a kernel is handed its arrays: as tensor maps where TMA can take them, and otherwise as pointers and strides."""
+
+from typing import Any
+
+from descriptors import ScaleLayout, TensorMap, TileLayout
+from descriptors.smem import Major
+from gemm.problem import Problem
+from gemm.problem.views import Array, as_stack, batch_stride, row_stride
+
+_PACKED_TYPES = {("e2m1", False): "b4x16", ("e2m1", True): "b4x16_p64"} | {
+    (name, True): "b6x16_p32" for name in ("e2m3", "e3m2")
+}
+
+
+def tensor_map(operand: Array, tile: TileLayout, streamed: bool = False) -> TensorMap:
+    """The (batch, rows, columns) map that fills `tile`. What is streamed from DRAM is fetched in longer bursts.
+
+    An operand of 4-bit or 6-bit elements is an array of the bytes that they are packed in.
+    """
+    stack = as_stack(operand if tile.major == "k" else operand.mT)
+    packed = _PACKED_TYPES.get((tile.dtype, tile.padded))
+    return TensorMap.for_array(stack, (1, *tile.box), tile.swizzle, dtype=packed, l2_promotion=256 if streamed else 128)
+
+
+def scale_map(scales: Array, tile: ScaleLayout) -> TensorMap:
+    """The map that fills `tile` from the bytes of blocked scales, of shape (batches, down, across, block).
+
+    It counts words, since a box is at most 256 elements long.
+    """
+    return TensorMap.for_array(scales, (1, *tile.blocks, ScaleLayout.BLOCK_BYTES // 4), dtype="u32")
+
+
+def strided(operand: Array, major: Major) -> tuple[Any, ...]:
+    """The fields of `gemm.kernels.parts.strided.Stack`."""
+    lines = operand if major == "k" else operand.mT
+    strides = row_stride(lines), lines.strides[-1]
+    return operand, batch_stride(operand), *(strides if major == "k" else strides[::-1])
+
+
+def rows(operand: Array) -> tuple[Array, int]:
+    """The fields of `gemm.kernels.few_rows.rows.Rows`."""
+    return operand, row_stride(operand)
+
+
+def output(problem: Problem, staging_tile: TileLayout | None = None) -> tuple[Any, ...]:
+    """The fields of `gemm.kernels.parts.output.Output`. A kernel that stores by TMA names the tile that it stores."""
+    out, bias = problem.out, problem.bias
+    out_map = tensor_map(out, staging_tile) if staging_tile else None
+    strides = batch_stride(out), *out.strides[-2:]
+    return out_map, out, *strides, bias, 0 if bias is None else bias.strides[0], float(problem.alpha)
+
+
+def shape(problem: Problem) -> tuple[int, int, int, int]:
+    return problem.batches, problem.m, problem.n, problem.k

@@ -1,0 +1,57 @@
+"""The launches that may come before and after a GEMM: a copy of an operand, and a separate epilogue."""
+
+from typing import Any
+
+from descriptors.integers import ceil_div
+from gemm.kernels.compiling import compile_kernel
+from gemm.kernels.configs.base import ACTIVATION_CODES, TYPE_CODES, VECTOR
+from gemm.problem import Problem
+from gemm.problem.checks import RESULT_TYPES
+from gemm.problem.views import Array, batch_stride
+from tcgen05.runtime import Kernel, Launch
+from tcgen05.runtime.compiling import traced
+
+_THREADS = 128
+_MOST_ROWS_AT_ONCE = 2**15  # a 32-bit loop counter may run this far past the longest axis
+_ENOUGH_CTAS = 4096
+
+
+def compile_copy(arch: str) -> Kernel:
+    return compile_kernel("gemm.kernels.helpers.padded_copy:copy_to_padded", arch=arch, block=_THREADS)
+
+
+def compile_epilogue(arch: str, custom: Any = None) -> Kernel:
+    return compile_kernel(
+        "gemm.kernels.helpers.finish_sums:finish_sums", custom and traced(custom, arch), arch=arch, block=_THREADS
+    )
+
+
+def copy_launch(source: Array, target: Array, arch: str) -> Launch:
+    """Fill `target`, whose rows are aligned and are `source`'s rounded up to 16 bytes."""
+    walk, grid = _walk(target.shape[:-1], source.shape[-1])
+    return Launch(compile_copy(arch), [_stack(source), _stack(target), walk], grid=grid)
+
+
+def epilogue_launch(sums: Array | None, problem: Problem, arch: str) -> Launch:
+    """Write the problem's result, given its fp32 sums. With none they are zero, as for K = 0."""
+    custom = problem.activation if callable(problem.activation) else None
+    arrays = sums, problem.bias, problem.out
+    types = (len(TYPE_CODES) if x is None else TYPE_CODES.index(RESULT_TYPES[x.dtype]) for x in arrays)
+    activation = 0 if custom else ACTIVATION_CODES.index(problem.activation)
+    walk, grid = _walk(problem.out.shape[:-1], problem.n)
+    args = [*map(_stack, arrays), walk, (*types, activation, float(problem.alpha))]
+    return Launch(compile_epilogue(arch, custom), args, grid=grid)
+
+
+def _stack(array: Array | None) -> tuple[Any, ...]:
+    return (None, 0, 0, 0) if array is None else (array, batch_stride(array), *(0, *array.strides)[-2:])
+
+
+def _walk(outer: tuple[int, ...], columns: int) -> tuple[tuple[int, ...], tuple[int, int, int]]:
+    """The fields of `elementwise.Walk`, and the grid. A thread takes `VECTOR` columns."""
+    batches, rows = (1, *outer)[-2:]
+    width = min(_THREADS, 1 << ((columns - 1) // VECTOR).bit_length())
+    height = _THREADS // width
+    across = ceil_div(columns, width * VECTOR)
+    down = min(ceil_div(rows, height), _MOST_ROWS_AT_ONCE // height, ceil_div(_ENOUGH_CTAS, across))
+    return (batches, rows, columns, width), (across, down, min(batches, ceil_div(_ENOUGH_CTAS, across * down)))
