@@ -1,10 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
+QUICK := tests/test_imports.py tests/descriptors/test_words.py tests/descriptors/test_layouts.py \
+	tests/descriptors/test_tensor_map.py tests/tmem/test_allocation.py tests/tcgen05/test_refusals.py \
+	tests/tcgen05/runtime/test_launch.py tests/tcgen05/sim/races tests/gemm/test_matmul.py tests/gemm/test_plans.py
 
-.PHONY: demo test lint
+.PHONY: demo quick test lint
 
 demo: .venv/.base  ## Run the Blackwell GEMM in the simulator
 	$(BIN)/tcgen05-gemm run --shape 300,520,200 --backend sim --arch sm_100a
+
+quick: .venv/.dev  ## Run the tests that matter for most changes, in about a minute
+	$(BIN)/pytest -q -n auto $(QUICK)
 
 test: .venv/.dev  ## Run every test: in the simulator, and on the GPU too when one fits
 	$(BIN)/pytest -q -n auto

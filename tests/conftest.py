@@ -1,6 +1,8 @@
 """Executors for kernel tests: the simulator always, and the GPU when one fits."""
 
 import os
+import re
+from collections import Counter
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -20,7 +22,19 @@ EXECUTORS = ["sim", pytest.param("gpu", marks=pytest.mark.gpu)]
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and Gpu.find() is None:
-        pytest.skip("needs a CUDA GPU")
+        pytest.skip("needs a CUDA GPU: run `pytest -m gpu` on a machine that has one")
+
+
+def pytest_terminal_summary(terminalreporter):
+    """Say what was left out, and how to run it."""
+    reasons = Counter(
+        report.longrepr[2].removeprefix("Skipped: ") for report in terminalreporter.stats.get("skipped", ())
+    )
+    if reasons:
+        terminalreporter.section("skipped")
+    for reason, count in reasons.most_common():
+        reason = re.sub(r"could not import '(\w+)'.*", r"needs \1: pip install it into this environment", reason)
+        terminalreporter.line(f"{count:5}  {reason}")
 
 
 class StrictSimulator(Simulator):

@@ -53,7 +53,7 @@ def test_the_stack_and_its_loop_cover_the_product(call):
 )
 def test_usual_batches_take_few_launches(a, b, a_shape, turns):
     found = stacked(addresses(a), addresses(b), addresses(a @ b if turns == 1 else np.ascontiguousarray(a @ b)))
-    assert (found.a.shape, len(found.offsets)) == (a_shape, turns)
+    assert (found.a.shape, len(found.turns)) == (a_shape, turns)
 
 
 def check_call(call, out_dtype, bias_dtype, activation, alpha, where):

@@ -89,7 +89,7 @@ GPUS = {"a100": (ampere, 128), "h100": (hopper, 64), "b200": (blackwell, 128)}
 def replay(gpu, name, numerics, count=5000):
     """How many records the simulator gives bit for bit."""
     if not VECTORS.is_dir():
-        pytest.skip(f"needs the recorded dot products in {VECTORS}")
+        pytest.skip(f"needs the recorded dot products: put them in {VECTORS}")
     records, type_, (multiply, batch) = np.load(VECTORS / f"{gpu}-{name}.npz"), name.replace("fp", "f"), GPUS[gpu]
     element = element_type(type_)
     a, b = (
