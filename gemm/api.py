@@ -25,6 +25,7 @@ def matmul(
     backend: Backend = "auto",
     arch: str | None = None,
     pdl: bool = False,
+    batch_invariant: bool = False,
     stream: Any = None,
 ) -> Any:
     """`activation(alpha * a @ b + bias)`, for fp16 or bf16 operands of any strides, summed in fp32.
@@ -38,8 +39,11 @@ def matmul(
     simulator. "auto" takes what tuning found fastest, or else ours; with no GPU that fits it simulates, and warns once.
     GPU work goes on `stream`, by default the library's current one. `pdl` lets it start while the kernel before it
     is ending.
+
+    With `batch_invariant`, a row's bits do not depend on how many rows share the call, or on its place among them.
+    K is then never split, which is slower for a small result.
     """
-    options = Options(activation, alpha, out_dtype, backend, arch, pdl)
+    options = Options(activation, alpha, out_dtype, backend, arch, pdl, batch_invariant)
     if needs_operator(a, b, bias, out):
         return plans.operators().call(a, b, bias, out, stream, options)
     return plans.run((a, b, bias, out), options, stream)
@@ -57,6 +61,7 @@ def scaled_matmul(
     backend: Backend = "auto",
     arch: str | None = None,
     pdl: bool = False,
+    batch_invariant: bool = False,
     stream: Any = None,
 ) -> Any:
     """`activation(alpha * a @ b.T + bias)`, for block-scaled `a` of (m, k) and `b` of (n, k), summed in fp32.
@@ -64,7 +69,7 @@ def scaled_matmul(
     Either or both may be a stack. MX formats may be mixed. The result is bfloat16 unless `out` or `out_dtype` says
     otherwise, and the other arguments are `matmul`'s. It needs a Blackwell GPU, or the simulator.
     """
-    options = Options(activation, alpha, out_dtype, backend, arch, pdl)
+    options = Options(activation, alpha, out_dtype, backend, arch, pdl, batch_invariant)
     operands.check(a, b, backend)
     if needs_operator(a.data, b.data, bias, out):
         return plans.operators().call_scaled(a, b, bias, out, stream, options)
@@ -83,12 +88,13 @@ def plan(
     backend: Backend = "auto",
     arch: str | None = None,
     pdl: bool = False,
+    batch_invariant: bool = False,
 ) -> Plan:
     """What `matmul` would do with these arguments, ready to be called as `plan(a, b, bias=, out=, stream=)`.
 
     The arrays are only examples: they are neither read nor kept. With two `ScaledTensor`s it is `scaled_matmul`'s plan.
     """
-    options = Options(activation, alpha, out_dtype, backend, arch, pdl)
+    options = Options(activation, alpha, out_dtype, backend, arch, pdl, batch_invariant)
     return plans.plan_for(*_arrays_of(a, b, bias, out, options))[0]
 
 
@@ -114,10 +120,12 @@ def supports(
     backend: Backend = "auto",
     arch: str | None = None,
     pdl: bool = False,
+    batch_invariant: bool = False,
 ) -> Support:
     """Whether `matmul` or `scaled_matmul` can run with these arguments here, and why not. Nothing is compiled."""
+    options = Options(activation, alpha, out_dtype, backend, arch, pdl, batch_invariant)
     try:
-        plans.check(*_arrays_of(a, b, bias, out, Options(activation, alpha, out_dtype, backend, arch, pdl)))
+        plans.check(*_arrays_of(a, b, bias, out, options))
     except REFUSALS as error:
         return Support(str(error))
     return Support()

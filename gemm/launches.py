@@ -32,6 +32,11 @@ class Choice:
         need(clustered, f"splits is {self.splits}: set a split-K configuration's `clustered` just when it exceeds 1")
 
     @property
+    def sums_in_order(self) -> bool:
+        """Whether one accumulator takes all of K from first to last, which gives the same bits for any tile."""
+        return self.config.SUMS_IN_ORDER and self.splits == 1
+
+    @property
     def name(self) -> str:
         """It leaves out defaults and what the problem dictates, so that a tuning file outlasts a release."""
         settings = [

@@ -1,5 +1,6 @@
 """Linear layers for torch models. Importing this needs torch, and registers `torch.ops.tcgen05.matmul`."""
 
+import warnings
 from typing import Any
 
 import torch
@@ -10,28 +11,60 @@ from gemm.problem.calls import Backend
 
 __all__ = ["Linear", "replace_linears"]
 
+_HALF_TYPES = torch.float16, torch.bfloat16
+
 
 class Linear(torch.nn.Linear):
-    """`torch.nn.Linear` for float16 or bfloat16, with its parameters and state dict, and a fused activation."""
+    """`torch.nn.Linear` for float16 or bfloat16, with its parameters and state dict, and a fused activation.
+
+    Under `torch.autocast` its input and parameters are cast as torch's own layer casts them, so they may be float32.
+    The options are `matmul`'s.
+    """
+
+    batch_invariant = False  # for layers that were pickled without it
 
     def __init__(
-        self, *args: Any, activation: Any = None, backend: Backend = "auto", pdl: bool = False, **kwargs: Any
+        self,
+        *args: Any,
+        activation: Any = None,
+        backend: Backend = "auto",
+        pdl: bool = False,
+        batch_invariant: bool = False,
+        **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
-        self.activation, self.backend, self.pdl = activation, backend, pdl
+        self.activation, self.backend, self.pdl, self.batch_invariant = activation, backend, pdl, batch_invariant
 
     def forward(self, input: Any) -> Any:
-        options = {"activation": self.activation, "backend": self.backend, "pdl": self.pdl}
-        return matmul(input, self.weight.T, bias=self.bias, **options)
+        input, weight, bias = _autocast(input, self.weight, self.bias)
+        options = {"backend": self.backend, "pdl": self.pdl, "batch_invariant": self.batch_invariant}
+        return matmul(input, weight.T, bias=bias, activation=self.activation, **options)
 
 
-def replace_linears(model: Any, *, backend: Backend = "auto", pdl: bool = False) -> Any:
+def replace_linears(
+    model: Any, *, backend: Backend = "auto", pdl: bool = False, batch_invariant: bool = False, autocast: bool = False
+) -> Any:
     """Turn each plain float16 or bfloat16 `torch.nn.Linear` in `model` into ours, in place. Returns `model`.
 
-    Parameters, ties between them, and hooks stay as they are.
+    Parameters, ties between them, and hooks stay as they are. `autocast` says that the model will run under
+    `torch.autocast`, so that its float32 layers are taken too.
     """
-    for layer in model.modules():
-        if type(layer) is torch.nn.Linear and layer.weight.dtype in (torch.float16, torch.bfloat16):
+    taken = (*_HALF_TYPES, torch.float32) if autocast else _HALF_TYPES
+    for name, layer in model.named_modules():
+        if type(layer) is not torch.nn.Linear:
+            continue
+        if layer.weight.dtype in taken:
             layer.__class__ = Linear
-            layer.activation, layer.backend, layer.pdl = None, backend, pdl
+            layer.activation, layer.backend, layer.pdl, layer.batch_invariant = None, backend, pdl, batch_invariant
+        elif batch_invariant:
+            message = f"layer {name!r} is {layer.weight.dtype}, so it stays torch's and is not batch-invariant"
+            warnings.warn(f"{message}: convert it to bfloat16, or pass autocast=True", stacklevel=2)
     return model
+
+
+def _autocast(*tensors: Any) -> tuple[Any, ...]:
+    device = tensors[0].device.type
+    if not (torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)):
+        return tensors
+    dtype, eligible = torch.get_autocast_dtype(device), (*_HALF_TYPES, torch.float32)
+    return tuple(x.to(dtype) if x is not None and x.dtype in eligible else x for x in tensors)

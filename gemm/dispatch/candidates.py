@@ -86,7 +86,8 @@ def _ways_to_read(problem: Problem) -> list[Route]:
         return [_copying(names, "the kernels read aligned rows, and scales in whole blocks of 128 x 4")]
     unaligned = tuple(name for name in _OPERANDS if major_of(getattr(problem, name)) is None)
     copying = _copying(unaligned, "our fast kernels read contiguous, 16-byte aligned rows")
-    if not unaligned or _copy_pays(problem):
+    # The kernel with narrow loads multiplies with another instruction, which need not round in the same way.
+    if not unaligned or problem.batch_invariant or _copy_pays(problem):
         return [copying]
     return [Route(None, reasons=(f"narrow loads read {' and '.join(unaligned)} in place",)), copying]
 

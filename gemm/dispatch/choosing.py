@@ -3,6 +3,7 @@
 from gemm.dispatch import candidates
 from gemm.dispatch.routes import Route
 from gemm.dispatch.tuning import tuner
+from gemm.errors import GemmError
 from gemm.kernels.helpers.launches import compile_copy, compile_epilogue
 from gemm.kernels.helpers.scaled_launches import repack_kernels
 from gemm.launches import Executor
@@ -13,12 +14,17 @@ from tcgen05.runtime.compiling import can_compile
 
 
 def route_for(problem: Problem, executor: Executor, backend: Backend, may_tune: bool = False) -> Route:
+    if problem.batch_invariant and backend == "cublaslt":
+        raise GemmError("batch_invariant is set, but cuBLASLt orders its sums by the shape: use backend='generated'")
     if 0 in problem.out.shape:
         return Route(None, reasons=("the result is empty",))
     if problem.k == 0:
         return Route(None, separate=True, reasons=("K is 0, so every sum is zero",))
     if isinstance(executor, Gpu) and backend == "cublaslt":
         return next(candidates.cublaslt_routes(problem, executor)).because("it is cuBLASLt's first choice")
+    if problem.batch_invariant:  # tuning may have chosen a kernel that splits K
+        best = next(candidates.generated_routes(problem, executor))
+        return best.because("of the kernels that sum in order, as batch_invariant asks, our heuristic ranks it first")
     if isinstance(executor, Gpu) and backend == "auto" and (tuned := tuner.route(problem, executor, may_tune)):
         return tuned
     best = next(candidates.generated_routes(problem, executor))

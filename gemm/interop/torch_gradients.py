@@ -27,9 +27,10 @@ def differentiate(
     backend: str = "auto",
     arch: str | None = None,
     pdl: bool = False,
+    batch_invariant: bool = False,
 ) -> Any:
     """The operator's result, with a tangent if an input has one, and recorded if an input needs a gradient."""
-    inputs, where = (a, b, bias), (backend, arch, pdl)
+    inputs, where = (a, b, bias), (backend, arch, pdl, batch_invariant)
     primals, tangents = zip(*map(_unpacked, inputs), strict=True)
     if any(tangent is not None for tangent in tangents):
         result = torch.ops.tcgen05.matmul(*primals, activation, alpha, out_dtype, *where)
@@ -44,13 +45,15 @@ def differentiate(
 
 def differentiate_scaled(*arguments: Any) -> Any:
     """Only the bias has a derivative. Where that is wanted, torch applies the epilogue, and so derives it."""
-    *stored, bias, activation, alpha, out_dtype, backend, arch, pdl = arguments
+    *stored, bias, activation, alpha, out_dtype, backend, arch, pdl, batch_invariant = arguments
     if any(map(_is_variable, stored[:4])):
         raise GemmError("a block-scaled operand needs a gradient, but rounding has none: detach() its data and scales")
     if not _is_variable(bias):
         with torch._C._AutoDispatchBelowAutograd():
             return torch.ops.tcgen05.scaled_matmul.default(*arguments)
-    sums = torch.ops.tcgen05.scaled_matmul(*stored, None, None, alpha, torch.float32, backend, arch, pdl)
+    sums = torch.ops.tcgen05.scaled_matmul(
+        *stored, None, None, alpha, torch.float32, backend, arch, pdl, batch_invariant
+    )
     check_bias_shape(tuple(bias.shape), (sums.shape[-1],))
     return (getattr(torch.nn.functional, activation)(sums + bias) if activation else sums + bias).to(out_dtype)
 
@@ -134,7 +137,7 @@ def _backward(ctx: Any, gradient: Any) -> tuple[Any, ...]:
         b_gradient = summed(left.mT, rounded, right)
     if needs[2]:
         bias_gradient = gradient.flatten(0, -2).sum(0, dtype=torch.float32).to(bias.dtype)
-    return a_gradient, b_gradient, bias_gradient, *[None] * 6
+    return a_gradient, b_gradient, bias_gradient, *[None] * (len(needs) - 3)
 
 
 def _through_activation(name: str, gradient: Any, before: Any) -> Any:

@@ -18,7 +18,7 @@ _TYPES = {"float16": torch.float16, "bfloat16": torch.bfloat16, "float32": torch
 torch.library.define(
     _NAME,
     "(Tensor a, Tensor b, Tensor? bias=None, str? activation=None, float alpha=1.0, ScalarType? out_dtype=None, "
-    'str backend="auto", str? arch=None, bool pdl=False) -> Tensor',
+    'str backend="auto", str? arch=None, bool pdl=False, bool batch_invariant=False) -> Tensor',
     tags=[torch.Tag.pt2_compliant_tag],
 )
 
@@ -26,7 +26,8 @@ torch.library.define(
 torch.library.define(
     _SCALED_NAME,
     "(Tensor a, Tensor a_scales, Tensor b, Tensor b_scales, str a_format, str a_layout, str b_format, str b_layout, "
-    "Tensor? bias, str? activation, float alpha, ScalarType out_dtype, str backend, str? arch, bool pdl) -> Tensor",
+    "Tensor? bias, str? activation, float alpha, ScalarType out_dtype, str backend, str? arch, bool pdl, "
+    "bool batch_invariant) -> Tensor",
     tags=[torch.Tag.pt2_compliant_tag],
 )
 
@@ -58,7 +59,7 @@ def _checked(bias: Any, out: Any, stream: Any, options: Options) -> tuple[Any, t
     if isinstance(options.alpha, torch.Tensor) or not torch.compiler.is_compiling():
         check_epilogue(options.alpha, options.activation)
     dtype = _torch_type(options.out_dtype) or (None if out is None else out.dtype)
-    return dtype, (options.backend, options.arch, bool(options.pdl))
+    return dtype, (options.backend, options.arch, bool(options.pdl), bool(options.batch_invariant))
 
 
 def _into(out: Any, result: Any) -> Any:
@@ -94,8 +95,10 @@ def _run(
     backend: Backend = "auto",
     arch: str | None = None,
     pdl: bool = False,
+    batch_invariant: bool = False,
 ) -> Any:
-    return plans.run((a, b, bias, None), Options(activation, alpha, out_dtype, backend, arch, pdl), None)
+    options = Options(activation, alpha, out_dtype, backend, arch, pdl, batch_invariant)
+    return plans.run((a, b, bias, None), options, None)
 
 
 @torch.library.register_fake(_NAME)
@@ -127,7 +130,7 @@ def _run_scaled(a: Any, a_scales: Any, b: Any, b_scales: Any, *rest: Any) -> Any
 
 @torch.library.register_fake(_SCALED_NAME)
 def _fake_scaled(a: Any, a_scales: Any, b: Any, b_scales: Any, *rest: Any) -> Any:
-    *_, bias, _activation, _alpha, out_dtype, _backend, _arch, _pdl = rest
+    *_, bias, _activation, _alpha, out_dtype, _backend, _arch, _pdl, _batch_invariant = rest
     if bias is not None:
         check_bias_shape(tuple(bias.shape), (b.shape[-2],))
     return a.new_empty((*torch.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-2]), dtype=out_dtype)

@@ -28,6 +28,7 @@ class Options(NamedTuple):
     backend: Backend = "auto"
     arch: str | None = None
     pdl: bool = False
+    batch_invariant: bool = False
     scaled: tuple[scales.Scaled, scales.Scaled] | None = None
     """How each operand is stored, if they are block-scaled."""
     tensor_scale: float = 1.0
@@ -59,4 +60,5 @@ def problem_for(layouts: Sequence[Any], options: Options) -> tuple[Problem, list
         a, b, out, turns = stacked(a, b, out)
         arrays = {"a": a, "b": b, "out": out}
     alpha = float(options.alpha) * options.tensor_scale
-    return Problem(**arrays, bias=bias, alpha=alpha, activation=options.activation), turns
+    invariant = bool(options.batch_invariant)
+    return Problem(**arrays, bias=bias, alpha=alpha, activation=options.activation, batch_invariant=invariant), turns

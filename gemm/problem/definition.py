@@ -34,6 +34,8 @@ class Problem:
     formats: tuple[str, str] | None = None
     a_scales: Array | None = None
     b_scales: Array | None = None
+    batch_invariant: bool = False
+    """Each sum must be taken in the order of K, so that its bits do not depend on which tile it falls in."""
 
     def __post_init__(self) -> None:
         required = {"a", "b", "out", *(("a_scales", "b_scales") if self.formats else ())}

@@ -16,7 +16,8 @@ def rank(request: Request, arch: str, sm_count: int) -> list[Choice]:
     if request.k == 0:
         return [Choice(ampere.universal(request, arch))]
     family = _family(arch, request.dtype)
-    return (family if request.aligned else ampere).rank(request, arch, sm_count)
+    choices = (family if request.aligned else ampere).rank(request, arch, sm_count)
+    return [choice for choice in choices if choice.sums_in_order or not request.batch_invariant]
 
 
 def stock_configs(arch: str, dtype: str) -> list[Config]:

@@ -33,6 +33,7 @@ class Request:
     b_alignment: int = 16
     b_dtype: str | None = None
     """B's block-scaled format, where it is not A's."""
+    batch_invariant: bool = False
 
     @property
     def aligned(self) -> bool:
@@ -70,6 +71,7 @@ def request_for(problem: Problem) -> Request:
         a_alignment,
         b_alignment,
         None if b_type == a_type else b_type,
+        batch_invariant=problem.batch_invariant,
     )
 
 

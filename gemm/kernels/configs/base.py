@@ -85,6 +85,7 @@ class Config(abc.ABC):
     KERNEL: ClassVar[str]
     FEATURES: ClassVar[tuple[Feature, ...]] = ()
     TAKES_STACKS: ClassVar[bool] = False
+    SUMS_IN_ORDER: ClassVar[bool] = True
     swapped = clustered = timestamps = False
 
     arch: str

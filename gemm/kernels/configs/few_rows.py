@@ -21,6 +21,8 @@ from gemm.kernels.configs.base import (
 
 @dataclass(frozen=True, kw_only=True)
 class FewRowsConfig(Config):
+    SUMS_IN_ORDER = False  # lanes and warps share K out
+
     def _check_operands(self, job: Job) -> None:
         k, name = job.problem.k, type(self).__name__
         need(k % VECTOR == 0, f"K = {k}, but {name} loads {VECTOR} at a time: use a TMA kernel")

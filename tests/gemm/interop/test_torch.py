@@ -1,5 +1,7 @@
 """torch tensors, autograd and tracing: on the CPU through the simulator, and on a GPU when there is one."""
 
+import copy
+
 import pytest
 
 import gemm
@@ -163,3 +165,29 @@ LEARNED = A.clone().requires_grad_()
 def test_what_torch_cannot_do_is_named(a, b, options, message):
     with pytest.raises(gemm.GemmError, match=message):
         gemm.matmul(a, b, backend="sim", **options)
+
+
+def test_layers_follow_autocast_and_give_gradients_in_their_own_type(device, where, monkeypatch):
+    import gemm.nn
+
+    monkeypatch.setattr(executors, "_REFERENCE_ARCH", "sm_90a")
+    theirs = torch.nn.Linear(32, 48, device=device)
+    backend = "sim" if device == "cpu" else "auto"
+    ours = gemm.nn.replace_linears(copy.deepcopy(theirs), backend=backend, batch_invariant=True, autocast=True)
+    assert (type(ours), ours.batch_invariant) == (gemm.nn.Linear, True)
+    x = integers(device, 5, 32).float()
+    with torch.autocast(device, torch.float16):
+        results = [layer(x) for layer in (ours, theirs)]
+    torch.testing.assert_close(*results, rtol=2e-3, atol=2e-3)
+    for result in results:
+        result.sum().backward()
+    torch.testing.assert_close(ours.weight.grad, theirs.weight.grad)
+    with pytest.raises(gemm.GemmError, match="float32"):
+        ours(x)
+
+
+def test_a_layer_that_cannot_be_made_batch_invariant_is_named():
+    import gemm.nn
+
+    with pytest.warns(UserWarning, match=r"layer '0' is torch.float32.*autocast=True"):
+        gemm.nn.replace_linears(torch.nn.Sequential(torch.nn.Linear(8, 8)), batch_invariant=True)
