@@ -1,0 +1,101 @@
+"""Runs launches in the simulator, and writes what it finds in the journal."""
+
+import contextlib
+import ctypes
+import dataclasses
+import sys
+import time
+from typing import NamedTuple
+
+import numpy as np
+
+from tcgen05 import sim
+from tcgen05.virtual.device.errors import Fault
+from tcgen05.virtual.device.launches import Launch
+from tcgen05.virtual.device.memory import Memory, bytes_at
+from tcgen05.virtual.device.streams import Span
+from tcgen05.virtual.journal import Journal, Topic
+from tcgen05.virtual.settings import Settings
+
+# What a real GPU would say. Most mistakes that it would not notice at all become an unspecified launch failure.
+_STATUSES = {"out-of-bounds": "ILLEGAL_ADDRESS", "deadlock": "LAUNCH_TIMEOUT", "assert": "ASSERT"}
+
+
+class Outcome(NamedTuple):
+    instructions: int
+    written: list[Span]
+    fault: Fault | None = None
+
+
+class Simulation:
+    def __init__(self, settings: Settings, memory: Memory, journal: Journal) -> None:
+        self._settings, self._memory, self._journal = settings, memory, journal
+
+    def run(self, launch: Launch, in_use: list[Span]) -> Outcome:
+        started = time.perf_counter()
+        result: sim.Report | sim.SimulationError
+        try:
+            result = self._simulate(launch, in_use)
+            errors, outcome = result.errors, Outcome(result.instructions, [Span(*span) for span in result.written])
+        except sim.SimulationError as error:
+            result, last = error, self._explained(error, launch)
+            errors = [*error.errors, last]
+            fault = Fault(_STATUSES.get(error.kind, "LAUNCH_FAILED"), f"{launch.kernel.name} failed. {last}")
+            outcome = Outcome(0, [], None if self._settings.keep_going else fault)
+        _print(result.output)
+        self._journal.write(
+            "launch",
+            kernel=launch.kernel.name,
+            grid=launch.grid,
+            block=launch.block,
+            instructions=outcome.instructions,
+            seconds=round(time.perf_counter() - started, 4),
+        )
+        self._record("warning", result.warnings, launch)
+        self._record("error", errors, launch)
+        return outcome
+
+    def _simulate(self, launch: Launch, in_use: list[Span]) -> sim.Report:
+        module = launch.kernel.module
+        own_variables = set(module.variables.values())  # the simulator has these already
+        blocks = [block for block in self._memory.blocks.copy() if block not in own_variables]
+        return sim.run(
+            module.parsed,
+            launch.arguments,
+            entry=launch.kernel.name,
+            grid=launch.grid,
+            block=launch.block,
+            cluster=launch.cluster or launch.kernel.required_cluster,
+            shared_bytes=launch.shared_bytes,
+            cooperative=launch.is_cooperative,
+            multiprocessors=module.model.sms,
+            buffers=[sim.Allocation(block.name, block.data, block.written) for block in blocks],
+            in_use=[bytes_at(span.start, span.end - span.start) for span in in_use if launch.is_dependent],
+            seed=self._settings.seed,
+            strict=self._settings.strict,
+            keep_going=self._settings.keep_going,
+        )
+
+    def _explained(self, error: sim.SimulationError, launch: Launch) -> sim.Finding:
+        """The simulator sees only living memory, so it cannot tell that a stray address was once valid."""
+        message = error.message
+        if error.kind == "out-of-bounds":
+            for position, argument in enumerate(launch.arguments):
+                for word in np.frombuffer(argument, np.uint64, len(argument) // 8).tolist():
+                    if self._memory.find_freed(word) and not self._memory.find(word):
+                        message += f"; in argument {position}, {self._memory.describe_stray(word)}"
+        return sim.Finding(error.kind, message, error.sites)
+
+    def _record(self, topic: Topic, findings: list[sim.Finding], launch: Launch) -> None:
+        for finding in findings:
+            self._journal.write(topic, kernel=launch.kernel.name, text=str(finding), **dataclasses.asdict(finding))
+
+
+def _print(output: str) -> None:
+    """Write a kernel's printf output after whatever the program has printed, from Python or from C."""
+    if output:
+        with contextlib.suppress(AttributeError, ValueError, OSError):  # the program may have closed it
+            sys.stdout.flush()
+        libc = ctypes.CDLL(None)
+        libc.printf(b"%s", output.encode(errors="replace"))
+        libc.fflush(None)
