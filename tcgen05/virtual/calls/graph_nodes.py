@@ -1,0 +1,102 @@
+"""Building a graph node by node."""
+
+import ctypes
+import functools
+from ctypes import c_uint, c_uint64
+
+from cuda.bindings import driver
+
+from tcgen05.virtual.calls.arguments import Int, OutInt, OutWord, Word, array_at, find_kernel
+from tcgen05.virtual.calls.copies import Rows, checked_copy, checked_fill
+from tcgen05.virtual.calls.graphs import run_all
+from tcgen05.virtual.calls.launches import host_work, read_arguments
+from tcgen05.virtual.calls.table import call, call_anywhere
+from tcgen05.virtual.device.errors import require
+from tcgen05.virtual.device.gpu import Gpu
+from tcgen05.virtual.device.graphs import ExecutableGraph, Graph, Node
+from tcgen05.virtual.device.launches import Dim3, Launch
+
+
+class KernelParameters(ctypes.Structure):
+    """The driver's struct and the runtime's begin alike. Only the driver's has `library_kernel`."""
+
+    _fields_ = (
+        ("kernel", c_uint64),
+        ("grid", c_uint * 3),
+        ("block", c_uint * 3),
+        ("shared_bytes", c_uint),
+        ("pointers", c_uint64),
+        ("extra", c_uint64),
+        ("library_kernel", c_uint64),
+    )
+
+    def launch(self, gpu: Gpu) -> Launch:
+        kernel = find_kernel(gpu, self.kernel or self.library_kernel)
+        arguments = read_arguments(kernel, self.pointers, self.extra)
+        return Launch(kernel, Dim3(*self.grid), Dim3(*self.block), self.shared_bytes, arguments)
+
+
+def _nodes(handles: int, count: int) -> list[Node]:
+    return [Node.named(handle) for handle in array_at(handles, c_uint64, count)]
+
+
+@call("cuGraphAddKernelNode cuGraphAddKernelNode_v2 cudaGraphAddKernelNode")
+def add_kernel(gpu: Gpu, node: OutWord, graph: Graph, after: Word, count: Word, kernel: KernelParameters) -> None:
+    node.set(graph.add("KERNEL", kernel.launch(gpu), _nodes(after, count)).handle)
+
+
+@call("cudaGraphAddMemcpyNode1D")
+def add_copy(
+    gpu: Gpu, node: OutWord, graph: Graph, after: Word, count: Word, target: Word, source: Word, size: Word, kind: Int
+) -> None:
+    work = checked_copy(gpu, Rows(target), Rows(source), size, 1, kind)
+    node.set(graph.add("MEMCPY", work, _nodes(after, count)).handle)
+
+
+@call("cuGraphAddMemsetNode cudaGraphAddMemsetNode")
+def add_fill(
+    gpu: Gpu, node: OutWord, graph: Graph, after: Word, count: Word, fill: driver.CUDA_MEMSET_NODE_PARAMS
+) -> None:
+    work = checked_fill(gpu, Rows(int(fill.dst), fill.pitch), fill.value, fill.elementSize, fill.width, fill.height)
+    node.set(graph.add("MEMSET", work, _nodes(after, count)).handle)
+
+
+@call("cuGraphAddHostNode cudaGraphAddHostNode")
+def add_host_function(gpu: Gpu, node: OutWord, graph: Graph, after: Word, count: Word, function_and_data: Word) -> None:
+    node.set(graph.add("HOST", host_work(*array_at(function_and_data, c_uint64, 2)), _nodes(after, count)).handle)
+
+
+@call("cuGraphAddChildGraphNode cudaGraphAddChildGraphNode")
+def add_child(gpu: Gpu, node: OutWord, graph: Graph, after: Word, count: Word, child: Graph) -> None:
+    work = functools.partial(run_all, gpu, list(child.in_order().values()))
+    node.set(graph.add("GRAPH", work, _nodes(after, count)).handle)
+
+
+@call_anywhere("cuGraphAddEmptyNode cudaGraphAddEmptyNode")
+def add_empty(gpu: Gpu, node: OutWord, graph: Graph, after: Word, count: Word) -> None:
+    node.set(graph.add("EMPTY", lambda: None, _nodes(after, count)).handle)
+
+
+@call_anywhere("cuGraphAddDependencies_v2 cudaGraphAddDependencies")
+@call_anywhere("cuGraphAddDependencies", edges=0)
+def add_dependencies(gpu: Gpu, graph: Graph, earlier: Word, later: Word, edges: Word, count: Word) -> None:
+    for first, second in zip(_nodes(earlier, count), _nodes(later, count), strict=True):
+        require(first in graph.nodes and second in graph.nodes, "a node belongs to another graph")
+        second.dependencies.append(first)
+
+
+@call_anywhere("cuGraphNodeGetType cudaGraphNodeGetType")
+def get_type(gpu: Gpu, node: Node, kind: OutInt) -> None:
+    kind.set(int(getattr(driver.CUgraphNodeType, f"CU_GRAPH_NODE_TYPE_{node.kind}")))
+
+
+@call("cuGraphKernelNodeSetParams cuGraphKernelNodeSetParams_v2 cudaGraphKernelNodeSetParams")
+def change_kernel(gpu: Gpu, node: Node, kernel: KernelParameters) -> None:
+    require(node.kind == "KERNEL", "the node is not a kernel")
+    node.work = kernel.launch(gpu)
+
+
+@call("cuGraphExecKernelNodeSetParams cuGraphExecKernelNodeSetParams_v2 cudaGraphExecKernelNodeSetParams")
+def change_executable_kernel(gpu: Gpu, executable: ExecutableGraph, node: Node, kernel: KernelParameters) -> None:
+    require(node.kind == "KERNEL" and node in executable.work, "the node is not a kernel of this graph")
+    executable.work[node] = kernel.launch(gpu)
