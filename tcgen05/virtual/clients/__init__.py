@@ -1,0 +1,1 @@
+"""What each framework needs beyond CUDA's calls. `launcher/startup/sitecustomize.py` says when each is installed."""
