@@ -3,6 +3,7 @@
 import importlib.metadata
 import os
 import platform
+import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -25,7 +26,7 @@ _KERNEL_FAMILIES = {"tcgen05 kernels": "sm_100a", "wgmma kernels": "sm_90a", "mm
 
 def doctor() -> None:
     """Report versions, the GPU, the kernel cache, and where each kind of kernel would run."""
-    for label, text in (*_versions(), *_hardware(), *_storage()):
+    for label, text in (*_versions(), *_hardware(), _virtual_gpu(), *_storage()):
         typer.echo(f"{label:<20}{text}")
 
 
@@ -52,6 +53,19 @@ def _hardware() -> Iterator[tuple[str, str]]:
     for family, arch in _KERNEL_FAMILIES.items():
         executor = runtime.executor_like(arch)
         yield family, f"run {'on' if isinstance(executor, runtime.Gpu) else 'in'} {executor.name}"
+
+
+def _virtual_gpu() -> tuple[str, str]:
+    from find_libpython import find_libpython
+
+    from tcgen05.virtual.launcher import library
+
+    try:
+        compiler = shlex.join(library.c_compiler())
+    except library.CannotStart as error:
+        return "tcgen05 run", f"unusable: {error}"
+    limit = "" if find_libpython() else "; for Python programs only, since this Python has no shared libpython"
+    return "tcgen05 run", f"ready, with the C compiler `{compiler}`{limit}"
 
 
 def _storage() -> Iterator[tuple[str, str]]:

@@ -28,6 +28,11 @@ def test_it_reports_a_bad_cache_and_bundle_instead_of_failing(tmp_path, monkeypa
     assert "is damaged" in lines["bundle"]
 
 
+def test_it_says_when_the_virtual_gpu_lacks_a_compiler(monkeypatch):
+    monkeypatch.setenv("CC", "no-such-compiler")
+    assert "needs a C compiler" in report()["tcgen05 run"]
+
+
 @pytest.mark.parametrize(
     ("present", "wanted", "fits"),
     [

@@ -1,0 +1,58 @@
+"""`tcgen05 run`: a whole program on the virtual GPU."""
+
+import json
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from descriptors import architecture
+from tcgen05.cli.common import clear_errors, user_path
+
+_MAX_SMS = 1024
+
+
+def run(
+    program: Annotated[
+        list[str],
+        typer.Argument(metavar="PROGRAM [ARGS]...", help="A Python script, `-m module` or an executable."),
+    ],
+    arch: Annotated[str, typer.Option(help="The GPU, by its target: sm_100a is a B200, sm_90a an H100.")] = "sm_100a",
+    sms: Annotated[
+        int | None, typer.Option(min=1, max=_MAX_SMS, help="Its number of SMs, if not the real GPU's.")
+    ] = None,
+    seed: Annotated[int, typer.Option(help="Picks how warps interleave.")] = 0,
+    strict: Annotated[bool, typer.Option("--strict", help="Treat warnings as errors.")] = False,
+    keep_going: Annotated[bool, typer.Option("--keep-going", help="Go on after a kernel's error.")] = False,
+    report: Annotated[Path | None, typer.Option(help="Write the findings and launches to this JSON file.")] = None,
+) -> None:
+    """Run a GPU program, unmodified, with its kernels in the simulator.
+
+    Options go before PROGRAM. The exit status is the program's own, or 1 if that is 0 and a kernel had an error.
+    """
+    from tcgen05 import runtime  # the other commands start faster without these
+    from tcgen05.virtual.launcher import session
+    from tcgen05.virtual.launcher.report import RunReport, say
+    from tcgen05.virtual.settings import Settings
+
+    found = RunReport()
+    with clear_errors():
+        target, cache = architecture(arch).name, runtime.cache_directory().absolute() / "virtual"
+        path = report and _checked_report_path(user_path(report), program)
+        settings = Settings(target, sms, seed, strict, keep_going, cache=str(cache))
+        status = session.run(program, settings, found)
+        say(found.summary())
+        if path:
+            document = found.as_json(program=program, arch=target, seed=seed, status=status)
+            path.write_text(json.dumps(document, indent=2) + "\n", encoding="utf-8")
+    raise typer.Exit(status)
+
+
+def _checked_report_path(path: Path, program: list[str]) -> Path:
+    """Refuse now what would otherwise fail, or lose a file, after a long run."""
+    if path.exists() and any(os.path.exists(word) and path.samefile(word) for word in program):
+        raise ValueError(f"--report {path} would overwrite one of the program's own files: name another")
+    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise ValueError(f"--report {path} cannot be written: name a file in a folder that exists")
+    return path
