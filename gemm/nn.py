@@ -37,7 +37,7 @@ class Linear(torch.nn.Linear):
 
     def forward(self, input: Any) -> Any:
         input, weight, bias = _autocast(input, self.weight, self.bias)
-        options = {"backend": self.backend, "pdl": self.pdl, "batch_invariant": self.batch_invariant}
+        options: dict[str, Any] = {"backend": self.backend, "pdl": self.pdl, "batch_invariant": self.batch_invariant}
         return matmul(input, weight.T, bias=bias, activation=self.activation, **options)
 
 
