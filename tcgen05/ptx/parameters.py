@@ -1,5 +1,7 @@
 """Annotations for kernel parameters, from which `tcgen05.runtime.compile` learns what a launch must pass."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Annotated, Any
 
 import cutlass
@@ -20,3 +22,14 @@ class _Global:
 
 Global: Any = _Global()
 """`Global[Float32]` is an array argument, seen as a `cute.Pointer` to its first element."""
+
+
+@dataclass(frozen=True)
+class When:
+    """A parameter or field of `kind` that exists only where `holds(*constants)`. Elsewhere the kernel sees None.
+
+    An option can thus bring parameters of its own, and leave those of the kernels already in bundles as they are.
+    """
+
+    holds: Callable[..., Any]
+    kind: Any

@@ -17,6 +17,7 @@ from cutlass._mlir import ir
 from cutlass._mlir.dialects import func
 from cutlass.experimental.cuda.tensor_map import TensorMap, create_tensor_map_tiled
 
+from tcgen05.ptx.parameters import When
 from tcgen05.runtime import toolchain
 from tcgen05.runtime.errors import CompileError
 from tcgen05.runtime.kernel import TENSOR_MAP_BYTES, Kernel, Parameter
@@ -63,25 +64,28 @@ def compile_kernel(function: Any, order: Order, stored: Callable[[str], Kernel |
     return Kernel(order.name, order.arch, emitted.entry, ptx, cubin, parameters, *shape, source=digests[0])
 
 
-def record(function: Callable[[Any], Any], arch: str) -> str:
-    """The operations that a function performs on one `Float32`, as text for `replay`."""
+def record(function: Callable[..., Any], arch: str, coordinates: int = 0) -> str:
+    """The operations that a function performs on one `Float32` and that many `Int32`s, as text for `replay`."""
+    kinds = [cutlass.Float32, *[cutlass.Int32] * coordinates]
 
     def host(_: cutlass.Int32) -> None:
         module, number = ir.Module.create(), cutlass.Float32.mlir_type
         with ir.InsertionPoint(module.body):
-            body = func.FuncOp("recorded", ([number], [number])).add_entry_block()
+            body = func.FuncOp("recorded", ([kind.mlir_type for kind in kinds], [number])).add_entry_block()
         with ir.InsertionPoint(body):
-            func.ReturnOp([cutlass.Float32(function(cutlass.Float32(body.arguments[0]))).ir_value()])
+            arguments = (kind(argument) for kind, argument in zip(kinds, body.arguments, strict=True))
+            func.ReturnOp([cutlass.Float32(function(*arguments)).ir_value()])
         raise _Enough(_text(module))
 
     return _run_dsl(host, f"--gpu-arch {arch} {_OPTIONS}")
 
 
-def replay(code: str, x: Any) -> Any:
+def replay(code: str, x: Any, *coordinates: Any) -> Any:
     """Add recorded operations to the kernel that is being traced."""
     module = ir.Module.parse(code)
     body = module.body.operations[0].regions[0].blocks[0]
-    body.arguments[0].replace_all_uses_with(cutlass.Float32(x).ir_value())
+    for argument, value in zip(body.arguments, [cutlass.Float32(x), *map(cutlass.Int32, coordinates)], strict=True):
+        argument.replace_all_uses_with(value.ir_value())
     *operations, end = body.operations
     result = end.operands[0]
     end.erase()
@@ -148,7 +152,8 @@ def _host_function(function: Any, order: Order) -> tuple[Callable[..., None], tu
             "pass one for each, in order"
         )
     given = dict(zip(constant_names, constants, strict=True))
-    leaves = dict(leaf for key, kind in annotations.items() if key not in given for leaf in _leaves(key, kind))
+    passed = {key: kind for key, kind in annotations.items() if key not in given}
+    leaves = dict(leaf for key, kind in passed.items() for leaf in _leaves(key, kind, constants))
     parameters = tuple(_parameter(name, key, annotation) for key, annotation in leaves.items())
 
     def entry(*values: Any) -> None:
@@ -156,7 +161,7 @@ def _host_function(function: Any, order: Order) -> tuple[Callable[..., None], tu
             assembly("", _as_number(value))
         remaining = iter(values)
         cute.jit(source)(
-            *(given[key] if key in given else _grouped(annotations[key], remaining) for key in annotations)
+            *(given[key] if key in given else _grouped(passed[key], remaining, constants) for key in annotations)
         )
 
     # The DSL compiles a kernel only by way of a host function that launches it. That code is never run, but whatever
@@ -191,14 +196,19 @@ def _members(annotation: Any) -> dict[str, Any]:
     return typing.get_type_hints(annotation, include_extras=True) if hasattr(annotation, "_fields") else {}
 
 
-def _leaves(name: str, annotation: Any) -> list[tuple[str, Any]]:
-    members = _members(annotation).items()
-    return [leaf for key, kind in members for leaf in _leaves(f"{name}.{key}", kind)] or [(name, annotation)]
+def _leaves(name: str, annotation: Any, constants: tuple[Any, ...]) -> list[tuple[str, Any]]:
+    if isinstance(annotation, When):
+        return _leaves(name, annotation.kind, constants) if annotation.holds(*constants) else []
+    if members := _members(annotation).items():
+        return [leaf for key, kind in members for leaf in _leaves(f"{name}.{key}", kind, constants)]
+    return [(name, annotation)]
 
 
-def _grouped(annotation: Any, values: Iterator[Any]) -> Any:
+def _grouped(annotation: Any, values: Iterator[Any], constants: tuple[Any, ...]) -> Any:
+    if isinstance(annotation, When):
+        return _grouped(annotation.kind, values, constants) if annotation.holds(*constants) else None
     members = _members(annotation).values()
-    return annotation(*(_grouped(kind, values) for kind in members)) if members else next(values)
+    return annotation(*(_grouped(kind, values, constants) for kind in members)) if members else next(values)
 
 
 def _parameter(kernel: str, name: str, annotation: Any) -> Parameter:

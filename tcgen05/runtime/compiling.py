@@ -81,17 +81,18 @@ def compile_ours(location: str, order: Order, sources: tuple[Path, ...]) -> Kern
     return cache.loaded.setdefault((text, digest), cache.through_cache(build))
 
 
-def traced(function: Callable[[Any], Any], arch: str) -> TracedFunction:
+def traced(function: Callable[..., Any], arch: str) -> TracedFunction:
     """Fix what a function of one `Float32` does now, as a value that can be hashed and compiled into a kernel.
 
     Where there is no DSL the value has only the function's name, by which a bundle may serve it.
     """
     if isinstance(function, TracedFunction):
         return function
+    coordinates = keys.coordinates_taken(function)
     with cache.compiling:
-        code = _compiler().record(function, architecture(arch).name) if toolchain.dsl_version() else ""
+        code = _compiler().record(function, architecture(arch).name, coordinates) if toolchain.dsl_version() else ""
     key = Key(function)
-    return TracedFunction(key.text, code, key.is_named)
+    return TracedFunction(key.text, code, key.is_named, coordinates)
 
 
 def order_for(

@@ -27,11 +27,13 @@ class TracedFunction:
     code: str = dataclasses.field(repr=False)
     is_named: bool = dataclasses.field(repr=False)
     """Whether `name` leads to the function. A lambda's or a closure's does not."""
+    coordinates: int = dataclasses.field(default=0, repr=False)
+    """How many `Int32`s it takes after the value."""
 
-    def __call__(self, x: Any) -> Any:
+    def __call__(self, x: Any, *coordinates: Any) -> Any:
         from tcgen05.runtime.compiler import replay
 
-        return replay(self.code, x)
+        return replay(self.code, x, *coordinates)
 
 
 @dataclass(frozen=True)
@@ -98,6 +100,19 @@ class Key:
     def _unnamed(self, value: Any) -> str:
         self.is_named = self.is_exact = False
         return f"{name_of(value)}#"
+
+
+def coordinates_taken(function: Any) -> int:
+    """Two for an elementwise function that must be given (value, row, column), and otherwise none."""
+    if isinstance(function, TracedFunction):
+        return function.coordinates
+    try:
+        parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
+        if any(p.kind is p.VAR_POSITIONAL for p in parameters):  # a decorator that passes on whatever it gets
+            parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):  # it is no function, or a built-in one that does not say
+        return 0
+    return 2 if sum(p.kind <= p.POSITIONAL_OR_KEYWORD and p.default is p.empty for p in parameters) == 3 else 0
 
 
 def name_of(function: Any) -> str:

@@ -6,6 +6,7 @@ import cutlass
 from cutlass import Float32, Int32, cute
 
 from tcgen05.ptx import Global, threads
+from tcgen05.ptx.parameters import When
 
 
 class Line(NamedTuple):
@@ -23,3 +24,11 @@ def affine(power: cutlass.Constexpr[int], x: Global[Float32], y: Global[Float32]
         for _ in cutlass.range_constexpr(power):
             value = value * x[index]
         y[index] = value + line.offset
+
+
+OptionalLine = When(lambda sloped: sloped, Line)
+
+
+@cute.kernel
+def optionally_sloped(sloped: cutlass.Constexpr[bool], line: OptionalLine, y: Global[Float32]):
+    y[0] = line.slope if cutlass.const_expr(line is not None) else Float32(-1)

@@ -35,6 +35,13 @@ def test_a_users_kernel_gets_each_argument_even_after_an_unused_one(executor):
     np.testing.assert_array_equal(y, [*(3 * x**2 + 0.5), -1, -1])
 
 
+def test_an_optional_parameter_exists_only_where_its_condition_holds(executor):
+    for sloped, line, expected in ((True, [(3.0, 0, 0.0)], 3), (False, [], -1)):
+        kernel = runtime.compile("tests.tcgen05.runtime.kernels:optionally_sloped", sloped, arch=executor.arch, block=1)
+        executor.run(Launch(kernel, [*line, y := np.zeros(1, np.float32)]))
+        assert y[0] == expected
+
+
 def test_launches_run_in_order_and_views_of_one_array_stay_aliases(executor):
     memory = np.full(96, 2, np.float32)
     steps = [Launch(affine(executor.arch), [memory[i:], memory[i + 32 :], (1, 0, 1), 32]) for i in (0, 32)]
