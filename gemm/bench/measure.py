@@ -17,6 +17,7 @@ Rival = Callable[[Any, Any, Any, Any], Any]  # (a, weights, bias, out) -> the re
 _ROTATED_BYTES = 128 * 2**20  # for each rival: more than twice any L2
 _CALLS = range(2, 257)
 _GRAPH_MICROSECONDS = 400
+_VARIANTS = {"pdl": "ours with PDL", "batch_invariant": "ours, batch-invariant"}
 _TOLERANCE = 2.0**-6  # of the largest result: a few roundings to bf16
 
 
@@ -34,25 +35,30 @@ def measure_ceilings() -> Ceilings:
     return Ceilings(torch.cuda.get_device_name(), 4 * 2 * 4096**3 / best["multiply"] / 1e6, bandwidth / 1e6)
 
 
-def measure(case: Case, ceilings: Ceilings, dtype: str, rounds: int, triton: bool, pdl: bool) -> Measurement:
-    def random(*shape: int) -> Any:
+def measure(case: Case, ceilings: Ceilings, dtype: str, rounds: int, triton: bool, **options: bool) -> Measurement:
+    """Each of `matmul`'s `options` that is true adds a rival: our kernels with that option."""
+
+    def random(*shape: int, transposed: bool = False) -> Any:
+        if transposed:
+            return random(*shape[:-2], shape[-1], shape[-2]).mT
         return torch.randn(*shape, device="cuda", dtype=getattr(torch, dtype))
 
-    a, out = random(case.m, case.k) / math.sqrt(case.k), random(case.m, case.n)
+    a, out = random(case.m, case.k, transposed=case.layout[0] == "t") / math.sqrt(case.k), random(case.m, case.n)
     bias = random(case.n) if case.fused else None
     calls = max(math.ceil(_ROTATED_BYTES / (2 * case.n * case.k)), int(_GRAPH_MICROSECONDS / ceilings.floor(case)))
     calls = min(max(calls, _CALLS.start), _CALLS.stop - 1)
     alive = []  # a graph holds addresses, not tensors
 
     def graph_of(name: str, rival: Rival) -> Any:
-        alive.append(weights := random(calls, case.n, case.k))
+        alive.append(weights := random(calls, case.n, case.k, transposed=case.layout[1] == "n"))
         result = rival(a, weights[0], bias, out.fill_(math.nan))
         _check(name, case, out if result is None else result, a, weights[0], bias)
         return timing.capture(lambda: [rival(a, one, bias, out) is None for one in weights])
 
-    rivals = {"ours": _ours(pdl=False), "cuBLAS": _cublas} | ({"ours with PDL": _ours(pdl=True)} if pdl else {})
+    rivals = {"ours": _ours(), "cuBLAS": _cublas}
+    rivals |= {_VARIANTS[name]: _ours(**{name: True}) for name, wanted in options.items() if wanted}
     graphs = {name: graph_of(name, rival) for name, rival in rivals.items()}
-    if triton:
+    if triton and case.layout == "nt":
         from gemm.bench.triton_rival import candidates
 
         tuned = {index: graph_of("Triton", rival) for index, rival in enumerate(candidates(case))}
@@ -66,10 +72,10 @@ def measure(case: Case, ceilings: Ceilings, dtype: str, rounds: int, triton: boo
     )
 
 
-def _ours(pdl: bool) -> Rival:
+def _ours(**options: Any) -> Rival:
     def run(a: Any, weights: Any, bias: Any, out: Any) -> Any:
         activation: Any = None if bias is None else "silu"
-        return gemm.matmul(a, weights.T, bias=bias, activation=activation, out=out, backend="generated", pdl=pdl)
+        return gemm.matmul(a, weights.T, bias=bias, activation=activation, out=out, backend="generated", **options)
 
     return run
 

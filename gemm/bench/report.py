@@ -97,4 +97,4 @@ class Results:
 
 
 def _label(case: Case) -> str:
-    return f"{case.m}, {case.n}, {case.k}"
+    return f"{case.m}, {case.n}, {case.k}" + ("" if case.layout == "nt" else f" {case.layout}")

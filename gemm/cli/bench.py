@@ -9,25 +9,30 @@ from rich.console import Console
 from rich.progress import track
 
 from gemm.bench.report import Results
-from gemm.bench.suites import SUITES, Case
+from gemm.bench.suites import DRAWS, SUITES, Case, draw
 from gemm.cli.common import InputType, check_outputs, dtype_of, parse_shape
 from gemm.errors import GemmError
 from tcgen05.runtime import Gpu
 
+_SUITES_HELP = f"By default, those that are drawn at random: {', '.join(DRAWS)}. The fixed ones: {', '.join(SUITES)}."
+
 
 def bench(
-    suite: Annotated[list[str] | None, typer.Option(help=f"Any of {', '.join(SUITES)}. By default, all.")] = None,
+    suite: Annotated[list[str] | None, typer.Option(help=_SUITES_HELP)] = None,
+    seed: Annotated[int, typer.Option(help="Picks the shapes of the drawn suites.")] = 0,
+    count: Annotated[int, typer.Option(min=1, max=10_000, help="How many shapes each drawn suite has.")] = 30,
     shape: Annotated[list[str] | None, typer.Option(metavar="M,N,K", help="A shape of your own; repeatable.")] = None,
     fused: Annotated[bool, typer.Option("--fused", help="Add a bias and SiLU to your own shapes.")] = False,
     dtype: InputType = InputType.BF16,
     rounds: Annotated[int, typer.Option(min=4, help="The first quarter only warms the GPU up.")] = 80,
     triton: Annotated[bool, typer.Option(help="Also tune and time a Triton matmul.")] = True,
     pdl: Annotated[bool, typer.Option("--pdl", help="Also time ours with programmatic dependent launch.")] = False,
+    batch_invariant: Annotated[bool, typer.Option("--batch-invariant", help="Also time ours with that.")] = False,
     json: Annotated[Path | None, typer.Option(help="Write the results to this file.")] = None,
     plot: Annotated[Path | None, typer.Option(help="Draw them in this PNG or SVG file.")] = None,
 ) -> None:
-    """Time our kernels beside cuBLAS and Triton on this GPU, on A @ B.T with random data."""
-    chosen = {name: _suite(name) for name in suite or ([] if shape else SUITES)}
+    """Time our kernels beside cuBLAS and Triton on this GPU, with random data."""
+    chosen = {name: _suite(name, seed, count) for name in suite or ([] if shape else DRAWS)}
     if shape:
         chosen["custom"] = [Case(*parse_shape(text), fused) for text in shape]
     check_outputs([json, plot], [])
@@ -43,9 +48,10 @@ def bench(
     ceilings = measure_ceilings()
     console.print(f"Measured ceilings: {ceilings.teraflops:.0f} TFLOP/s, {ceilings.terabytes_per_second:.2f} TB/s")
     results = Results(ceilings, dtype_of(dtype).name, {})
+    options = {"pdl": pdl, "batch_invariant": batch_invariant}
     for name, cases in chosen.items():
         progress = track(cases, name, console=Console(stderr=True), transient=True)
-        results.suites[name] = [measure(case, ceilings, results.dtype, rounds, triton, pdl) for case in progress]
+        results.suites[name] = [measure(case, ceilings, results.dtype, rounds, triton, **options) for case in progress]
         console.print(results.table(name))
         if json:
             results.write_json(json)
@@ -53,7 +59,9 @@ def bench(
         results.write_plot(plot)
 
 
-def _suite(name: str) -> list[Case]:
+def _suite(name: str, seed: int, count: int) -> list[Case]:
+    if name in DRAWS:
+        return draw(name, seed, count)
     if name not in SUITES:
-        raise GemmError(f"there is no suite {name!r}: choose from {', '.join(SUITES)}")
+        raise GemmError(f"there is no suite {name!r}: choose from {', '.join([*DRAWS, *SUITES])}")
     return SUITES[name]
