@@ -9,7 +9,7 @@ from cutlass import Int32, Int64, Uint32, Uint64, cute
 
 from descriptors import BitLayout, DescriptorError, Field, InstructionDescriptor, SmemDescriptor
 from descriptors.errors import one_of
-from tmem.inline import Handle
+from tmem.handle import Handle
 from tmem.values import known, shared_address, whole
 
 _START = SmemDescriptor.LAYOUT["start_address"]

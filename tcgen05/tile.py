@@ -9,7 +9,7 @@ from cutlass import Int32, Uint32, Uint64
 from descriptors import DescriptorError, SmemDescriptor, TileLayout
 from descriptors.errors import positive
 from descriptors.integers import ceil_div
-from tmem.inline import Handle
+from tmem.handle import Handle
 from tmem.values import known, shared_address, whole
 
 _START = SmemDescriptor.LAYOUT["start_address"]  # the same in a wgmma descriptor

@@ -11,11 +11,11 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from numbers import Integral
 from types import FrameType
-from typing import Any, Self
+from typing import Any
 
 import cutlass
 from cutlass._mlir import ir
-from cutlass._mlir.dialects import llvm
+from cutlass._mlir.dialects import llvm, scf
 from cutlass.cutlass_dsl import CuTeDSL
 
 from descriptors import Architecture, DescriptorError, architecture
@@ -31,20 +31,6 @@ _LEFT_EARLY = (
 _ESCAPED = "a value made inside a run-time loop or branch is used outside it: carry it out in a Variable"
 
 _unfinished_regions: ContextVar[list[str]] = ContextVar("unfinished_regions")
-
-
-class Handle:
-    """Base of objects that kernels use inside run-time `if`s and loops.
-
-    The DSL wants to thread such an object's values through the control flow. A handle has none to thread: its
-    fields never change once made, and what does change lives in memory or in a `tcgen05.ptx.Variable`.
-    """
-
-    def __extract_mlir_values__(self) -> list[Any]:
-        return []
-
-    def __new_from_mlir_values__(self, values: list[Any]) -> Self:
-        return self
 
 
 @dataclass(frozen=True)
@@ -128,13 +114,19 @@ class Region:
     replaces the top of that stack, so nothing that interrupts a body can harm the next kernel.
     """
 
-    def __init__(self) -> None:
-        self._inside = ir.InsertionPoint(ir.InsertionPoint.current.block)
+    def __init__(self, block: Any = None) -> None:
+        self._inside = ir.InsertionPoint(ir.InsertionPoint.current.block if block is None else block)
+
+    @classmethod
+    def branches(cls, condition: Any, count: int) -> list["Region"]:
+        """The body of a new `if` and, with a `count` of 2, that of its `else`. Each must be filled."""
+        operation = scf.IfOp(condition.ir_value(), [], has_else=count == 2)
+        return [cls(region.blocks[0]) for region in list(operation.regions)[:count]]
 
     @contextmanager
     def filled(self) -> Iterator[None]:
-        unfinished, frame = _unfinished_regions.get([]), _author_frame()
-        unfinished.append(place := f"{frame.f_code.co_filename}:{frame.f_lineno}: ")
+        unfinished = _unfinished_regions.get([])
+        unfinished.append(place := author_line())
         outside = _trace_at(self._inside)
         try:
             yield
@@ -156,13 +148,19 @@ def explaining_regions() -> Iterator[None]:
     except Exception as error:
         report = str(getattr(error, "cause", ""))
         if unfinished and "Verification failed" in report:
-            raise DescriptorError(unfinished[-1] + _LEFT_EARLY) from None
+            raise DescriptorError(f"{unfinished[-1]}: {_LEFT_EARLY}") from None
         if "does not dominate" in report:
             use = re.search(r'"([^"]+)":(\d+):\d+', report)
             raise DescriptorError((f"{use[1]}:{use[2]}: " if use else "") + _ESCAPED) from None
         raise
     finally:
         _unfinished_regions.reset(token)
+
+
+def author_line() -> str:
+    """The file and line of the kernel's code that is being traced, for an error that is found later."""
+    frame = _author_frame()
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}"
 
 
 def target() -> Architecture:

@@ -14,16 +14,18 @@ from typing import Any, Literal, TypedDict, Unpack, get_args
 
 from cutlass import Uint32, Uint64
 
+import tmem
 from descriptors import DescriptorError, Feature, InstructionDescriptor, ZeroColumnMask
 from descriptors.errors import integer, one_of
 from tcgen05.mma.emitter import Mma, issue
 from tcgen05.mma.operands import scale_operands, shared_operand, sparse_operands, tensor_operand
+from tcgen05.ptx import convert, threads
 from tmem import LANES, AccumulatorLayout
 from tmem.inline import At, emit
 from tmem.tracing import group_qualifier, require, tensor_address
 from tmem.values import rank_mask, shared_address
 
-__all__ = ["Options", "commit", "ss", "ts", "ws", "ws_ts"]
+__all__ = ["Options", "commit", "ss", "store_a", "ts", "ws", "ws_ts"]
 
 Collector = Literal["fill", "use", "lastuse", "discard"]
 
@@ -73,6 +75,19 @@ def ws(instruction: InstructionDescriptor, d: Any, a: Any, b: Any, **options: Un
 def ws_ts(instruction: InstructionDescriptor, d: Any, a: Any, b: Any, **options: Unpack[Options]) -> None:
     """The weight-stationary `ts`, for an instruction with `ws=True`."""
     _multiply(instruction, d, a, b, options, a_in_tmem=True, weight_stationary=True)
+
+
+def store_a(instruction: InstructionDescriptor, a: Any, row: Sequence[Any]) -> None:
+    """Four warps call: round each thread's `row` of fp32 values to A's type, and store it for `ts` to read at `a`.
+
+    Thread t of the four has the row of lane t, which at 128 rows a CTA is row t. Along k, the elements are packed into
+    consecutive columns, lowest bits first: see `tmem.OperandLayout`. It completes at `tmem.wait_store`.
+    """
+    if not row or len(row) % (depth := instruction.k // 2 if instruction.sparse else instruction.k):
+        raise DescriptorError(f"the row has {len(row)} values, but it must fill whole instructions: pad it with zeros")
+    columns = len(row) // depth * tmem.OperandLayout(instruction).columns
+    own_lanes = tmem.for_warp(tensor_address("a", a, columns), threads.warp_index())
+    tmem.store(own_lanes, convert.pack(str(instruction.a), row))
 
 
 def commit(barrier: Any, *, cta_group: int = 1, multicast: Any = None, elect: bool = True) -> None:

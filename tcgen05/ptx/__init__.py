@@ -3,12 +3,25 @@
 Addresses are plain integers: 32 bits for shared memory, 64 for global. Importing this package loads the DSL.
 """
 
-from tcgen05.ptx import cluster, cp_async, dependent_launch, launch_control, memory, mma_sync, threads, tma, wgmma
-from tcgen05.ptx.control import Variable, loop, loop_while
+from tcgen05.ptx import (
+    arithmetic,
+    cluster,
+    convert,
+    cp_async,
+    dependent_launch,
+    launch_control,
+    memory,
+    mma_sync,
+    threads,
+    tma,
+    wgmma,
+)
+from tcgen05.ptx.control import Variable, loop, loop_while, only_if
 from tcgen05.ptx.mbarrier import Mbarrier
 from tcgen05.ptx.parameters import Global, TensorMapParameter
 from tcgen05.ptx.shared import SharedMemory
-from tmem.inline import At, Handle, InOut, Out, assembly, emit
+from tmem.handle import Handle
+from tmem.inline import At, InOut, Out, assembly, emit
 
 __all__ = [
     "At",
@@ -20,8 +33,10 @@ __all__ = [
     "SharedMemory",
     "TensorMapParameter",
     "Variable",
+    "arithmetic",
     "assembly",
     "cluster",
+    "convert",
     "cp_async",
     "dependent_launch",
     "emit",
@@ -30,6 +45,7 @@ __all__ = [
     "loop_while",
     "memory",
     "mma_sync",
+    "only_if",
     "threads",
     "tma",
     "wgmma",

@@ -1,14 +1,15 @@
-"""Run-time state and loops for helper objects, so that a kernel can say `for tile in tiles`."""
+"""Run-time state, loops and branches for helper objects, so that a kernel can say `for tile in tiles`."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Self
 
 import cutlass
 from cutlass import Boolean, Float32, Int32, Int64, Numeric, Uint32, cute
 
 from descriptors import DescriptorError
 from tcgen05.ptx.plain_state import PlainState
-from tmem.inline import Handle, Region
+from tmem.handle import Handle
+from tmem.inline import Region
 from tmem.values import known, predicate, whole
 
 _TYPES_OF_LITERALS = {bool: Boolean, int: Int32, float: Float32}
@@ -83,6 +84,34 @@ def loop_while(condition: Callable[[], Any]) -> Iterator[None]:
     with body.filled():
         yield
     state.check_loop()
+
+
+class only_if(Handle):
+    """A run-time `if` that plain Python functions can open: `with only_if(row < rows) as test: ...`.
+
+    `with test.otherwise(): ...` runs where the condition was false. The rules for a body are those of `loop`.
+    """
+
+    def __init__(self, condition: Any) -> None:
+        self._condition = predicate("the condition", condition)
+
+    def __enter__(self) -> Self:
+        self._state = PlainState()
+        self._state.check_no_jump()
+        self._body = Region.branches(self._condition, 1)[0].filled()
+        self._body.__enter__()
+        return self
+
+    def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
+        self._body.__exit__(kind, error, traceback)
+        if kind is None:
+            self._state.check_branch()
+
+    def __bool__(self) -> NoReturn:
+        raise DescriptorError("only_if opens a block: write `with only_if(...):`")
+
+    def otherwise(self) -> "only_if":
+        return only_if(self._condition == 0)
 
 
 def _is_wide(bound: Any) -> bool:

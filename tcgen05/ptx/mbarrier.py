@@ -5,7 +5,8 @@ from typing import Any
 from cutlass import Int32, Uint32
 
 from tcgen05.ptx import cluster
-from tmem.inline import At, Handle, assembly, emit
+from tmem.handle import Handle
+from tmem.inline import At, assembly, emit
 from tmem.values import predicate, shared_address, whole
 
 _COUNTS = range(2**20)
@@ -42,10 +43,11 @@ class Mbarrier(Handle):
         """Arrive once. To publish what other lanes wrote or read, call `threads.sync_warp` first."""
         emit("mbarrier.arrive.shared::cta.b64", "_", At(self.address), elect=True, when=when)
 
-    def arrive_at(self, rank: Any, *, when: Any = True) -> None:
-        """Arrive once on the same barrier of CTA `rank`. That frees a buffer; it does not publish stores to it."""
+    def arrive_at(self, rank: Any, *, when: Any = True, cluster_scope: bool = False) -> None:
+        """Arrive once on the same barrier of CTA `rank`. That frees a buffer; only `cluster_scope` publishes stores."""
+        scope = ".release.cluster" if cluster_scope else ""
         remote = cluster.map_address(self.address, rank)
-        emit("mbarrier.arrive.shared::cluster.b64", "_", At(remote), elect=True, when=when)
+        emit(f"mbarrier.arrive{scope}.shared::cluster.b64", "_", At(remote), elect=True, when=when)
 
     def arrive_expecting(self, nbytes: Any, *, when: Any = True) -> None:
         """Arrive once, and hold the phase open until `nbytes` more bytes have been copied in."""

@@ -1,12 +1,15 @@
-"""Finds plain Python state that the body of a run-time loop changes.
+"""Finds plain Python state that the body of a run-time loop or branch changes.
 
 A body is traced once, so after `total = total + i` or `first = False` every iteration would still see the old value.
 """
 
+import ast
 import dataclasses
 import dis
 import gc
+import linecache
 import sys
+from bisect import bisect_right
 from collections.abc import Iterator
 from functools import lru_cache
 from numbers import Real
@@ -24,7 +27,7 @@ _ALWAYS_JUMPS = ("JUMP_FORWARD", "JUMP_BACKWARD")
 
 
 class PlainState:
-    """The variables of the function whose `for` opened a loop, and of the generators in between, as it opened."""
+    """The variables of the function that opens a loop or a branch, and of the generators in between, as it opened."""
 
     def __init__(self) -> None:
         frame = sys._getframe(2)
@@ -45,13 +48,33 @@ class PlainState:
                     "see the change: keep it in a Variable, or make it inside the loop"
                 )
 
+    def check_branch(self) -> None:
+        for name in self._frames[0].changed():
+            raise DescriptorError(
+                f"`{name}` changes under only_if, whose body is traced even if it never runs: keep it in a Variable"
+            )
+
+    def check_no_jump(self) -> None:
+        """A jump out of a `with` block looks to its context manager like the block's end, so only the source tells."""
+        frame = self._frames[0].frame
+        source = "".join(linecache.getlines(frame.f_code.co_filename, frame.f_globals))
+        for jump in _jumps_out_of_blocks(source).get(frame.f_lineno, []):
+            raise DescriptorError(
+                f"the {type(jump).__name__.lower()} on line {jump.lineno} would leave only_if while tracing, whatever "
+                "the condition: put the code that follows under `otherwise`"
+            )
+
 
 class _Frame:
     def __init__(self, frame: FrameType) -> None:
-        self._frame, self._code = frame, _instructions(frame.f_code)
-        self._head = max(index for index, step in enumerate(self._code) if step.offset <= frame.f_lasti)
+        self.frame, self._code = frame, _instructions(frame.f_code)
         self._variables = self._current()
         self._numbers = dict(_numbers_in(self._variables))
+
+    @property
+    def _head(self) -> int:
+        """The instruction at which the frame waits: the head of a loop, or either end of a `with` block."""
+        return bisect_right(self._code, self.frame.f_lasti, key=lambda step: step.offset) - 1
 
     def yields_in_loop(self) -> bool:
         """Whether this is a generator whose caller supplies part of the loop's body."""
@@ -79,10 +102,10 @@ class _Frame:
 
     def _current(self) -> dict[str, Any]:
         assigned = [step.argval for step in self._code if step.opname == "STORE_GLOBAL"]
-        return {name: self._frame.f_globals.get(name) for name in assigned} | dict(self._frame.f_locals)
+        return {name: self.frame.f_globals.get(name) for name in assigned} | dict(self.frame.f_locals)
 
     def _is_read(self, name: str) -> bool:
-        """Whether some path from the head of the loop reads the variable before it assigns it."""
+        """Whether some path from here reads the variable before it assigns it."""
         places = {step.offset: index for index, step in enumerate(self._code)}
         pending, seen = [self._head], set()
         while pending:
@@ -105,6 +128,21 @@ class _Frame:
 @lru_cache(maxsize=256)
 def _instructions(code: CodeType) -> list[Any]:
     return list(dis.get_instructions(code))
+
+
+@lru_cache(maxsize=32)
+def _jumps_out_of_blocks(source: str) -> dict[int, list[ast.stmt]]:
+    """For each line that opens a `with` block, the statements that jump out of it."""
+    blocks = (node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.With))
+    return {line: list(_jumps(block)) for block in blocks for line in range(block.lineno, block.body[0].lineno)}
+
+
+def _jumps(node: ast.AST, kinds: Any = ast.Return | ast.Break | ast.Continue) -> Iterator[ast.stmt]:
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, kinds):
+            yield child
+        elif not isinstance(child, ast.FunctionDef):
+            yield from _jumps(child, ast.Return if isinstance(child, ast.For | ast.While) else kinds)
 
 
 def _access(step: Any, name: str) -> str | None:

@@ -8,7 +8,7 @@ from descriptors import DescriptorError, SharedMemoryPlan
 from tcgen05.ptx import memory
 from tcgen05.ptx.mbarrier import Mbarrier
 from tcgen05.tile import SharedTile
-from tmem.inline import Handle
+from tmem.handle import Handle
 from tmem.values import known, whole
 
 

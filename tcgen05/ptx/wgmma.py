@@ -1,15 +1,19 @@
 """Hopper's asynchronous MMA. A whole warpgroup (four warps, from a multiple of four) calls every function."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from cutlass import Float32, cute
+from cutlass import Float32, Uint32, cute
 
 from descriptors import DescriptorError, Feature
+from descriptors.errors import positive
+from tcgen05.ptx import threads
 from tcgen05.tile import SharedTile
-from tmem.inline import Handle, InOut, assembly, emit, target
-from tmem.values import group_count, predicate
+from tmem.handle import Handle
+from tmem.inline import InOut, assembly, emit, target
+from tmem.values import group_count, predicate, registers
 
-__all__ = ["Accumulator", "K", "M", "commit", "fence", "ss", "wait"]
+__all__ = ["Accumulator", "K", "M", "commit", "fence", "rs", "ss", "wait"]
 
 M = 64
 K = 16
@@ -41,41 +45,65 @@ class Accumulator(Handle):
         for index, value in enumerate(values):
             self._registers[index] = Float32(value)
 
+    @property
+    def rows(self) -> list[list[Float32]]:
+        """`values` sorted into this thread's parts of its two rows, the upper row first. It too may be assigned."""
+        values = self.values
+        return [[value for index, value in enumerate(values) if index // 2 % 2 == half] for half in range(2)]
 
-def fence() -> None:
-    """Order earlier register accesses before the MMAs that follow; call it before each batch of them."""
+    @rows.setter
+    def rows(self, rows: Sequence[Sequence[Float32]]) -> None:
+        upper, lower = rows
+        self.values = [value for i in range(0, len(upper), 2) for value in (*upper[i : i + 2], *lower[i : i + 2])]
+
+    def coordinates(self) -> tuple[list[Uint32], list[Uint32]]:
+        """Which two of the 64 rows this thread has, and the column of each value in one of its `rows`."""
+        lane = threads.lane_index()
+        row, column = threads.warp_index() % 4 * 16 + lane // 4, lane % 4 * 2
+        return [row, row + 8], [column + (8 * (index // 2) + index % 2) for index in range(self.n // 4)]
+
+
+def fence(*written: Accumulator | Sequence[Any]) -> None:
+    """Order earlier register accesses before the MMAs that follow; call it before each batch of them.
+
+    Name the accumulators and the words of A that were just computed: that stops the compiler from putting it off.
+    """
     target().require(Feature.WGMMA)
+    for item in written:
+        if isinstance(item, Accumulator):
+            _pin(item)
+        else:
+            assembly("", list(item))
     emit("wgmma.fence.sync.aligned")
 
 
-def ss(accumulator: Accumulator, a: SharedTile, b: SharedTile, *, accumulate: Any = True) -> None:
-    """Start `accumulator (+)= a @ b.T` on the first 64 rows of `a`, the first n of `b`, and their first 16 k.
+def ss(accumulator: Accumulator, a: SharedTile, b: SharedTile, *, accumulate: Any = True, k: int = K) -> None:
+    """Start `accumulator (+)= a @ b.T` on the first 64 rows of `a`, the first n of `b`, and their first `k` columns.
 
     It completes with its group: see `commit` and `wait`.
     """
-    target().require(Feature.WGMMA)
     dtype = a.layout.dtype
     if dtype != b.layout.dtype or dtype not in ("f16", "bf16"):
         raise DescriptorError(f"a is {dtype} and b is {b.layout.dtype}: wgmma.ss takes two f16 or two bf16 tiles")
-    for name, tile, needed in (("a", a, M), ("b", b, accumulator.n)):
-        row, k = tile.origin
-        if (rows := tile.layout.rows - row) < needed:
-            raise DescriptorError(f"{name} has {rows} rows, but this MMA reads {needed}: use a larger tile")
-        if k % K or k + K > tile.layout.k:
-            raise DescriptorError(
-                f"{name} starts at k = {k} of {tile.layout.k}, but each MMA reads {K}: use multiples of that"
-            )
-    accumulator.values = emit(
-        f"wgmma.mma_async.sync.aligned.m{M}n{accumulator.n}k{K}.f32.{dtype}.{dtype}",
-        [InOut(value) for value in accumulator.values],
-        a.wgmma_descriptor(),
-        b.wgmma_descriptor(),
-        predicate("accumulate", accumulate),
-        1,  # neither operand is negated
-        1,
-        a.layout.major == "mn",
-        b.layout.major == "mn",
-    )
+    _check_tile("a", a, M, k)
+    _check_tile("b", b, accumulator.n, k)
+    for first in range(0, k, K):
+        _multiply(accumulator, a.wgmma_descriptor(k=first), b.slice(k=first), first > 0 or accumulate, a.layout.major)
+
+
+def rs(accumulator: Accumulator, a: Sequence[Any], b: SharedTile, *, accumulate: Any = True) -> None:
+    """`ss` with A in registers, four words for every 16 k, which must not change until the MMAs are complete.
+
+    `convert.pack(dtype, other.values)` turns another accumulator into such an A.
+    """
+    if b.layout.dtype not in ("f16", "bf16"):
+        raise DescriptorError(f"b is {b.layout.dtype}, but wgmma.rs takes an f16 or a bf16 tile")
+    if any(isinstance(word, Float32) for word in a) or len(a) % 4:
+        raise DescriptorError(f"a has {len(a)} values, but it takes four words for every {K} k: see convert.pack")
+    words = registers("a", a, 32)
+    _check_tile("b", b, accumulator.n, len(words) // 4 * K)
+    for step in range(len(words) // 4):
+        _multiply(accumulator, words[4 * step : 4 * step + 4], b.slice(k=step * K), step > 0 or accumulate)
 
 
 def commit() -> None:
@@ -92,4 +120,34 @@ def wait(*finished: Accumulator, pending: int = 0) -> None:
         raise DescriptorError(f"wait takes accumulators, and was given {finished}: write a count as pending=...")
     emit("wgmma.wait_group.sync.aligned", group_count(pending))
     for accumulator in finished:
-        accumulator.values = assembly("", [InOut(value) for value in accumulator.values])
+        _pin(accumulator)
+
+
+def _pin(accumulator: Accumulator) -> None:
+    accumulator.values = assembly("", [InOut(value) for value in accumulator.values])
+
+
+def _check_tile(name: str, tile: SharedTile, rows: int, depth: int) -> None:
+    row, k = tile.origin
+    if (left := tile.layout.rows - row) < rows:
+        raise DescriptorError(f"{name} has {left} rows, but this MMA reads {rows}: use a larger tile")
+    if k % K or positive("k", depth) % K or k + depth > tile.layout.k:
+        raise DescriptorError(
+            f"{name} is read {depth} deep from k = {k}, but each MMA reads {K} of its {tile.layout.k}: "
+            "use multiples of that, within the tile"
+        )
+
+
+def _multiply(accumulator: Accumulator, a: Any, b: SharedTile, accumulate: Any, a_major: str | None = None) -> None:
+    target().require(Feature.WGMMA)
+    dtype, majors = b.layout.dtype, [major for major in (a_major, b.layout.major) if major]
+    accumulator.values = emit(
+        f"wgmma.mma_async.sync.aligned.m{M}n{accumulator.n}k{K}.f32.{dtype}.{dtype}",
+        [InOut(value) for value in accumulator.values],
+        a,
+        b.wgmma_descriptor(),
+        predicate("accumulate", accumulate),
+        1,  # neither operand is negated
+        1,
+        *(major == "mn" for major in majors),
+    )

@@ -10,7 +10,7 @@ from cutlass import Constexpr, Float32, Int32, Int64, Uint32, cute
 
 from descriptors import DescriptorError
 from tcgen05 import Tcgen05SmemDescriptor, runtime
-from tcgen05.ptx import Global, Variable, loop, loop_while
+from tcgen05.ptx import Global, Variable, loop, loop_while, only_if
 
 
 @cute.kernel
@@ -151,6 +151,26 @@ def escapes(_, n):
     return double + 1  # this line is named
 
 
+def assigns_under_a_branch(_, n):
+    factor = 1
+    with only_if(n > 9):
+        factor = 2
+    return n * factor
+
+
+def returns_under_a_branch(_, n):
+    with only_if(n > 9):
+        return 1
+    return 2
+
+
+def continues_under_a_branch(_, n):
+    for i in loop(0, n):
+        with only_if(i == 2):
+            continue
+    return 0
+
+
 def fraction(_, n):
     Variable(0).value = Float32(n) / 3
 
@@ -168,6 +188,9 @@ MISTAKES = {
     breaks: "left by break or return",
     returns: "left by break or return",
     escapes: "used outside it",
+    assigns_under_a_branch: "`factor` changes under only_if",
+    returns_under_a_branch: "the return on line",
+    continues_under_a_branch: "the continue on line",
     fraction: "would drop a float's fraction",
     lambda _, n: digest(loop(0, n, 0)): "step is 0",
     lambda _, n: digest(loop(0, 2.5)): "stop is 2.5",
@@ -184,6 +207,19 @@ def test_a_mistake_is_refused(function, message):
     lines, first = inspect.getsourcelines(function)
     for number in (number for number, line in enumerate(lines, first) if "is named" in line):
         assert f"test_control.py:{number}:" in str(refusal.value)
+
+
+def test_a_branch_and_its_opposite(executor):
+    def signed_sum(_, n):
+        total = Variable(0)
+        for i in loop(1, n + 1):
+            with only_if(i % 2) as odd:
+                total.value += i
+            with odd.otherwise():
+                total.value += 100 * i
+        return total.value
+
+    assert value_of(signed_sum, executor) == 604
 
 
 def test_a_name_may_be_used_afresh_in_each_iteration():
