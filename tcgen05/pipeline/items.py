@@ -1,0 +1,32 @@
+"""What a stage of a ring can hold."""
+
+from dataclasses import dataclass
+
+from descriptors import InstructionDescriptor, ScaleLayout, TileLayout, element_type
+
+TMA_ALIGNMENT = 128
+
+
+@dataclass(frozen=True)
+class Bytes:
+    """Untyped shared memory. A stage gives its address."""
+
+    nbytes: int
+    alignment: int = TMA_ALIGNMENT
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Columns of tensor memory. A stage gives their address at lane 0."""
+
+    count: int
+
+
+SharedItem = TileLayout | ScaleLayout | Bytes
+Item = SharedItem | InstructionDescriptor | Columns
+"""An instruction stands for the columns of its accumulator."""
+
+
+def loaded_bytes(item: SharedItem) -> int:
+    """What TMA counts when it fills the item, which leaves out the padding that it gives narrow elements."""
+    return item.rows * item.k * element_type(item.dtype).bits // 8 if isinstance(item, TileLayout) else item.nbytes

@@ -1,0 +1,181 @@
+"""A ring of stages between producers and consumers, and the arrivals that its two barriers a stage count."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from descriptors import DescriptorError, Feature, InstructionDescriptor, ScaleLayout, TensorMap, TileLayout
+from descriptors.errors import one_of, positive
+from tcgen05.pipeline.agents import Agent, Mma, Threads, Tma, Wgmma
+from tcgen05.pipeline.items import TMA_ALIGNMENT, Bytes, Columns, Item, SharedItem, loaded_bytes
+from tcgen05.pipeline.pipeline import Pipeline
+from tcgen05.pipeline.roles import Role
+from tmem.handle import Handle
+
+if TYPE_CHECKING:
+    from tcgen05.pipeline.tracing.stage import Stage
+
+Agents = Agent | Role | Sequence[Agent | Role]
+
+_STAGE_ATTRIBUTES = ("empty", "full", "index", "load", "release")
+
+
+class Signal(NamedTuple):
+    """How one side of a ring tells the other, through the `full` or the `empty` barriers."""
+
+    arrivals: int
+    span: int = 1
+    """The CTAs that tell each other: one, a pair or the cluster."""
+    first_only: bool = False
+    """Only the first of those CTAs waits."""
+    remote_stores: bool = False
+    """What is waited for was stored from another CTA."""
+
+
+class Ring(Handle):
+    """`stages` copies of the items in `holds`, which `producers` fill in turn and `consumers` then read.
+
+    Every producer and consumer takes every stage. With no producers, the stages are scratch space, and `consume` waits
+    until a stage's last use is over. `multicast` names the tiles that are the same in every CTA of the cluster (for
+    pairs, in every other CTA), or maps each name to the `range` of the ranks that share rank 0's tile.
+    """
+
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        name: str,
+        holds: Mapping[str, Item],
+        *,
+        stages: int,
+        producers: Agents,
+        consumers: Agents,
+        multicast: Sequence[str] | Mapping[str, range] = (),
+    ) -> None:
+        if not isinstance(pipeline, Pipeline):
+            raise DescriptorError(f"a ring belongs to a Pipeline, not a {type(pipeline).__name__}: make one of that")
+        self.pipeline, self.name, self.holds, self.stages = pipeline, name, dict(holds), positive("stages", stages)
+        self.producers, self.consumers = self._agents(producers), self._agents(consumers)
+        self._in_shared = {key: item for key, item in holds.items() if isinstance(item, SharedItem)}
+        self._has_mma = any(isinstance(agent, Mma) for agent in (*self.producers, *self.consumers))
+        self._sharers = self._multicast_ranks(multicast)
+        self._check_agents()
+        for key, item in holds.items():
+            self._place(key, item)
+        pipeline.plan.barriers(f"{name}.full", stages)
+        pipeline.plan.barriers(f"{name}.empty", stages)
+        pipeline.rings[name] = self
+
+    def __str__(self) -> str:
+        return f"the ring {self.name!r}"
+
+    def produce(self) -> "Stage":
+        """A producer's warps call: wait until the next stage is free, and take it. Release it when it is filled."""
+        return self.pipeline._running().place(self, producing=True).take()
+
+    def consume(self) -> "Stage":
+        """A consumer's warps call: wait until the next stage is filled, and take it. Release it when it is read."""
+        return self.pipeline._running().place(self, producing=False).take()
+
+    def consumed(self, ago: int = 0) -> "Stage":
+        """The stage that this role last consumed, or with `ago=1` the one before, to release it in a later step."""
+        return self.pipeline._running().place(self, producing=False).taken(ago)
+
+    def tensor_map(self, name: str, array: Any, **options: Any) -> TensorMap:
+        """The map through which `Stage.load` fills the tile `name` from `array`. See `TileLayout.tensor_map`."""
+        return self._share(name).tensor_map(array, **options)
+
+    def _share(self, name: str) -> TileLayout:
+        """The part of a tile that one CTA loads."""
+        tile = self.holds.get(name)
+        if not isinstance(tile, TileLayout):
+            raise DescriptorError(f"{self} holds no tile named {name!r}: it has {list(self.holds)}")
+        if tile.rows % (count := len(self._sharers.get(name, [0]))):
+            raise DescriptorError(f"{count} CTAs cannot share the {tile.rows} rows of {name!r} evenly: change either")
+        return replace(tile, rows=tile.rows // count)
+
+    def _filled_by(self, agent: Tma) -> Sequence[str]:
+        return agent.items or list(self._in_shared)
+
+    def _expected_bytes(self, agent: Tma) -> int:
+        return sum(loaded_bytes(self._in_shared[name]) for name in self._filled_by(agent)) * self._full().span
+
+    def _full(self) -> Signal:
+        """A pair's MMA reads and writes both CTAs, so its rings span the pair."""
+        span = self.pipeline.cta_group if self._has_mma else 1
+        arrivals = sum(1 if isinstance(agent, Tma) else self._arrivals(agent, span) for agent in self.producers)
+        by_threads = any(isinstance(agent, Threads) for agent in self.producers)
+        return Signal(arrivals, span, span == 2 and _only_mmas(self.consumers), span == 2 and by_threads)
+
+    def _empty(self) -> Signal:
+        """A multicast writes a stage in several CTAs, so all of them must have finished with it."""
+        span = self.pipeline.cluster if self._sharers else self._full().span
+        arrivals = sum(self._arrivals(agent, span) for agent in self.consumers)
+        return Signal(arrivals, span, span == self.pipeline.cta_group == 2 and _only_mmas(self.producers))
+
+    def _arrivals(self, agent: Agent, span: int) -> int:
+        """Each warp arrives once, from every CTA of the span in which its role runs."""
+        return agent.role.warps * (span // 2 if leads(agent.role) else span)
+
+    def _agents(self, given: Agents) -> tuple[Agent, ...]:
+        listed = given if isinstance(given, list | tuple) else [given]
+        agents = tuple(entry if isinstance(entry, Agent) else Threads(entry) for entry in listed)
+        roles = [agent.role for agent in agents]
+        if len(set(roles)) < len(roles) or any(role.pipeline is not self.pipeline for role in roles):
+            raise DescriptorError(f"each side of {self} takes roles of its own pipeline, once each: change the list")
+        return agents
+
+    def _multicast_ranks(self, multicast: Sequence[str] | Mapping[str, range]) -> dict[str, range]:
+        cluster, names = self.pipeline.cluster, [multicast] if isinstance(multicast, str) else multicast
+        everyone = range(0, cluster, self.pipeline.cta_group if self._has_mma else 1)
+        sharers = names if isinstance(names, Mapping) else dict.fromkeys(names, everyone)
+        for name, ranks in sharers.items():
+            if not isinstance(self.holds.get(name), TileLayout):
+                raise DescriptorError(f"multicast names {name!r}, which is not a tile of {self}: name one that is")
+            if not isinstance(ranks, range) or not ranks or ranks.start or cluster % (len(ranks) * ranks.step):
+                raise DescriptorError(f"{name!r} is shared by {ranks}: use a range from 0 that tiles {cluster} ranks")
+        return {name: ranks for name, ranks in sharers.items() if len(ranks) > 1}
+
+    def _check_agents(self) -> None:
+        if not self.consumers or any(isinstance(agent, Wgmma) for agent in self.producers):
+            raise DescriptorError(f"{self} needs a consumer, and wgmma cannot be a producer: change its roles")
+        if self._has_mma:
+            self.pipeline.plan.architecture.require(Feature.TCGEN05)
+        copiers = [agent for agent in self.producers if isinstance(agent, Tma)]
+        filled = [name for agent in copiers for name in self._filled_by(agent)]
+        if len(set(filled)) < len(filled) or not {*self._sharers} <= {*filled} <= {*self._in_shared}:
+            raise DescriptorError(
+                f"TMA would fill {filled} of {self}, but it fills items in shared memory, each once, and all that are "
+                f"multicast: give each producer its own of {list(self._in_shared)}, as in Tma(role, name)"
+            )
+        if copiers and self._has_mma and self.pipeline.cta_group == 2 and not _only_mmas(self.consumers):
+            raise DescriptorError(f"in a pair only the leader sees TMA fill {self}: let MMAs alone consume it")
+
+    def _place(self, key: str, item: Item) -> None:
+        name, plan = f"{self.name}.{key}", self.pipeline.plan
+        if key in _STAGE_ATTRIBUTES or key.startswith("_"):
+            raise DescriptorError(f"an item is named {key!r}, but a stage has {one_of(_STAGE_ATTRIBUTES)}: rename it")
+        match item:
+            case TileLayout():
+                self._share(key)
+                plan.tile(name, item, self.stages)
+            case ScaleLayout():
+                plan.raw(name, item.nbytes, TMA_ALIGNMENT, self.stages)
+            case Bytes(nbytes, alignment):
+                plan.raw(name, nbytes, alignment, self.stages)
+            case InstructionDescriptor():
+                self.pipeline.columns.accumulator(name, item, self.stages)
+            case Columns(count):
+                self.pipeline.columns.add(name, count, self.stages)
+            case _:
+                kinds = "TileLayout, ScaleLayout, Bytes, InstructionDescriptor or Columns"
+                raise DescriptorError(f"{key!r} is {item!r}, which a stage cannot hold: use a {kinds}")
+
+
+def leads(role: Role) -> bool:
+    """Whether the role runs only in the leader of a pair, as one that issues MMAs does."""
+    rings = role.pipeline.rings.values() if role.pipeline.cta_group == 2 else ()
+    return any(isinstance(agent, Mma) and agent.role is role for r in rings for agent in (*r.producers, *r.consumers))
+
+
+def _only_mmas(agents: Sequence[Agent]) -> bool:
+    return all(isinstance(agent, Mma) for agent in agents)

@@ -1,0 +1,58 @@
+"""The loops of the tile schedulers, and an order of tiles that suits L2."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import cutlass
+from cutlass import Boolean, Uint32
+
+from descriptors import DescriptorError
+from tcgen05.pipeline.schedulers import DynamicScheduler
+from tcgen05.ptx import Variable, emit, launch_control, loop, loop_while, threads
+from tmem.values import whole
+
+
+def in_bands(index: Any, rows: Any, columns: Any, band: Any = 8) -> tuple[Uint32, Uint32]:
+    """The row and column of tile `index`, on a walk along bands of `band` rows that turns round at each end.
+
+    The tiles in flight then form a compact patch, whose operands are fetched into L2 once and are partly still there
+    for the next patch.
+    """
+    index, band = whole("index", index), whole("band", band, legal=range(1, 2**31))
+    number = index // (band * columns)
+    within = index - number * (band * columns)
+    height = cutlass.min(band, rows - number * band)  # the last band may be shorter
+    along = within // height
+    across = Uint32(cutlass.select_(number % 2 == 0, along, columns - 1 - along))
+    return number * band + (within - along * height), across
+
+
+def dealt(count: Any, cluster: int) -> Iterator[Uint32]:
+    return loop(threads.block_index() // cluster, count, threads.block_count() // cluster)
+
+
+def granted(scheduler: DynamicScheduler, count: Any) -> Iterator[Uint32]:
+    """The cluster's own index, then each one that it is granted."""
+    running, size = scheduler.pipeline._running(), scheduler.pipeline.cluster
+    if running.place(scheduler._answers, producing=False).stages:
+        raise DescriptorError(f"{running.role} has been through the tiles, and each is granted once: use one loop")
+    paces = running.role is scheduler._wanted.producers[0].role
+    if paces:  # in any other grid than `scheduler.grid` gives, tiles would be left out or invented
+        emit("trap", when=threads.block_count() != whole("count", count) * size)
+    first_cta, has_tile = Variable(threads.block_index()), Variable(Boolean(True))
+    for _ in loop_while(lambda: has_tile.value):
+        if paces:
+            scheduler._wanted.produce().release()
+        yield first_cta.value // size
+        with scheduler._answers.consume() as stage:
+            has_tile.value, (first_cta.value, _, _) = launch_control.read_response(stage.answer)
+
+
+def schedule(scheduler: DynamicScheduler) -> None:
+    """The scheduler's own warp: ask for one more tile each time that one is started."""
+    pipeline = scheduler.pipeline
+    asks = True if pipeline.cluster == 1 else pipeline._running().rank == 0
+    for _ in granted(scheduler, count=None):
+        scheduler._wanted.consume().release()
+        with scheduler._answers.produce() as stage:
+            launch_control.try_cancel(stage.answer, stage.full, multicast=pipeline.cluster > 1, when=asks)

@@ -1,0 +1,147 @@
+"""One warp's part of a `TileStore`."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from cutlass import Float32, Int32, Uint16, Uint32
+
+import tmem
+from descriptors import DescriptorError, InstructionDescriptor, element_type
+from tcgen05.pipeline.roles import WARPGROUP
+from tcgen05.pipeline.tile_store import CHUNK_ROWS, Function, TileStore
+from tcgen05.ptx import Variable, convert, memory, threads, tma
+from tcgen05.tile import SharedTile
+from tmem.tracing import tensor_address
+
+if TYPE_CHECKING:
+    from tcgen05.pipeline.tracing.running import Running
+
+_SUMS = {"f32": Float32, "s32": Int32}
+
+
+class Writer:
+    def __init__(self, running: "Running", store: TileStore) -> None:
+        self._running, self._store, self._warp = running, store, running.warp_in(store.role)
+        self._staged = Variable(Uint32(0))  # chunks so far
+
+    def from_tensor_memory(
+        self,
+        instruction: InstructionDescriptor,
+        accumulator: Any,
+        tensor_map: Any,
+        corner: Sequence[Any],
+        function: Function | None,
+    ) -> None:
+        store, layout, lane = self._store, tmem.AccumulatorLayout(instruction), threads.lane_index()
+        groups, chunks = store.role.warps // WARPGROUP, 1 if layout.half_lanes else 2
+        self._check_accumulator(instruction, layout.columns, groups, chunks)
+        width, vector = layout.columns // groups, 128 // element_type(store.dtype).bits
+        first = self._warp // WARPGROUP * width if groups > 1 else 0  # warps that share lanes divide the columns
+        own_lanes = tmem.for_warp(tensor_address("accumulator", accumulator) + first, self._running.warp)
+        down, across = layout.element(self._running.warp % WARPGROUP * 32, first)
+        *batch, row, column = _corner(corner)
+        row, column = row + down, column + across
+        for start in range(0, width, store.chunk_n):
+            values = tmem.load(own_lanes + start, count=store.chunk_n, dtype=_SUMS[str(instruction.d)])
+            tmem.wait_load()
+            if function:
+                own_row = row + lane % (chunks * CHUNK_ROWS)
+                values = [function(value, own_row, column + (start + i)) for i, value in enumerate(values)]
+            number = self._free_buffers(chunks)
+            staging, has_row = self._buffer(number + lane // CHUNK_ROWS), True if chunks == 2 else lane < CHUNK_ROWS
+            for i in range(0, store.chunk_n, vector):
+                words = convert.pack(store.dtype, values[i : i + vector])
+                memory.store_shared(staging.address_of(lane % CHUNK_ROWS, i), words, when=has_row)
+            _publish()
+            for chunk in range(chunks):
+                tma.store(tensor_map, (*batch, row + chunk * CHUNK_ROWS, column + start), self._buffer(number + chunk))
+                tma.commit_stores()
+
+    def from_registers(
+        self, values: Sequence[Any], tensor_map: Any, corner: Sequence[Any], function: Function | None
+    ) -> None:
+        store, values = self._store, list(getattr(values, "values", values))
+        _check_count(values, store.n)
+        *batch, row, column = _corner(corner)
+        row += self._warp * CHUNK_ROWS
+        for start in range(0, store.n, store.chunk_n):
+            chunk = values[start // 2 : (start + store.chunk_n) // 2]
+            for index in range(len(chunk)) if function else ():
+                down, across = _place_of(index)
+                chunk[index] = function(chunk[index], row + down, column + start + across)  # type: ignore[misc]
+            at = (column + start, row) if store.transposed else (row, column + start)
+            tma.store(tensor_map, (*batch, *at), self.stage_chunk(chunk))
+            tma.commit_stores()
+
+    def stage_chunk(self, values: Sequence[Any]) -> SharedTile:
+        store, lane = self._store, threads.lane_index()
+        _check_count(values, store.chunk_n)
+        staging, bits = self._buffer(self._free_buffers(1)), element_type(store.dtype).bits
+        if bits == 16:
+            words = convert.pack(store.dtype, values)
+            for i in range(0, len(words), 4):  # two fragments at a time
+                upright = lane % 16, lane // 16 * 8 + i * 4
+                turned = lane % 8 + lane // 16 * 8 + i * 4, lane // 8 % 2 * 8
+                place = staging.address_of(*(turned if store.transposed else upright))
+                memory.store_matrices(place, words[i : i + 4], transpose=store.transposed)
+        elif store.transposed:
+            for index, value in enumerate(values):
+                memory.store_shared(staging.address_of(*_place_of(index)[::-1]), [Float32(value)])
+        else:
+            for index in range(0, len(values), 2):
+                pair = [Float32(value) for value in values[index : index + 2]]
+                pair = pair if bits == 32 else [Uint16(convert.pack(store.dtype, [*pair, 0, 0])[0])]
+                memory.store_shared(staging.address_of(*_place_of(index)), pair)
+        _publish()
+        return staging
+
+    def finish(self) -> None:
+        """Keep the CTA, and so its shared memory, alive until the last stores have read it."""
+        tma.wait_stores(read_only=True)
+
+    def _free_buffers(self, count: int) -> Uint32:
+        """Wait until the stores that last used the next `count` buffers have read them, and give the first's number."""
+        number = self._staged.value
+        self._staged.value = number + count
+        tma.wait_stores(self._store.buffers - count, read_only=True)
+        threads.sync_warp()
+        return number
+
+    def _buffer(self, number: Uint32) -> SharedTile:
+        buffers = self._store.buffers
+        return self._running.shared.tile(self._store._region.name, self._warp * buffers + number % buffers)
+
+    def _check_accumulator(self, instruction: InstructionDescriptor, columns: int, groups: int, chunks: int) -> None:
+        store = self._store
+        rules = {
+            f"a role whose warps are a multiple of {WARPGROUP}": store.role.warps % WARPGROUP == 0,
+            f"n = {instruction.n}, as the instruction has": store.n == instruction.n,
+            f"a multiple of {store.chunk_n} columns for each warp": columns % (max(groups, 1) * store.chunk_n) == 0,
+            f"buffers = {chunks} or more": store.buffers >= chunks,
+            "sums of type f32 or s32": instruction.d in _SUMS,
+            "a result that is not transposed": not store.transposed,
+        }
+        for rule in (rule for rule, holds in rules.items() if not holds):
+            raise DescriptorError(f"this store cannot read that accumulator from tensor memory: it needs {rule}")
+
+
+def _place_of(index: int) -> tuple[Uint32, Uint32]:
+    """The row and column in a chunk of this lane's value number `index`."""
+    lane = threads.lane_index()
+    return lane // 4 + index // 2 % 2 * 8, lane % 4 * 2 + (index // 4 * 8 + index % 2)
+
+
+def _publish() -> None:
+    tma.fence_shared_writes()  # orders each lane's writes before the copy engine's reads
+    threads.sync_warp()
+
+
+def _corner(corner: Sequence[Any]) -> Sequence[Any]:
+    if len(corner) < 2:
+        raise DescriptorError(f"the corner has {len(corner)} coordinates, but it ends with a row and a column: add them")
+    return corner
+
+
+def _check_count(values: Sequence[Any], columns: int) -> None:
+    if len(values) != columns // 2:
+        raise DescriptorError(f"got {len(values)} values, but a thread has {columns // 2} of 16 rows by {columns}")
