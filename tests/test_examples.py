@@ -10,7 +10,7 @@ import pytest
 from tcgen05.runtime import Simulator
 
 EXAMPLES = sorted((Path(__file__).parents[1] / "examples").glob("*.py"))
-PUBLIC_MODULES = {"descriptors", "tmem", "tcgen05", "tcgen05.ptx", "gemm"}
+PUBLIC_MODULES = {"descriptors", "tmem", "tcgen05", "tcgen05.pipeline", "tcgen05.ptx", "tcgen05.ptx.arithmetic", "gemm"}
 
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)

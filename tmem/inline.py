@@ -30,6 +30,9 @@ _LEFT_EARLY = (
 )
 _ESCAPED = "a value made inside a run-time loop or branch is used outside it: carry it out in a Variable"
 
+COMPILED_FOR: ContextVar[Any] = ContextVar("compiled_for", default=None)
+"""The `block` and `shared_bytes` of the kernel being traced, if `tcgen05.runtime` is compiling it."""
+
 _unfinished_regions: ContextVar[list[str]] = ContextVar("unfinished_regions")
 
 

@@ -57,7 +57,9 @@ class Pipeline(Handle):
         """Give the next `warps` warps a job. With `registers`, their warpgroups keep or take that many a thread."""
         first = sum(role.warps for role in self.roles.values())
         if name in self.roles or not name.isidentifier():
-            raise DescriptorError(f"a role is named {name!r}, but that will be a keyword of `run`: use a new identifier")
+            raise DescriptorError(
+                f"a role is named {name!r}, but that will be a keyword of `run`: use a new identifier"
+            )
         if first + positive("warps", warps) > _MOST_WARPS:
             raise DescriptorError(f"{name!r} would bring the CTA to {first + warps} warps: use at most {_MOST_WARPS}")
         if registers is not None and integer("registers", registers) not in REGISTER_COUNTS:
@@ -106,5 +108,7 @@ class Pipeline(Handle):
     def _running(self) -> "Running":
         running = RUNNING.get()
         if running is None or running.pipeline is not self:
-            raise DescriptorError("this part works only in a kernel, inside a function given to its own pipeline's `run`")
+            raise DescriptorError(
+                "this part works only in a kernel, inside a function given to its own pipeline's `run`"
+            )
         return running

@@ -22,7 +22,7 @@ from tcgen05.runtime import toolchain
 from tcgen05.runtime.errors import CompileError
 from tcgen05.runtime.kernel import TENSOR_MAP_BYTES, Kernel, Parameter
 from tcgen05.runtime.keys import Order
-from tmem.inline import assembly, explaining_regions
+from tmem.inline import COMPILED_FOR, assembly, explaining_regions
 
 _SCALARS = {
     getattr(cutlass, name): name.lower()
@@ -160,9 +160,12 @@ def _host_function(function: Any, order: Order) -> tuple[Callable[..., None], tu
         for value in values:  # the DSL would drop a parameter that nothing uses, and launches would then be askew
             assembly("", _as_number(value))
         remaining = iter(values)
-        cute.jit(source)(
-            *(given[key] if key in given else _grouped(passed[key], remaining, constants) for key in annotations)
-        )
+        arguments = [given[key] if key in given else _grouped(passed[key], remaining, constants) for key in annotations]
+        token = COMPILED_FOR.set(order)
+        try:
+            cute.jit(source)(*arguments)
+        finally:
+            COMPILED_FOR.reset(token)
 
     # The DSL compiles a kernel only by way of a host function that launches it. That code is never run, but whatever
     # is constant or equal in it would be folded into the kernel, so each of its values is a different unknown.

@@ -11,8 +11,9 @@ import tmem
 from descriptors import DescriptorError, Feature
 from tcgen05.pipeline.agents import Mma, Tma
 from tcgen05.pipeline.pipeline import RUNNING, Pipeline
-from tcgen05.pipeline.ring import Answers, Ring, leads
+from tcgen05.pipeline.ring import Ring, leads
 from tcgen05.pipeline.roles import Role, budgets, launch_registers
+from tcgen05.pipeline.schedulers import Answers
 from tcgen05.pipeline.tile_store import TileStore
 from tcgen05.pipeline.tracing.stage import Place
 from tcgen05.pipeline.tracing.tiles import schedule
@@ -71,7 +72,9 @@ class Running:
         built_in = {"schedule": partial(schedule, pipeline._scheduler)} if pipeline._scheduler else {}
         wanted = [name for name in pipeline.roles if name not in built_in]
         if self._finished or self.role:
-            raise DescriptorError("the pipeline has already run, and each ring's laps count from its start: run it once")
+            raise DescriptorError(
+                "the pipeline has already run, and each ring's laps count from its start: run it once"
+            )
         if set(functions) != set(wanted) or not all(map(callable, functions.values())):
             raise DescriptorError(
                 f"run was given {list(functions)}, but takes a function of no arguments for each of {wanted}: "
@@ -89,7 +92,9 @@ class Running:
     def place(self, ring: Ring, producing: bool) -> Place:
         if (ring, producing) not in self._places:
             side = "producers" if producing else "consumers"
-            raise DescriptorError(f"{self.role or 'code outside `run`'} is not one of the {side} of {ring}: add it there")
+            raise DescriptorError(
+                f"{self.role or 'code outside `run`'} is not one of the {side} of {ring}: add it there"
+            )
         return self._places[ring, producing]
 
     def writer(self, store: TileStore) -> Writer:

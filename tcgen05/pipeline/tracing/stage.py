@@ -29,13 +29,14 @@ class Stage(Handle):
     def __init__(self, _place: "Place", index: Any) -> None:
         self.index = index
         self._place, self._line = _place, author_line()
-        self._seen: set[str] = set()  # the items loaded, and "full", "with" or "left" once those have happened
+        self._loaded: set[str] = set()
+        self._events: set[str] = set()  # "entered" and "left", of a `with` block
 
     def __getitem__(self, name: str) -> Any:
         ring, running = self._place.ring, self._place.running
         if name not in ring.holds:
             raise DescriptorError(f"{ring} holds {list(ring.holds)}, and no {name!r}: use one of those")
-        if "left" in self._seen:
+        if "left" in self._events:
             raise DescriptorError(f"this stage of {ring} was released when its `with` block ended: use it inside")
         region = f"{ring.name}.{name}"
         if name not in ring._in_shared:
@@ -49,19 +50,19 @@ class Stage(Handle):
         return self[name]
 
     def __enter__(self) -> Self:
-        self._seen.add("with")
+        self._events.add("entered")
         return self
 
     def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
         if kind is None:
             self._check_loaded()
             self._place.release(self.index)
-            self._seen.add("left")
+            self._events.add("left")
 
     @property
     def full(self) -> Mbarrier:
         """The barrier on which a TMA producer's bytes count, for copies that `load` does not make."""
-        self._seen.add("full")
+        self._loaded.update(self._place.loads)
         return self._place.barrier("full", self.index)
 
     def load(self, name: str, tensor_map: Any, corner: Sequence[Any], *, eviction: Any = None) -> None:
@@ -72,7 +73,7 @@ class Stage(Handle):
         place, ring = self._place, self._place.ring
         if name not in place.loads:
             raise DescriptorError(f"{place.agent.role} loads {place.loads} of {ring}, not {name!r}: see Tma(role, ...)")
-        self._seen.add(name)
+        self._loaded.add(name)
         item, full = self[name], place.barrier("full", self.index)
         options = {"eviction": eviction, "cta_group": ring._full().span}
         if ranks := ring._sharers.get(name):
@@ -80,11 +81,13 @@ class Stage(Handle):
             share = rank // ranks.step % len(ranks)
             options["multicast"] = Uint32(sum(1 << other for other in ranks)) << rank - share * ranks.step
             item, corner = item.band(share, rows), (*corner[:-2], corner[-2] + share * rows, corner[-1])
-        (tma.load_tile if isinstance(ring.holds[name], TileLayout) else tma.load)(item, tensor_map, corner, full, **options)
+        (tma.load_tile if isinstance(ring.holds[name], TileLayout) else tma.load)(
+            item, tensor_map, corner, full, **options
+        )
 
     def release(self, *, when: Any = True) -> None:
         """The role's warps call: hand the stage to the other side, once what they have issued on it is complete."""
-        if "with" in self._seen:
+        if "entered" in self._events:
             raise DescriptorError("a `with` block releases its stage, so this would be the second time: use one way")
         if when is True:
             self._place.release(self.index)
@@ -95,8 +98,7 @@ class Stage(Handle):
                 self._place.release(self.index)
 
     def _check_loaded(self) -> None:
-        missing = [name for name in self._place.loads if name not in self._seen]
-        if missing and "full" not in self._seen:
+        if missing := [name for name in self._place.loads if name not in self._loaded]:
             raise DescriptorError(
                 f"{self._line}: this stage of {self._place.ring} waits for the bytes of {missing}, which nothing "
                 "loads: call `stage.load` for each"

@@ -138,7 +138,9 @@ def _publish() -> None:
 
 def _corner(corner: Sequence[Any]) -> Sequence[Any]:
     if len(corner) < 2:
-        raise DescriptorError(f"the corner has {len(corner)} coordinates, but it ends with a row and a column: add them")
+        raise DescriptorError(
+            f"the corner has {len(corner)} coordinates, but it ends with a row and a column: add them"
+        )
     return corner
 
 

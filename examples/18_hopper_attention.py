@@ -1,0 +1,136 @@
+"""The last example's attention for Hopper, from the same parts. Here the scores and the output live in registers.
+
+    load --Q, K, V--> two warpgroups, each with 64 queries: wgmma, softmax, wgmma --> TMA store
+
+A row is spread over four lanes, and a thread has part of two rows. The loading warp gives its registers to the others.
+"""
+
+import math
+from functools import partial
+
+import ml_dtypes
+import numpy as np
+from cutlass import Float32, Int32, Uint32, cute, select_
+
+from descriptors import TileLayout
+from tcgen05 import runtime
+from tcgen05.pipeline import Pipeline, Ring, TileStore, Tma, Wgmma
+from tcgen05.ptx import Global, TensorMapParameter, Variable, convert, loop, threads, wgmma
+from tcgen05.ptx.arithmetic import exp2, fma, maximum, reciprocal, row_max, row_sum
+
+TILE, DEPTH, TYPE = 128, 128, "bf16"
+SCALE = math.log2(math.e) / math.sqrt(DEPTH)  # exp(x) is exp2(x * log2(e))
+ROWS, V_ROWS = TileLayout(TILE, DEPTH, TYPE), TileLayout(DEPTH, TILE, TYPE, major="mn")
+
+PIPELINE = Pipeline("sm_90a")
+COMPUTE, LOAD = PIPELINE.role("compute", warps=8, registers=240), PIPELINE.role("load", registers=24)
+QUERIES = Ring(PIPELINE, "queries", {"q": ROWS}, stages=1, producers=Tma(LOAD), consumers=Wgmma(COMPUTE))
+KEYS = Ring(PIPELINE, "keys", {"k": ROWS}, stages=2, producers=Tma(LOAD), consumers=Wgmma(COMPUTE))
+VALUES = Ring(PIPELINE, "values", {"v": V_ROWS}, stages=2, producers=Tma(LOAD), consumers=Wgmma(COMPUTE))
+STORE = TileStore(COMPUTE, TYPE, DEPTH)
+
+
+@cute.kernel
+def attention(
+    q: TensorMapParameter,
+    k: TensorMapParameter,
+    v: TensorMapParameter,
+    out: TensorMapParameter,
+    lengths: Global[Int32],
+    queries: Uint32,
+) -> None:
+    head = threads.block_index(1)
+    row = (threads.block_count(0) - 1 - threads.block_index(0)) * TILE  # the tiles with the most keys start first
+    length = Uint32(lengths[head])
+    position = length - queries + row  # of the tile's first query, which sees the keys up to and including that one
+    steps = (min(position + TILE, length) + TILE - 1) // TILE
+    PIPELINE.run(
+        load=partial(load, q, k, v, head, row, steps), compute=partial(compute, out, head, row, position, steps)
+    )
+
+
+def load(q, k, v, head: Uint32, row: Uint32, steps: Uint32) -> None:
+    with QUERIES.produce() as stage:
+        stage.load("q", q, (head, row, 0))
+    for step in loop(0, steps):
+        with KEYS.produce() as stage:
+            stage.load("k", k, (head, step * TILE, 0))
+        with VALUES.produce() as stage:
+            stage.load("v", v, (head, 0, step * TILE))
+
+
+def compute(out, head: Uint32, row: Uint32, position: Uint32, steps: Uint32) -> None:
+    """While one warpgroup works out its weights, the other has the tensor cores."""
+    group, scores, output = COMPUTE.warp_index() // 4, wgmma.Accumulator(TILE), wgmma.Accumulator(DEPTH)
+    output.values = [0.0] * (DEPTH // 2)
+    softmaxes = [RunningSoftmax() for _ in range(2)]
+    own_rows, own_keys = scores.coordinates()
+
+    def weigh(step: Uint32, masked: bool) -> None:
+        with KEYS.consume() as keys:
+            wgmma.fence()
+            wgmma.ss(scores, queries.q.band(group, wgmma.M), keys.k, k=DEPTH, accumulate=False)
+            wgmma.commit()
+            wgmma.wait(scores)
+        rows = scores.rows
+        for half in range(2) if masked else ():
+            last = Int32(position + group * wgmma.M + own_rows[half] - step * TILE)
+            pairs = zip(own_keys, rows[half], strict=True)
+            rows[half] = [select_(Int32(key) <= last, score, Float32(-math.inf)) for key, score in pairs]
+        scores.rows, output.rows = zip(*map(RunningSoftmax.add, softmaxes, rows, output.rows), strict=True)
+        weights = convert.pack(TYPE, scores.values)
+        with VALUES.consume() as values:
+            wgmma.fence(output, weights)
+            wgmma.rs(output, weights, values.v)
+            wgmma.commit()
+            wgmma.wait(output)
+
+    with QUERIES.consume() as queries:
+        for step in loop(0, position // TILE):
+            weigh(step, masked=False)
+        for step in loop(position // TILE, steps):
+            weigh(step, masked=True)
+    output.rows = list(map(RunningSoftmax.finish, softmaxes, output.rows))
+    STORE.from_registers(output.values, out, (head, row, 0))
+
+
+class RunningSoftmax:
+    """One row's weights count from its highest score so far. When that rises, all that came before shrinks."""
+
+    def __init__(self) -> None:
+        self.highest, self.total = Variable(-math.inf), Variable(0.0)  # the total is of this lane's weights alone
+
+    def add(self, scores: list[Float32], output: list[Float32]) -> tuple[list[Float32], list[Float32]]:
+        top = maximum(self.highest.value, row_max(scores, lanes=4) * SCALE)
+        weights, shrink = [exp2(fma(score, SCALE, -top)) for score in scores], exp2(self.highest.value - top)
+        self.highest.value, self.total.value = top, self.total.value * shrink + row_sum(weights)
+        return weights, [value * shrink for value in output]
+
+    def finish(self, output: list[Float32]) -> list[Float32]:
+        inverse = reciprocal(row_sum([self.total.value], lanes=4))
+        return [value * inverse for value in output]
+
+
+def launch(q, k, v, out, lengths) -> runtime.Launch:
+    """Arrays are (heads, positions, DEPTH), on the host or a GPU. Each int32 length is at least that of `q`."""
+    heads, queries, _ = q.shape
+    maps = [QUERIES.tensor_map("q", q), KEYS.tensor_map("k", k), VALUES.tensor_map("v", v), STORE.tensor_map(out)]
+    return runtime.Launch(
+        PIPELINE.compile(attention), [*maps, lengths, queries], grid=(math.ceil(queries / TILE), heads)
+    )
+
+
+def check(executor, queries: int, lengths: list[int]) -> None:
+    random, sizes = np.random.default_rng(0), (queries, max(lengths), max(lengths), queries)
+    q, k, v, out = (random.normal(size=(len(lengths), size, DEPTH)).astype(ml_dtypes.bfloat16) for size in sizes)
+    executor.run(launch(q, k, v, out, np.int32(lengths)))
+    q, k, v, out = (array.astype(np.float64) for array in (q, k, v, out))
+    for head, length in enumerate(lengths):
+        weights = np.tril(np.exp(q[head] @ k[head].T / math.sqrt(DEPTH)), length - queries)
+        np.testing.assert_allclose(out[head], weights @ v[head] / weights.sum(1, keepdims=True), atol=8e-3, rtol=8e-3)
+
+
+if __name__ == "__main__":
+    executor = runtime.executor_like("sm_90a")
+    check(executor, queries=200, lengths=[200, 421])
+    print("Causal attention over ragged lengths matches float64 with", executor.name)
