@@ -50,8 +50,8 @@ class Pipeline(Handle):
             )
         self.roles: dict[str, Role] = {}
         self.rings: dict[str, Ring] = {}
-        self._stores: list[TileStore] = []
-        self._scheduler: DynamicScheduler | None = None
+        self.stores: list[TileStore] = []
+        self.scheduler: DynamicScheduler | None = None
 
     def role(self, name: str, warps: int = 1, *, registers: int | None = None) -> Role:
         """Give the next `warps` warps a job. With `registers`, their warpgroups keep or take that many a thread."""

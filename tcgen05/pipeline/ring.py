@@ -59,10 +59,13 @@ class Ring(Handle):
         self._has_mma = any(isinstance(agent, Mma) for agent in (*self.producers, *self.consumers))
         self._sharers = self._multicast_ranks(multicast)
         self._check_agents()
-        for key, item in holds.items():
-            self._place(key, item)
+        for key in self._in_shared:
+            self._place(key, holds[key])
         pipeline.plan.barriers(f"{name}.full", stages)
         pipeline.plan.barriers(f"{name}.empty", stages)
+        for key, item in holds.items():
+            if key not in self._in_shared:
+                self._place(key, item)
         pipeline.rings[name] = self
 
     def __str__(self) -> str:
@@ -82,10 +85,10 @@ class Ring(Handle):
 
     def tensor_map(self, name: str, array: Any, **options: Any) -> TensorMap:
         """The map through which `Stage.load` fills the tile `name` from `array`. See `TileLayout.tensor_map`."""
-        return self._share(name).tensor_map(array, **options)
+        return self.share(name).tensor_map(array, **options)
 
-    def _share(self, name: str) -> TileLayout:
-        """The part of a tile that one CTA loads."""
+    def share(self, name: str) -> TileLayout:
+        """The part of the tile `name` that one CTA loads, which is all of it unless it is multicast."""
         tile = self.holds.get(name)
         if not isinstance(tile, TileLayout):
             raise DescriptorError(f"{self} holds no tile named {name!r}: it has {list(self.holds)}")
@@ -117,7 +120,7 @@ class Ring(Handle):
         return agent.role.warps * (span // 2 if leads(agent.role) else span)
 
     def _agents(self, given: Agents) -> tuple[Agent, ...]:
-        listed = given if isinstance(given, list | tuple) else [given]
+        listed: Any = given if isinstance(given, list | tuple) else [given]
         agents = tuple(entry if isinstance(entry, Agent) else Threads(entry) for entry in listed)
         roles = [agent.role for agent in agents]
         if len(set(roles)) < len(roles) or any(role.pipeline is not self.pipeline for role in roles):
@@ -156,7 +159,7 @@ class Ring(Handle):
             raise DescriptorError(f"an item is named {key!r}, but a stage has {one_of(_STAGE_ATTRIBUTES)}: rename it")
         match item:
             case TileLayout():
-                self._share(key)
+                self.share(key)
                 plan.tile(name, item, self.stages)
             case ScaleLayout():
                 plan.raw(name, item.nbytes, TMA_ALIGNMENT, self.stages)

@@ -43,7 +43,7 @@ class DynamicScheduler(StaticScheduler):
     def __init__(self, pipeline: Pipeline, *, paced_by: Role) -> None:
         super().__init__(pipeline)
         pipeline.plan.architecture.require(Feature.LAUNCH_CONTROL)
-        if pipeline._scheduler:
+        if pipeline.scheduler:
             raise DescriptorError("the pipeline has a DynamicScheduler, and a launch has one list of tiles: use that")
         self._role = pipeline.role("schedule")
         self._wanted = Ring(pipeline, "schedule.wanted", {}, stages=1, producers=paced_by, consumers=self._role)
@@ -55,7 +55,7 @@ class DynamicScheduler(StaticScheduler):
             producers=Tma(self._role),
             consumers=[Threads(role) for role in pipeline.roles.values()],
         )
-        pipeline._scheduler = self
+        pipeline.scheduler = self
 
     def grid(self, count: int, resident: int) -> int:
         return positive("count", count) * self.pipeline.cluster

@@ -2,15 +2,12 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from descriptors import DescriptorError, InstructionDescriptor, Swizzle, TensorMap, TileLayout, element_type
 from descriptors.errors import one_of, positive
 from tcgen05.pipeline.roles import Role
 from tmem.handle import Handle
-
-if TYPE_CHECKING:
-    from tcgen05.tile import SharedTile
 
 CHUNK_ROWS = 16
 
@@ -25,6 +22,7 @@ class TileStore(Handle):
 
     Each warp of `role` sends its own rows and waits for no other, in chunks of 16 rows by `chunk_n` columns, which
     pass through `buffers` staging tiles of its own. With `transposed`, the result is the transpose of the tiles.
+    A method's `result` is this store's `tensor_map`, or a `tcgen05.ptx.GlobalMatrix` for plain stores.
     """
 
     def __init__(self, role: Role, dtype: str, n: int, *, buffers: int = 2, transposed: bool = False) -> None:
@@ -41,8 +39,8 @@ class TileStore(Handle):
         shape = (self.chunk_n, CHUNK_ROWS) if transposed else (CHUNK_ROWS, self.chunk_n)
         self.layout = TileLayout(*shape, dtype, "k", swizzle)
         pipeline = role.pipeline
-        self._region = pipeline.plan.tile(f"staging{len(pipeline._stores) or ''}", self.layout, role.warps * buffers)
-        pipeline._stores.append(self)
+        self.region = pipeline.plan.tile(f"staging{len(pipeline.stores) or ''}", self.layout, role.warps * buffers)
+        pipeline.stores.append(self)
 
     def tensor_map(self, result: Any, **options: Any) -> TensorMap:
         """The map of `result`, whose last two axes are the rows and the columns."""
@@ -52,7 +50,7 @@ class TileStore(Handle):
         self,
         instruction: InstructionDescriptor,
         accumulator: Any,
-        tensor_map: Any,
+        result: Any,
         corner: Sequence[Any],
         function: Function | None = None,
     ) -> None:
@@ -60,21 +58,21 @@ class TileStore(Handle):
 
         A thread has the row in its own lane, as with `tmem.load`, so `function` may use what it knows of that row.
         """
-        self._writer().from_tensor_memory(instruction, accumulator, tensor_map, corner, function)
+        self._writer().from_tensor_memory(instruction, accumulator, result, corner, function)
 
     def from_registers(
-        self, values: Sequence[Any], tensor_map: Any, corner: Sequence[Any], function: Function | None = None
+        self, values: Sequence[Any], result: Any, corner: Sequence[Any], function: Function | None = None
     ) -> None:
         """The role calls: store the `values` of `wgmma` accumulators. Its warp w has the 16 rows from 16w on."""
-        self._writer().from_registers(values, tensor_map, corner, function)
+        self._writer().from_registers(values, result, corner, function)
 
-    def stage_chunk(self, values: Sequence[Any]) -> "SharedTile":
-        """One warp calls, for an epilogue of your own: round a chunk and write it to the next staging tile.
+    def store_chunk(self, values: Sequence[Any], result: Any, corner: Sequence[Any]) -> None:
+        """One warp calls, for an epilogue of your own: round 16 rows by `chunk_n` columns, and store them at `corner`.
 
-        `values` are 16 x 8 fragments from left to right, four to a lane. Follow it with `tma.store` and
-        `tma.commit_stores`, or read the tile with threads.
+        `values` are 16 x 8 fragments from left to right, four to a lane, as `wgmma`, `mma.sync` and a 16x256b load of
+        tensor memory give them.
         """
-        return self._writer().stage_chunk(values)
+        self._writer().store_chunk(values, result, corner)
 
     def _writer(self) -> Any:
         return self.role.pipeline._running().writer(self)

@@ -17,6 +17,7 @@ from tcgen05.ptx import (
     wgmma,
 )
 from tcgen05.ptx.control import Variable, loop, loop_while, only_if
+from tcgen05.ptx.matrix import GlobalMatrix
 from tcgen05.ptx.mbarrier import Mbarrier
 from tcgen05.ptx.parameters import Global, TensorMapParameter
 from tcgen05.ptx.shared import SharedMemory
@@ -26,6 +27,7 @@ from tmem.inline import At, InOut, Out, assembly, emit
 __all__ = [
     "At",
     "Global",
+    "GlobalMatrix",
     "Handle",
     "InOut",
     "Mbarrier",

@@ -1,11 +1,19 @@
 """What is fixed when a kernel is compiled. Stages, bytes, registers and columns all derive from a few choices."""
 
+from typing import TYPE_CHECKING
+
 from gemm.kernels.configs.base import ConfigError, Fusion
 from gemm.kernels.configs.blackwell import BlackwellConfig
 from gemm.kernels.configs.few_rows import DirectConfig, WarpSplitKConfig
 from gemm.kernels.configs.hopper import ClusterSplitKConfig, HopperConfig
 from gemm.kernels.configs.sm100 import TIMESTAMPS, Sm100Config, Sm100SplitKConfig
 from gemm.kernels.configs.warp_mma import AmpereConfig, Sm120Config
+from tmem.lazy import lazy_attributes
+
+if TYPE_CHECKING:
+    from gemm.kernels.configs.parameters import Output, Shape
+else:
+    __getattr__, __dir__ = lazy_attributes(__name__, (f"{__name__}.parameters",))
 
 __all__ = [
     "TIMESTAMPS",
@@ -16,6 +24,8 @@ __all__ = [
     "DirectConfig",
     "Fusion",
     "HopperConfig",
+    "Output",
+    "Shape",
     "Sm100Config",
     "Sm100SplitKConfig",
     "Sm120Config",

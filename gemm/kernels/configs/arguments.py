@@ -43,7 +43,7 @@ def rows(operand: Array) -> tuple[Array, int]:
 
 
 def output(problem: Problem, staging_tile: TileLayout | None = None) -> tuple[Any, ...]:
-    """The fields of `gemm.kernels.parts.output.Output`. A kernel that stores by TMA names the tile that it stores."""
+    """The fields of `parameters.Output`. A kernel that stores by TMA names the tile that it stores."""
     out, bias = problem.out, problem.bias
     out_map = tensor_map(out, staging_tile) if staging_tile else None
     strides = batch_stride(out), *out.strides[-2:]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
-from descriptors import DescriptorError, Feature, SharedMemoryPlan, Swizzle, architecture
+from descriptors import DescriptorError, Feature, SharedMemoryPlan, architecture
 from descriptors.errors import one_of
 from gemm.errors import GemmError
 from gemm.kernels.compiling import compile_kernel
@@ -21,7 +21,6 @@ from tcgen05.runtime.compiling import traced
 ACTIVATION_CODES = (None, "silu", "relu", "gelu")
 TYPE_CODES = ("f16", "bf16", "f32")
 
-CHUNK_ROWS = 16
 FRAGMENT_BYTES = 16 * 8 * 4
 MAX_GRID_Y = 65535
 MAX_SPLITS = 8  # the largest cluster that every GPU can schedule
@@ -59,6 +58,12 @@ class Fusion:
         need_one_of("bias", self.bias, (None, *TYPE_CODES))
         if not callable(self.activation):
             need_one_of("activation", self.activation, ACTIVATION_CODES)
+
+    def activate(self, x: Any) -> Any:
+        """In a kernel: the activation of one `Float32`."""
+        from gemm.kernels.parts.activations import activation
+
+        return activation(self)(x)
 
 
 def fusion_for(problem: Problem) -> Fusion:
@@ -194,17 +199,7 @@ def need_aligned_rows(problem: Problem, majors: tuple[str, str]) -> None:
         need(fits, f"an operand with strides {operand.strides} has no aligned {major}-major rows: copy it")
 
 
-def plan_ring(plan: SharedMemoryPlan, name: str, depth: int) -> None:
-    """Add the barriers of a `Ring`."""
-    plan.barriers(f"{name}.full", depth)
-    plan.barriers(f"{name}.empty", depth)
-
-
 def plan_inbox(plan: SharedMemoryPlan, fragments: int) -> None:
     """Add what a `ClusterSum` needs. Where the splits do not divide the fragments, a CTA has one more from each."""
     plan.raw("inbox", FRAGMENT_BYTES, count=fragments + MAX_SPLITS - 1)
     plan.barriers("inbox.full")
-
-
-def widest_swizzle(line_bytes: int) -> Swizzle:
-    return next((s for s in (Swizzle.B128, Swizzle.B64, Swizzle.B32) if line_bytes % s.bytes == 0), Swizzle.NONE)

@@ -4,31 +4,37 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
 
-from descriptors import Feature, InstructionDescriptor, SharedMemoryPlan
-from gemm.kernels.configs.base import need, plan_ring
+from descriptors import Feature, InstructionDescriptor
+from gemm.kernels.configs.base import need
 from gemm.kernels.configs.persistent import PersistentConfig
-from tmem import allocation_size
+from tcgen05.pipeline import Mma, Pipeline, Ring, Tma
 
 
 @dataclass(frozen=True, kw_only=True)
 class BlackwellConfig(PersistentConfig):
+    """The reference kernel. A subclass whose `KERNEL` is "module:function" runs a changed copy of it instead."""
+
     KERNEL = "gemm.kernels.blackwell:blackwell_gemm"
     FEATURES = (Feature.TCGEN05,)
     ACCUMULATORS: ClassVar[int] = 2
 
     arch: str = "sm_100a"
 
-    @property
-    def epilogue_warps(self) -> int:
-        return 4  # a warp can read only its own quarter of the TMEM lanes
+    def _declare(self, pipeline: Pipeline) -> None:
+        store = pipeline.role("store", warps=4)  # a warp can read only its own quarter of the TMEM lanes
+        load, multiply = pipeline.role("load"), pipeline.role("multiply")
+        self._declare_store(store)
+        self._declare_operands(pipeline, producers=Tma(load), consumers=Mma(multiply))
+        holds = {"sums": self.instruction}
+        Ring(pipeline, "accumulators", holds, stages=self.ACCUMULATORS, producers=Mma(multiply), consumers=store)
 
     @property
-    def threads(self) -> int:
-        return 32 * (self.epilogue_warps + 2)
+    def accumulators(self) -> Ring:
+        return self.pipeline.rings["accumulators"]
 
     @property
     def tmem_columns(self) -> int:
-        return allocation_size(self.ACCUMULATORS * self.tile_n)
+        return self.pipeline.columns.columns
 
     @cached_property
     def instruction(self) -> InstructionDescriptor:
@@ -39,7 +45,3 @@ class BlackwellConfig(PersistentConfig):
         self._need_no_cluster()
         super()._check()
         _ = self.instruction
-
-    def _plan_words(self, plan: SharedMemoryPlan) -> None:
-        plan_ring(plan, "accumulators", self.ACCUMULATORS)
-        plan.tmem_slot()

@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from descriptors import Feature, SharedMemoryPlan
-from gemm.kernels.configs.base import CHUNK_ROWS, Job, need, plan_inbox
+from descriptors import Feature
+from gemm.kernels.configs.base import Job, need, plan_inbox
 from gemm.kernels.configs.persistent import PersistentConfig
 from gemm.kernels.configs.tiled import SplitKConfig, TiledConfig
 from gemm.problem.views import has_aligned_rows
+from tcgen05.pipeline import Pipeline, Tma, Wgmma
+from tcgen05.pipeline.tile_store import CHUNK_ROWS
 
 _REGISTER_FILE = 65536
 _MOST_REGISTERS = 240
@@ -31,7 +33,13 @@ class HopperConfig(PersistentConfig):
             f"a {self.tile_m} x {self.tile_n} tile's sums do not fit in the register file: use a smaller one",
         )
         super()._check()
-        _ = self.a_share, self.b_share
+
+    def _declare(self, pipeline: Pipeline) -> None:
+        moves = self.consumer_warps > 4  # a lone consumer has all the registers that it can use already
+        compute = pipeline.role("compute", self.consumer_warps, registers=self.consumer_registers if moves else None)
+        load = pipeline.role("load", registers=self.PRODUCER_REGISTERS if moves else None)
+        self._declare_store(compute)
+        self._declare_operands(pipeline, producers=Tma(load), consumers=Wgmma(compute))
 
     def _arguments(self, job: Job) -> list[Any]:
         return [*super()._arguments(job), self._streams_weights(job)]
@@ -41,21 +49,9 @@ class HopperConfig(PersistentConfig):
         return self.tile_m // CHUNK_ROWS
 
     @property
-    def epilogue_warps(self) -> int:
-        return self.consumer_warps
-
-    @property
-    def moves_registers(self) -> bool:
-        """Whether consumers take registers from the producer. A lone consumer has all that it can use already."""
-        return self.consumer_warps > 4
-
-    @property
-    def threads(self) -> int:
-        return 32 * self.consumer_warps + (128 if self.moves_registers else 32)  # they move between whole warpgroups
-
-    @property
     def consumer_registers(self) -> int:
-        pool = _REGISTER_FILE // self.threads // 8 * 8 * self.threads - 128 * self.PRODUCER_REGISTERS
+        threads = 32 * self.consumer_warps + 128  # registers move between whole warpgroups
+        pool = _REGISTER_FILE // threads // 8 * 8 * threads - 128 * self.PRODUCER_REGISTERS
         return min(pool // (32 * self.consumer_warps) // 8 * 8, _MOST_REGISTERS)
 
     @property
@@ -106,16 +102,14 @@ class ClusterSplitKConfig(SplitKConfig):
         return self.tile_m // CHUNK_ROWS
 
     @property
-    def threads(self) -> int:
-        return 32 * (self.consumer_warps + 1)
-
-    @property
     def fragments(self) -> int:
         return self.consumer_warps * self.tile_n // 8
 
-    def _plan_scratch(self, plan: SharedMemoryPlan) -> None:
+    def _declare(self, pipeline: Pipeline) -> None:
+        compute, load = pipeline.role("compute", self.consumer_warps), pipeline.role("load")
         if self.clustered:
-            plan_inbox(plan, self.fragments)
+            plan_inbox(pipeline.plan, self.fragments)
+        self._declare_operands(pipeline, producers=Tma(load), consumers=Wgmma(compute))
 
 
 def _check_wgmma_tile(cfg: TiledConfig) -> None:

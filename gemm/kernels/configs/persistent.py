@@ -1,17 +1,17 @@
 """What the kernels share that loop over tiles, and end each with the common epilogue."""
 
-import abc
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
-from descriptors import ScaleLayout, SharedMemoryPlan, TileLayout, element_type
+from descriptors import TileLayout
 from gemm.kernels.configs import arguments
-from gemm.kernels.configs.base import CHUNK_ROWS, MAX_SPLITS, Job, need, need_one_of, widest_swizzle
+from gemm.kernels.configs.base import MAX_SPLITS, Job, need, need_one_of
 from gemm.kernels.configs.tiled import TiledConfig
 from gemm.problem import Problem
 from gemm.problem.views import tma_can_store
+from tcgen05.pipeline import Role, StaticScheduler, TileStore
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,7 +19,6 @@ class PersistentConfig(TiledConfig):
     """A kernel with one CTA to an SM, which loops over tiles and ends each with the shared epilogue."""
 
     TAKES_STACKS = True
-    cta_group = 1
 
     cluster_m: int = 1
     cluster_n: int = 1
@@ -34,45 +33,36 @@ class PersistentConfig(TiledConfig):
         return self.cluster_m * self.cluster_n
 
     @property
-    @abc.abstractmethod
-    def epilogue_warps(self) -> int: ...
-
-    @property
-    def loaded_bytes(self) -> int:
-        """What TMA counts for one CTA's stage."""
-        return self.stage_bytes
-
-    @property
-    def scale_tiles(self) -> dict[str, ScaleLayout]:
-        """A stage's block scales, by their names in the plan."""
-        return {}
-
-    @property
     def epilogue_n(self) -> int:
         """The columns of a tile that one epilogue warp finishes."""
         return self.tile_n
 
-    @cached_property
+    @property
     def a_share(self) -> TileLayout:
         """The part of A's tile that one CTA of the cluster loads."""
-        return replace(self.a_tile, rows=self.tile_m // self.cluster_n)
+        return self.operands.share("a")
 
-    @cached_property
+    @property
     def b_share(self) -> TileLayout:
-        return replace(self.b_tile, rows=self.tile_n // self.cluster_m)
+        return self.operands.share("b")
 
     @cached_property
+    def tiles(self) -> StaticScheduler:
+        """What hands out the tiles, a cluster's worth at a time."""
+        return self.pipeline.scheduler or StaticScheduler(self.pipeline)
+
+    @property
+    def store(self) -> TileStore:
+        return self.pipeline.stores[0]
+
+    @property
     def staging_tile(self) -> TileLayout:
         """One chunk of the result, on its way from a warp's registers to a TMA store."""
-        size = element_type(self.fusion.dtype).bits // 8
-        if self.swapped:
-            return TileLayout(self.chunk_n, CHUNK_ROWS, self.fusion.dtype, "k", widest_swizzle(CHUNK_ROWS * size))
-        swizzle = widest_swizzle(self.epilogue_n * size)
-        return TileLayout(CHUNK_ROWS, swizzle.bytes // size, self.fusion.dtype, "k", swizzle)
+        return self.store.layout
 
     @property
     def chunk_n(self) -> int:
-        return math.gcd(self.epilogue_n, 32) if self.swapped else self.staging_tile.k
+        return self.store.chunk_n
 
     @property
     def chunk_columns(self) -> range:
@@ -97,7 +87,7 @@ class PersistentConfig(TiledConfig):
         problem = job.problem
         down, across = self._cluster_counts(problem)
         band = min(job.band, down if self.raster == "n" else across)
-        output = arguments.output(problem, self.staging_tile if self.tma_store else None)
+        output = arguments.output(problem, self.store.layout if self.tma_store else None)
         return [*self._operands(job), output, arguments.shape(problem), band]
 
     def _operands(self, job: Job) -> list[Any]:
@@ -106,13 +96,7 @@ class PersistentConfig(TiledConfig):
         return [arguments.tensor_map(a, self.a_share, a_streamed), arguments.tensor_map(b, self.b_share, b_streamed)]
 
     def _grid(self, job: Job) -> tuple[int, ...]:
-        clusters = self._clusters_of_work(job.problem)
-        return ((clusters if self._has_a_cta_for_each_tile else min(clusters, job.resident)) * self.cluster_size,)
-
-    @property
-    def _has_a_cta_for_each_tile(self) -> bool:
-        """Otherwise the grid is one wave, whose CTAs share the tiles out."""
-        return False
+        return (self.tiles.grid(self._clusters_of_work(job.problem), job.resident),)
 
     def _streams_weights(self, job: Job) -> bool:
         """Whether every CTA that needs a part of the weights reads it at the same time, so that L2 need not keep it."""
@@ -128,5 +112,10 @@ class PersistentConfig(TiledConfig):
     def _need_no_cluster(self) -> None:
         need(self.cluster_size == 1, f"the cluster has {self.cluster_size} CTAs, but this kernel works alone: use 1")
 
-    def _plan_scratch(self, plan: SharedMemoryPlan) -> None:
-        plan.tile("staging", self.staging_tile, self.epilogue_warps * self.staging_buffers)
+    def _declare_store(self, role: Role) -> None:
+        TileStore(role, self.fusion.dtype, self.epilogue_n, buffers=self.staging_buffers, transposed=self.swapped)
+
+    @property
+    def _multicast(self) -> dict[str, range]:
+        """The CTAs across a cluster need the same rows of A, and those down it of B; in pairs, every other one does."""
+        return {"a": range(0, self.cluster_size, self.cluster_m), "b": range(0, self.cluster_m, self.cta_group)}

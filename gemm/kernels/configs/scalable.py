@@ -4,15 +4,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from descriptors import KINDS, ScaleLayout, SharedMemoryPlan, Swizzle, TileLayout, element_type
+from descriptors import KINDS, ScaleLayout, Swizzle, TileLayout, element_type
 from descriptors.smem import Major
 from gemm.kernels.configs import arguments
-from gemm.kernels.configs.base import ConfigError, Job, need, widest_swizzle
+from gemm.kernels.configs.base import ConfigError, Job, need
 from gemm.kernels.configs.persistent import PersistentConfig
 from gemm.problem import scales
 from gemm.problem.formats import FORMATS, scaled_kind
-
-_TMA_ALIGNMENT = 128
+from tcgen05.pipeline.tile_store import widest_swizzle
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,24 +84,6 @@ class ScalableConfig(PersistentConfig):
             return {}
         columns = self.tile_k // FORMATS[self.dtype].block
         return {"a_scales": ScaleLayout(self.tile_m, columns), "b_scales": ScaleLayout(self.tile_n, columns)}
-
-    @property
-    def stage_bytes(self) -> int:
-        return super().stage_bytes + self._scale_bytes
-
-    @property
-    def loaded_bytes(self) -> int:
-        """TMA leaves out the padding that it gives narrow elements."""
-        bits = sum(tile.rows * tile.k * element_type(tile.dtype).bits for tile in (self.a_tile, self.b_tile))
-        return bits // 8 + self._scale_bytes
-
-    @property
-    def _scale_bytes(self) -> int:
-        return sum(layout.nbytes for layout in self.scale_tiles.values())
-
-    def _plan_words(self, plan: SharedMemoryPlan) -> None:
-        for name, layout in self.scale_tiles.items():
-            plan.raw(name, layout.nbytes, _TMA_ALIGNMENT, count=plan["a"].count)
 
     def _operand_tile(self, dtype: str, rows: int, major: Major, share: int) -> TileLayout:
         """The swizzle is the widest that suits the `share` of its rows that one CTA loads."""

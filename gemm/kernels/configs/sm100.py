@@ -6,18 +6,17 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from descriptors import Feature, InstructionDescriptor, SharedMemoryPlan
+from descriptors import Feature, InstructionDescriptor
 from descriptors.integers import ceil_div, round_up
-from gemm.kernels.configs.base import Job, need, need_one_of, plan_inbox, plan_ring
+from gemm.kernels.configs.base import Job, need, need_one_of, plan_inbox
 from gemm.kernels.configs.scalable import ScalableConfig
 from gemm.kernels.configs.tiled import SplitKConfig, TiledConfig
 from gemm.problem import Problem
+from tcgen05.pipeline import Columns, DynamicScheduler, Mma, Pipeline, Ring, Tma
 from tcgen05.runtime.arrays import dense_strides, view
 from tmem import COLUMNS, ColumnPlan, ScaleColumns
 
 TIMESTAMPS = ("loads start", "accumulator is free", "epilogue starts", "epilogue ends")
-
-_RESPONSE_BYTES = 16
 
 
 def timestamps_shape(problem: Problem, cfg: TiledConfig) -> tuple[int, ...]:
@@ -58,7 +57,7 @@ class Sm100Config(ScalableConfig):
             not self.block_scaled or self.tile_n % 128 == 0 or (self.swapped and self.tile_n < 128),
             f"tile_n is {self.tile_n}, but scales come 128 rows at a time: use 128 or 256, or less with swapped",
         )
-        _ = self.instruction, self.columns
+        _ = self.instruction
 
     def _check_job(self, job: Job) -> None:
         super()._check_job(job)
@@ -74,39 +73,28 @@ class Sm100Config(ScalableConfig):
     def _arguments(self, job: Job) -> list[Any]:
         return [*super()._arguments(job), job.timestamps]
 
-    @property
-    def _has_a_cta_for_each_tile(self) -> bool:
-        return self.dynamic  # launch control hands out the CTAs that have yet to start
-
-    @property
-    def epilogue_warps(self) -> int:
-        return 4  # a warp can read only its own quarter of the TMEM lanes
-
-    @property
-    def dynamic(self) -> bool:
-        return self.scheduler == "dynamic"
-
-    @property
-    def threads(self) -> int:
-        return 32 * (self.epilogue_warps + 2 + self.dynamic)
-
-    @property
-    def issuers(self) -> int:
-        """The CTAs of a cluster that issue MMAs."""
-        return self.cluster_size // self.cta_group
+    def _declare(self, pipeline: Pipeline) -> None:
+        store = pipeline.role("store", warps=4)  # a warp can read only its own quarter of the TMEM lanes
+        load, multiply = pipeline.role("load"), pipeline.role("multiply")
+        self._declare_store(store)
+        self._declare_operands(pipeline, producers=Tma(load), consumers=Mma(multiply))
+        if self.scheduler == "dynamic":
+            DynamicScheduler(pipeline, paced_by=load)
+        # The accumulators may overlap, so their ring only keeps their turns: see `Accumulators`.
+        Ring(pipeline, "accumulators", {}, stages=1 if self.overlap else 2, producers=Mma(multiply), consumers=store)
+        pipeline.columns.add("accumulators", 2 * self.tile_n - self.overlap)
+        if self.block_scaled:
+            slot = {name: Columns(count) for name, count in self._scale_columns.items()}
+            Ring(pipeline, "scale_slots", slot, stages=self.SCALE_SLOTS, producers=(), consumers=Mma(multiply))
 
     @cached_property
     def instruction(self) -> InstructionDescriptor:
         return self._tcgen05_instruction(self.kind, self.cta_group)
 
-    @cached_property
+    @property
     def columns(self) -> ColumnPlan:
         """Two accumulators, then the slots for scales."""
-        plan = ColumnPlan()
-        plan.add("accumulators", 2 * self.tile_n - self.overlap)
-        for name, count in self._scale_columns.items():
-            plan.add(name, count, self.SCALE_SLOTS)
-        return plan
+        return self.pipeline.columns
 
     @property
     def overlap(self) -> int:
@@ -122,17 +110,6 @@ class Sm100Config(ScalableConfig):
     @property
     def _scale_columns(self) -> dict[str, int]:
         return {name: ScaleColumns(self.instruction, name[0]).columns(self.tile_k) for name in self.scale_tiles}
-
-    def _plan_words(self, plan: SharedMemoryPlan) -> None:
-        plan_ring(plan, "accumulators", 1 if self.overlap else 2)
-        if self.block_scaled:
-            plan_ring(plan, "scale_slots", self.SCALE_SLOTS)
-        if self.dynamic:
-            plan_ring(plan, "work", 2)
-            plan.raw("responses", _RESPONSE_BYTES, count=2)
-            plan.barriers("throttle")
-        plan.tmem_slot()
-        super()._plan_words(plan)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -157,10 +134,6 @@ class Sm100SplitKConfig(SplitKConfig):
         super()._check()
 
     @property
-    def threads(self) -> int:
-        return 32 * (self.EPILOGUE_WARPS + 2)
-
-    @property
     def fragments(self) -> int:
         return self.EPILOGUE_WARPS * self.tile_n // 8
 
@@ -168,10 +141,10 @@ class Sm100SplitKConfig(SplitKConfig):
     def instruction(self) -> InstructionDescriptor:
         return self._tcgen05_instruction()
 
-    def _plan_scratch(self, plan: SharedMemoryPlan) -> None:
+    def _declare(self, pipeline: Pipeline) -> None:
+        store = pipeline.role("store", self.EPILOGUE_WARPS)
+        load, multiply = pipeline.role("load"), pipeline.role("multiply")
         if self.clustered:
-            plan_inbox(plan, self.fragments)
-
-    def _plan_words(self, plan: SharedMemoryPlan) -> None:
-        plan.barriers("finished")
-        plan.tmem_slot()
+            plan_inbox(pipeline.plan, self.fragments)
+        self._declare_operands(pipeline, producers=Tma(load), consumers=Mma(multiply))
+        Ring(pipeline, "accumulator", {"sums": self.instruction}, stages=1, producers=Mma(multiply), consumers=store)

@@ -1,15 +1,20 @@
 """What the kernels share whose operands come a tile at a time, through a ring of stages in shared memory."""
 
+import abc
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from descriptors import InstructionDescriptor, SharedMemoryPlan, TileLayout, architecture
+from descriptors import InstructionDescriptor, ScaleLayout, SharedMemoryPlan, TileLayout, architecture
 from descriptors.integers import ceil_div, round_up
 from descriptors.smem import Major
 from gemm.kernels.configs import arguments
-from gemm.kernels.configs.base import Config, Job, need, need_aligned_rows, plan_ring, widest_swizzle
+from gemm.kernels.configs.base import Config, Job, need, need_aligned_rows
 from gemm.problem import Problem
+from tcgen05.pipeline import Pipeline, Ring
+from tcgen05.pipeline.items import loaded_bytes
+from tcgen05.pipeline.ring import Agents
+from tcgen05.pipeline.tile_store import widest_swizzle
 
 _KIB = 1024
 
@@ -17,6 +22,8 @@ _KIB = 1024
 @dataclass(frozen=True, kw_only=True)
 class TiledConfig(Config):
     """A kernel whose operands come by TMA through a ring of stages, as deep as shared memory allows."""
+
+    cta_group = 1
 
     tile_m: int = 128
     tile_n: int = 256
@@ -34,27 +41,68 @@ class TiledConfig(Config):
         return self._tile(self.tile_n, self.b_major)
 
     @property
+    def scale_tiles(self) -> dict[str, ScaleLayout]:
+        """A stage's block scales, by their names in the ring."""
+        return {}
+
+    @property
     def stage_bytes(self) -> int:
-        return self.a_tile.nbytes + self.b_tile.nbytes
+        return sum(item.nbytes for item in self._stage.values())
+
+    @property
+    def loaded_bytes(self) -> int:
+        """What TMA counts for one CTA's stage."""
+        return sum(map(loaded_bytes, self._stage.values()))
+
+    @cached_property
+    def pipeline(self) -> Pipeline:
+        """The kernel's roles, rings and memory."""
+        shape = {"cluster": self.cluster_size, "cta_group": self.cta_group, "blocks_per_sm": self.blocks_per_sm}
+        pipeline = Pipeline(self.arch, **shape)
+        self._declare(pipeline)
+        if self.scale_tiles and (padding := -pipeline.plan.nbytes % 128):
+            pipeline.plan.raw("padding", padding, alignment=1)  # the size is part of a bundled kernel's key
+        return pipeline
+
+    @property
+    def operands(self) -> Ring:
+        """The ring whose stages hold the tiles `a` and `b`, and any scales."""
+        return self.pipeline.rings["operands"]
 
     @property
     def stages(self) -> int:
-        return self.plan["a"].count
+        return self.operands.stages
+
+    @property
+    def threads(self) -> int:
+        return self.pipeline.threads
 
     @cached_property
     def plan(self) -> SharedMemoryPlan:
-        plan = SharedMemoryPlan(self.arch)
-        self._plan_scratch(plan)
+        return self.pipeline.plan
+
+    @abc.abstractmethod
+    def _declare(self, pipeline: Pipeline) -> None:
+        """Add the roles, then any large buffers, then `_declare_operands`, and last any further rings."""
+
+    def _declare_operands(self, pipeline: Pipeline, producers: Agents, consumers: Agents) -> None:
+        """Add the ring of operands, with as many stages as fit."""
         # The hardware takes 1 KiB of the SM's memory for each CTA, and we keep another for barriers.
         budget = (architecture(self.arch).shared_bytes + _KIB) // self.blocks_per_sm - 2 * _KIB
-        free = budget - round_up(plan.nbytes, _KIB)
+        free = budget - round_up(pipeline.plan.nbytes, _KIB)
         stages = min(self.max_stages, free // self.stage_bytes)
         need(stages >= 2, f"a ring needs two stages of {self.stage_bytes} bytes, in {free} free: use a smaller tile")
-        plan.tile("a", self.a_tile, stages)
-        plan.tile("b", self.b_tile, stages)
-        plan_ring(plan, "operands", stages)
-        self._plan_words(plan)
-        return plan
+        sides = {"producers": producers, "consumers": consumers}
+        Ring(pipeline, "operands", self._stage, stages=stages, multicast=self._multicast, **sides)
+
+    @property
+    def _stage(self) -> dict[str, TileLayout | ScaleLayout]:
+        return {"a": self.a_tile, "b": self.b_tile, **self.scale_tiles}
+
+    @property
+    def _multicast(self) -> dict[str, range]:
+        """For each tile, the ranks of the cluster that need the same one as rank 0."""
+        return {}
 
     def _check(self) -> None:
         need(self.tile_k % 16 == 0, f"tile_k is {self.tile_k}, but an MMA is 16 deep: round it up")
@@ -81,12 +129,6 @@ class TiledConfig(Config):
             transpose_b=self.b_major == "mn",
             cta_group=cta_group,
         )
-
-    def _plan_scratch(self, plan: SharedMemoryPlan) -> None:
-        """Add the buffers that the ring must leave room for."""
-
-    def _plan_words(self, plan: SharedMemoryPlan) -> None:
-        """Add further barriers and slots."""
 
     def _tile(self, rows: int, major: Major) -> TileLayout:
         line_bytes = 2 * (self.tile_k if major == "k" else rows)

@@ -10,6 +10,7 @@ from gemm.kernels.configs.base import VECTOR, Job, need
 from gemm.kernels.configs.persistent import PersistentConfig
 from gemm.kernels.configs.scalable import ScalableConfig
 from gemm.problem.views import LOAD_BYTES, line_alignment
+from tcgen05.pipeline import Pipeline, Tma
 
 _QUARTER_OF_REGISTERS = 16384  # a warp lives in one quarter of an SM
 _MOST_REGISTERS = 255
@@ -47,7 +48,7 @@ class WarpMmaConfig(PersistentConfig):
         return self.tile_n // self.warp_n
 
     @property
-    def epilogue_warps(self) -> int:
+    def warps(self) -> int:
         return self.tile_m // self.warp_m * self.warps_n
 
     @property
@@ -78,13 +79,14 @@ class AmpereConfig(WarpMmaConfig):
                 "16 bytes each: use powers of two, or a deeper tile",
             )
 
-    @property
-    def threads(self) -> int:
-        return 32 * self.epilogue_warps
+    def _declare(self, pipeline: Pipeline) -> None:
+        """For its memory alone: Ampere has no TMA to run a pipeline with, so the kernel keeps the stages in order."""
+        compute = pipeline.role("compute", self.warps)
+        self._declare_store(compute)
+        self._declare_operands(pipeline, producers=compute, consumers=compute)
 
-    @property
-    def _has_a_cta_for_each_tile(self) -> bool:
-        return True
+    def _grid(self, job: Job) -> tuple[int, ...]:
+        return (self._clusters_of_work(job.problem),)
 
     def _check_operands(self, job: Job) -> None:
         problem = job.problem
@@ -114,6 +116,7 @@ class Sm120Config(WarpMmaConfig, ScalableConfig):
             f"tile_n is {self.tile_n}, but scales come 128 rows at a time: use 128",
         )
 
-    @property
-    def threads(self) -> int:
-        return 32 * (self.epilogue_warps + 1)
+    def _declare(self, pipeline: Pipeline) -> None:
+        compute, load = pipeline.role("compute", self.warps), pipeline.role("load")
+        self._declare_store(compute)
+        self._declare_operands(pipeline, producers=Tma(load), consumers=compute)

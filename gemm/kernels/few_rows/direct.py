@@ -7,12 +7,11 @@ row tiles), and CTAs loop over rows that a grid cannot count.
 import cutlass
 from cutlass import Float32, Uint32, cute
 
-from gemm.kernels.configs import DirectConfig
+from gemm.kernels.configs import DirectConfig, Output, Shape
 from gemm.kernels.configs.base import VECTOR
 from gemm.kernels.few_rows.rows import Row, Rows
-from gemm.kernels.parts.output import Output, Result, unpack
-from gemm.kernels.parts.scheduler import Shape
-from tcgen05.ptx import Variable, dependent_launch, loop, threads
+from gemm.kernels.parts.output import Result
+from tcgen05.ptx import Variable, convert, dependent_launch, loop, threads
 
 _SPAN = 32 * VECTOR  # the k that a warp covers with one load a lane
 
@@ -37,7 +36,7 @@ def dot_products(cfg: DirectConfig, a: Rows, b: Rows, shape: Shape, row: Uint32,
         k = start + lane * VECTOR
         loaded = [[source.load(k, ahead) for source in (weights, *inputs)] for ahead in range(0, stretch, _SPAN)]
         for vectors in loaded:
-            weight, *values = ([x for word in vector for x in unpack(cfg.dtype, word)] for vector in vectors)
+            weight, *values = (convert.unpack(cfg.dtype, vector) for vector in vectors)
             for total, value in zip(sums, values, strict=True):
                 total.value = sum((x * w for x, w in zip(value, weight, strict=True)), total.value)
     return [_warp_sum(total.value) for total in sums]

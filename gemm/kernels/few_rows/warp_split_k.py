@@ -7,12 +7,11 @@ A CTA computes 16 columns of the result, transposed. Its warps split K and meet 
 import cutlass
 from cutlass import Float32, Uint32, cute
 
-from gemm.kernels.configs import WarpSplitKConfig
+from gemm.kernels.configs import Output, Shape, WarpSplitKConfig
 from gemm.kernels.configs.base import VECTOR
 from gemm.kernels.few_rows.rows import Row, Rows
-from gemm.kernels.parts.output import Output, Result
+from gemm.kernels.parts.output import Result
 from gemm.kernels.parts.reduction import ClusterSum, store_fragment
-from gemm.kernels.parts.scheduler import Shape
 from tcgen05.ptx import SharedMemory, Variable, cluster, dependent_launch, loop, memory, mma_sync, threads
 
 _SPAN = 4 * VECTOR  # the k that four lanes cover with one load each
@@ -25,8 +24,7 @@ def warp_split_k_gemm(cfg: cutlass.Constexpr[WarpSplitKConfig], a: Rows, b: Rows
     result = Result(cfg.fusion, output, shape)
     if cutlass.const_expr(cfg.clustered):
         partials = ClusterSum(shared, cfg.fragments)
-        if warp == 0:
-            partials.init()
+        partials.init(warp=0)
         cluster.arrive(relaxed=True)
     dependent_launch.wait_for_previous()
     dependent_launch.release_next()

@@ -12,13 +12,12 @@ import cutlass
 from cutlass import Int32, Int64, Uint32, Uint64, cute
 
 from descriptors import TileLayout
-from gemm.kernels.configs import AmpereConfig
+from gemm.kernels.configs import AmpereConfig, Output, Shape
 from gemm.kernels.configs.base import VECTOR
 from gemm.kernels.mma_sync.warp_tile import WarpTile
 from gemm.kernels.parts.epilogue import PlainEpilogue
-from gemm.kernels.parts.output import Output, Result
-from gemm.kernels.parts.ring import Ring
-from gemm.kernels.parts.scheduler import PersistentTiles, Shape, Tile, divmod_
+from gemm.kernels.parts.output import Result
+from gemm.kernels.parts.scheduler import PersistentTiles, Tile, divmod_
 from gemm.kernels.parts.strided import Stack, gather_vector
 from tcgen05.ptx import Handle, SharedMemory, cp_async, dependent_launch, loop, memory, threads
 from tcgen05.tile import SharedTile
@@ -35,18 +34,21 @@ def ampere_gemm(
     sums = WarpTile(cfg, warp)
     dependent_launch.wait_for_previous()
     dependent_launch.release_next()
-    multiply(cfg, Ring(shared, "operands"), tile, a_copier, b_copier, sums)
-    sums.store(PlainEpilogue(cfg, shared, Result(cfg.fusion, output, shape), warp), tile)
+    multiply(cfg, shared, tile, a_copier, b_copier, sums)
+    sums.store(PlainEpilogue(cfg, Result(cfg.fusion, output, shape), shared.tile(cfg.store.region.name, warp)), tile)
 
 
-def multiply(cfg: AmpereConfig, operands: Ring, tile: Tile, a: "Copier", b: "Copier", sums: WarpTile) -> None:
+def multiply(cfg: AmpereConfig, shared: SharedMemory, tile: Tile, a: "Copier", b: "Copier", sums: WarpTile) -> None:
     """Every warp calls. Copy groups and one CTA barrier a step do the work of the ring's mbarriers."""
     ahead = cfg.stages - 1
 
+    def stage_of(step: Uint32) -> dict[str, SharedTile]:
+        return {name: shared.tile(f"operands.{name}", step % cfg.stages) for name in ("a", "b")}
+
     def fill(step: Uint32) -> None:
-        stage = operands.stage(step % cfg.stages)
-        a.copy(stage.a, step * cfg.tile_k)
-        b.copy(stage.b, step * cfg.tile_k)
+        stage = stage_of(step)
+        a.copy(stage["a"], step * cfg.tile_k)
+        b.copy(stage["b"], step * cfg.tile_k)
         cp_async.commit()
 
     for step in loop(0, ahead):
@@ -54,7 +56,7 @@ def multiply(cfg: AmpereConfig, operands: Ring, tile: Tile, a: "Copier", b: "Cop
     for step in loop(0, tile.k_steps):
         cp_async.wait(pending=ahead - 1)
         threads.sync()  # everyone's copies for this step have landed, and everyone has read the last step's stage
-        sums.multiply(operands.stage(step % cfg.stages), meanwhile=partial(fill, step + ahead))
+        sums.multiply(stage_of(step), meanwhile=partial(fill, step + ahead))
     cp_async.wait()  # the steps beyond K, which read nothing
 
 

@@ -5,57 +5,43 @@
 It is persistent, so the ring refills while the consumers store a tile.
 """
 
+from functools import partial
+
 import cutlass
 from cutlass import Uint32, cute
 
-from gemm.kernels.configs import Sm120Config
+from gemm.kernels.configs import Output, Shape, Sm120Config
 from gemm.kernels.mma_sync.warp_tile import WarpTile
 from gemm.kernels.parts.epilogue import Epilogue
-from gemm.kernels.parts.loader import Loader, Operand
-from gemm.kernels.parts.output import Output, Result
-from gemm.kernels.parts.ring import Ring
-from gemm.kernels.parts.scheduler import PersistentTiles, Shape
-from tcgen05.ptx import Mbarrier, SharedMemory, dependent_launch, loop, threads, tma
+from gemm.kernels.parts.loader import Operand, load_operands, maps_in_use
+from gemm.kernels.parts.output import Result
+from gemm.kernels.parts.scheduler import PersistentTiles
+from tcgen05.ptx import dependent_launch, loop
 
 
 @cute.kernel
 def sm120_gemm(
     cfg: cutlass.Constexpr[Sm120Config], a: Operand, b: Operand, output: Output, shape: Shape, band: Uint32
 ) -> None:
-    shared, loader = SharedMemory(cfg.plan), Loader(cfg, a, b)
-    operands, tiles = Ring(shared, "operands"), PersistentTiles(cfg, shape, band)
-    warp, consumers = threads.warp_index(), cfg.epilogue_warps
-
-    if warp == consumers:
-        loader.prefetch_maps()
-        operands.init(consumers=consumers)
-        Mbarrier.fence_init()
-    threads.sync()
-    dependent_launch.wait_for_previous()
-    dependent_launch.release_next()
-
-    if warp == consumers:
-        load_operands(operands, tiles, loader)
-    else:
-        compute_tiles(cfg, operands, tiles, Epilogue(cfg, shared, Result(cfg.fusion, output, shape), warp), warp)
+    tiles, result = PersistentTiles(cfg, shape, band), Result(cfg.fusion, output, shape)
+    with cfg.pipeline.start(prefetch=maps_in_use(cfg, a, b)):
+        dependent_launch.wait_for_previous()
+        dependent_launch.release_next()
+        cfg.pipeline.run(load=partial(load, cfg, tiles, a, b), compute=partial(compute, cfg, tiles, result))
 
 
-def load_operands(operands: Ring, tiles: PersistentTiles, loader: Loader) -> None:
+def load(cfg: Sm120Config, tiles: PersistentTiles, a: Operand, b: Operand) -> None:
     """TMA warp: keep the ring full."""
     for tile in tiles:
-        for step in loop(0, tile.k_steps):
-            loader.fill(operands.acquire(), tile, step)
+        load_operands(cfg, a, b, tile)
 
 
-def compute_tiles(cfg: Sm120Config, operands: Ring, tiles: PersistentTiles, epilogue: Epilogue, warp: Uint32) -> None:
+def compute(cfg: Sm120Config, tiles: PersistentTiles, result: Result) -> None:
     """Consumer warp: multiply and store its part of each tile."""
+    epilogue, warp = Epilogue(cfg, result), cfg.store.role.warp_index()
     for tile in tiles:
         sums = WarpTile(cfg, warp)
         for _ in loop(0, tile.k_steps):
-            stage = operands.wait_full()
-            sums.multiply(stage)
-            tma.fence_shared_writes()  # orders this lane's reads before the copy that refills the stage
-            threads.sync_warp()
-            stage.empty.arrive()
+            with cfg.operands.consume() as stage:
+                sums.multiply(stage)
         sums.store(epilogue, tile)
-    epilogue.close()

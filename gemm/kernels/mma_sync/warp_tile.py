@@ -9,11 +9,14 @@ from descriptors import element_type
 from gemm.kernels.configs import Sm120Config
 from gemm.kernels.configs.warp_mma import WarpMmaConfig
 from gemm.kernels.parts.epilogue import Epilogue
-from gemm.kernels.parts.ring import Stage
 from gemm.kernels.parts.scheduler import Tile
 from gemm.problem.formats import FORMATS
+from tcgen05.pipeline import Stage
 from tcgen05.ptx import Handle, Variable, memory, mma_sync, threads
 from tcgen05.tile import SharedTile
+
+Items = Stage | dict[str, SharedTile]
+"""A stage's tiles, and the addresses of any scales, by name."""
 
 Fragments = dict[int, list[Uint32]]
 """An operand's registers for one slice of K, by each fragment's first row. Any word of scales comes last."""
@@ -34,7 +37,7 @@ class WarpTile(Handle):
         self._b = {j: _zeros(Uint32, 2 + scale_words) for j in columns}
         self._slices = range(0, cfg.tile_k, cfg.a_tile.mma_k)
 
-    def multiply(self, stage: Stage, meanwhile: Callable[[], None] = lambda: None) -> None:
+    def multiply(self, stage: Items, meanwhile: Callable[[], None] = lambda: None) -> None:
         """Take in all of a stage. `meanwhile` is issued when its first slice is on the way to registers."""
         for index, k in enumerate(self._slices):
             a, b = self._load(stage, k)
@@ -55,17 +58,17 @@ class WarpTile(Handle):
                 sums = [total.value for j in range(first, first + width, 8) for total in self._sums[i, j]]
                 epilogue.store((tile.batch, row + i, column + first), sums, bias)
 
-    def _load(self, stage: Stage, k: int) -> tuple[Fragments, Fragments]:
-        a, b = {i: _load_block(stage.a, self._row, i, k, rows_first=True) for i in self._a}, {}
+    def _load(self, stage: Items, k: int) -> tuple[Fragments, Fragments]:
+        a, b = {i: _load_block(stage["a"], self._row, i, k, rows_first=True) for i in self._a}, {}
         for j in list(self._b)[::2]:
-            words = _load_block(stage.b, self._column, j, k, rows_first=False)
+            words = _load_block(stage["b"], self._column, j, k, rows_first=False)
             b[j], b[j + 8] = words[:2], words[2:]
         if cfg := self._scaled:
             lane, column = threads.lane_index(), _scale_column(cfg, k) // 4 * 4
             own_rows = self._row + lane // 4 + lane % 2 * 8, self._column + lane // 4
             for (name, layout), fragments, own in zip(cfg.scale_tiles.items(), (a, b), own_rows, strict=True):
                 for row, words in fragments.items():
-                    words += memory.load_shared(stage.address(name) + layout.byte_of(own + row, column))
+                    words += memory.load_shared(stage[name] + layout.byte_of(own + row, column))
         return a, b
 
     def _multiply_held(self, k: int) -> None:

@@ -11,7 +11,7 @@ from cutlass import Float32, Uint32
 
 from gemm.kernels.configs.base import FRAGMENT_BYTES
 from gemm.kernels.parts.output import Result, fragment_corner
-from tcgen05.ptx import Handle, Mbarrier, SharedMemory, Variable, cluster, loop, memory, threads
+from tcgen05.ptx import Handle, Mbarrier, SharedMemory, Variable, cluster, loop, memory, only_if, threads
 
 
 class ClusterSum(Handle):
@@ -21,12 +21,13 @@ class ClusterSum(Handle):
         self._reciprocal = (self._size + 0xFFFF) // self._size  # one division now instead of one for each fragment
         self._owned = self._divided(self._size - self._rank + (fragments - 1))
 
-    def init(self) -> None:
-        """One warp calls, before a cluster barrier that every `send` follows."""
-        self._full.init(1)
-        threads.sync_warp()  # orders that before this arrival, whichever lanes are elected
-        self._full.arrive_expecting(self._owned * self._size * FRAGMENT_BYTES)
-        Mbarrier.fence_init()
+    def init(self, warp: int) -> None:
+        """Every warp calls, before a cluster barrier that every `send` follows. Number `warp` does the work."""
+        with only_if(threads.warp_index() == warp):
+            self._full.init(1)
+            threads.sync_warp()  # orders that before this arrival, whichever lanes are elected
+            self._full.arrive_expecting(self._owned * self._size * FRAGMENT_BYTES)
+            Mbarrier.fence_init()
 
     def send(self, fragment: Uint32, values: Sequence[Float32]) -> None:
         """A whole warp calls, with this CTA's part of one fragment."""

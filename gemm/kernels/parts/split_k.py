@@ -9,11 +9,11 @@ from typing import Any
 from cutlass import Float32, Uint32
 
 from descriptors.integers import ceil_div
+from gemm.kernels.configs import Shape
 from gemm.kernels.configs.tiled import TiledConfig
 from gemm.kernels.parts.reduction import ClusterSum
-from gemm.kernels.parts.ring import Ring
-from gemm.kernels.parts.scheduler import Shape, Tile
-from tcgen05.ptx import loop, threads, tma
+from gemm.kernels.parts.scheduler import Tile
+from tcgen05.ptx import threads
 
 
 def own_tile(cfg: TiledConfig, shape: Shape) -> tuple[Tile, Uint32]:
@@ -22,16 +22,6 @@ def own_tile(cfg: TiledConfig, shape: Shape) -> tuple[Tile, Uint32]:
     first_step, last_step = steps * rank // splits, steps * (rank + 1) // splits
     down, across = cfg.oriented(threads.block_index(2), threads.block_index(1))
     return Tile(Uint32(0), down * cfg.tile_m, across * cfg.tile_n, last_step - first_step), first_step
-
-
-def load_operands(cfg: TiledConfig, operands: Ring, tile: Tile, first_step: Uint32, a_map: Any, b_map: Any) -> None:
-    """TMA warp: stream this CTA's range of K through the ring. The weights are read once, so L2 may drop them."""
-    a_eviction, b_eviction = cfg.oriented(None, tma.Eviction.FIRST)
-    for step in loop(first_step, first_step + tile.k_steps):
-        stage, k = operands.acquire(), step * cfg.tile_k
-        stage.full.arrive_expecting(cfg.stage_bytes)
-        tma.load_tile(stage.a, a_map, (tile.batch, tile.row, k), stage.full, eviction=a_eviction)
-        tma.load_tile(stage.b, b_map, (tile.batch, tile.column, k), stage.full, eviction=b_eviction)
 
 
 def finished_fragments(

@@ -5,8 +5,8 @@ from typing import Any
 from cutlass import Uint64
 
 from descriptors.integers import ceil_div
-from gemm.kernels.configs import TIMESTAMPS, Sm100Config
-from gemm.kernels.parts.scheduler import Shape, Tile
+from gemm.kernels.configs import TIMESTAMPS, Shape, Sm100Config
+from gemm.kernels.parts.scheduler import Tile
 from tcgen05.ptx import Handle, memory, threads
 
 

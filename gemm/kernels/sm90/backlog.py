@@ -10,9 +10,9 @@ from typing import Any
 import cutlass
 from cutlass import Float32, Uint32, cute
 
-from gemm.kernels.configs import HopperConfig
+from gemm.kernels.configs import HopperConfig, Shape
 from gemm.kernels.parts.epilogue import Epilogue
-from gemm.kernels.parts.scheduler import Shape, Tile
+from gemm.kernels.parts.scheduler import Tile
 from gemm.kernels.sm90.edges import unless_repeated
 from tcgen05.ptx import Handle, Variable, loop
 

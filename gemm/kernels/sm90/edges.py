@@ -7,9 +7,10 @@ ragged tile then finishes last. So that tile slides back inside, and leaves out 
 import cutlass
 from cutlass import Int32, Uint32
 
-from gemm.kernels.configs.base import CHUNK_ROWS
+from gemm.kernels.configs import Shape
 from gemm.kernels.configs.tiled import TiledConfig
-from gemm.kernels.parts.scheduler import Shape, Tile
+from gemm.kernels.parts.scheduler import Tile
+from tcgen05.pipeline.tile_store import CHUNK_ROWS
 
 
 def slid_inside(tile: Tile, cfg: TiledConfig, shape: Shape, column_step: int) -> Tile:

@@ -69,7 +69,7 @@ class Running:
 
     def run(self, functions: Mapping[str, Callable[[], None]]) -> None:
         pipeline, roles = self.pipeline, list(self.pipeline.roles.values())
-        built_in = {"schedule": partial(schedule, pipeline._scheduler)} if pipeline._scheduler else {}
+        built_in = {"schedule": partial(schedule, pipeline.scheduler)} if pipeline.scheduler else {}
         wanted = [name for name in pipeline.roles if name not in built_in]
         if self._finished or self.role:
             raise DescriptorError(
@@ -152,10 +152,12 @@ class Running:
                 for agent in agents
                 if agent.role is role
             }
-            self._writers = {store: Writer(self, store) for store in self.pipeline._stores if store.role is role}
+            self._writers = {store: Writer(self, store) for store in self.pipeline.stores if store.role is role}
             function()
-            for part in (*self._places.values(), *self._writers.values()):
-                part.finish()
+            for place in self._places.values():
+                place.finish()
+            for writer in self._writers.values():
+                writer.finish()
         self.role, self._places = None, {}
         self._finished.add(role)
 
@@ -168,7 +170,7 @@ def _check_launch(pipeline: Pipeline) -> None:
             f"the kernel is compiled for a block of {launch.block} and {launch.shared_bytes} shared bytes, but its "
             f"pipeline has {pipeline.threads} threads and {pipeline.plan.nbytes} bytes: use `pipeline.compile`"
         )
-    if pipeline._scheduler and list(pipeline.roles)[-1] != "schedule":
+    if pipeline.scheduler and list(pipeline.roles)[-1] != "schedule":
         raise DescriptorError("a role was added after the DynamicScheduler, which counts them: declare it earlier")
 
 

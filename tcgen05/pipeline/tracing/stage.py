@@ -77,7 +77,7 @@ class Stage(Handle):
         item, full = self[name], place.barrier("full", self.index)
         options = {"eviction": eviction, "cta_group": ring._full().span}
         if ranks := ring._sharers.get(name):
-            rank, rows = place.running.rank, ring._share(name).rows
+            rank, rows = place.running.rank, ring.share(name).rows
             share = rank // ranks.step % len(ranks)
             options["multicast"] = Uint32(sum(1 << other for other in ranks)) << rank - share * ranks.step
             item, corner = item.band(share, rows), (*corner[:-2], corner[-2] + share * rows, corner[-1])

@@ -12,12 +12,14 @@ from tcgen05.ptx import Variable, emit, launch_control, loop, loop_while, thread
 from tmem.values import whole
 
 
-def in_bands(index: Any, rows: Any, columns: Any, band: Any = 8) -> tuple[Uint32, Uint32]:
+def in_bands(index: Any, rows: Any, columns: Any, band: Any = 8, *, downwards: bool = False) -> tuple[Uint32, Uint32]:
     """The row and column of tile `index`, on a walk along bands of `band` rows that turns round at each end.
 
     The tiles in flight then form a compact patch, whose operands are fetched into L2 once and are partly still there
-    for the next patch.
+    for the next patch. With `downwards`, the bands are of columns instead.
     """
+    if downwards:
+        return in_bands(index, columns, rows, band)[::-1]
     index, band = whole("index", index), whole("band", band, legal=range(1, 2**31))
     number = index // (band * columns)
     within = index - number * (band * columns)

@@ -9,7 +9,7 @@ import tmem
 from descriptors import DescriptorError, InstructionDescriptor, element_type
 from tcgen05.pipeline.roles import WARPGROUP
 from tcgen05.pipeline.tile_store import CHUNK_ROWS, Function, TileStore
-from tcgen05.ptx import Variable, convert, memory, threads, tma
+from tcgen05.ptx import GlobalMatrix, Variable, convert, memory, threads, tma
 from tcgen05.tile import SharedTile
 from tmem.tracing import tensor_address
 
@@ -28,18 +28,18 @@ class Writer:
         self,
         instruction: InstructionDescriptor,
         accumulator: Any,
-        tensor_map: Any,
+        result: Any,
         corner: Sequence[Any],
         function: Function | None,
     ) -> None:
         store, layout, lane = self._store, tmem.AccumulatorLayout(instruction), threads.lane_index()
         groups, chunks = store.role.warps // WARPGROUP, 1 if layout.half_lanes else 2
-        self._check_accumulator(instruction, layout.columns, groups, chunks)
-        width, vector = layout.columns // groups, 128 // element_type(store.dtype).bits
+        self._check_accumulator(instruction, layout.columns, groups)
+        width = layout.columns // groups
         first = self._warp // WARPGROUP * width if groups > 1 else 0  # warps that share lanes divide the columns
         own_lanes = tmem.for_warp(tensor_address("accumulator", accumulator) + first, self._running.warp)
         down, across = layout.element(self._running.warp % WARPGROUP * 32, first)
-        *batch, row, column = _corner(corner)
+        *batch, row, column = _corner(result, corner)
         row, column = row + down, column + across
         for start in range(0, width, store.chunk_n):
             values = tmem.load(own_lanes + start, count=store.chunk_n, dtype=_SUMS[str(instruction.d)])
@@ -47,33 +47,46 @@ class Writer:
             if function:
                 own_row = row + lane % (chunks * CHUNK_ROWS)
                 values = [function(value, own_row, column + (start + i)) for i, value in enumerate(values)]
-            number = self._free_buffers(chunks)
-            staging, has_row = self._buffer(number + lane // CHUNK_ROWS), True if chunks == 2 else lane < CHUNK_ROWS
-            for i in range(0, store.chunk_n, vector):
-                words = convert.pack(store.dtype, values[i : i + vector])
-                memory.store_shared(staging.address_of(lane % CHUNK_ROWS, i), words, when=has_row)
-            _publish()
-            for chunk in range(chunks):
-                tma.store(tensor_map, (*batch, row + chunk * CHUNK_ROWS, column + start), self._buffer(number + chunk))
-                tma.commit_stores()
+            self._store_rows(convert.pack(store.dtype, values), chunks, result, (*batch, row, column + start))
 
     def from_registers(
-        self, values: Sequence[Any], tensor_map: Any, corner: Sequence[Any], function: Function | None
+        self, values: Sequence[Any], result: Any, corner: Sequence[Any], function: Function | None
     ) -> None:
         store, values = self._store, list(getattr(values, "values", values))
         _check_count(values, store.n)
-        *batch, row, column = _corner(corner)
+        *batch, row, column = _corner(result, corner)
         row += self._warp * CHUNK_ROWS
         for start in range(0, store.n, store.chunk_n):
             chunk = values[start // 2 : (start + store.chunk_n) // 2]
             for index in range(len(chunk)) if function else ():
                 down, across = _place_of(index)
                 chunk[index] = function(chunk[index], row + down, column + start + across)  # type: ignore[misc]
-            at = (column + start, row) if store.transposed else (row, column + start)
-            tma.store(tensor_map, (*batch, *at), self.stage_chunk(chunk))
-            tma.commit_stores()
+            self.store_chunk(chunk, result, (*batch, row, column + start))
 
-    def stage_chunk(self, values: Sequence[Any]) -> SharedTile:
+    def store_chunk(self, values: Sequence[Any], result: Any, corner: Sequence[Any]) -> None:
+        *batch, row, column = _corner(result, corner)
+        staging = self._stage_fragments(values)
+        _send(staging, result, (*batch, column, row) if self._store.transposed else corner)
+
+    def finish(self) -> None:
+        """Keep the CTA, and so its shared memory, alive until the last stores have read it."""
+        tma.wait_stores(read_only=True)
+
+    def _store_rows(self, words: Sequence[Uint32], chunks: int, result: Any, corner: Sequence[Any]) -> None:
+        """The first 16 or all 32 lanes have a row each, which makes one chunk or two."""
+        (*batch, row, column), lane = corner, threads.lane_index()
+        together, in_a_word = min(chunks, self._store.buffers), self._store.chunk_n // len(words)
+        for first in range(0, chunks, together):
+            number, has_row = self._free_buffers(together), True if together == 2 else lane // CHUNK_ROWS == first
+            staging = self._buffer(number + lane // CHUNK_ROWS % together)
+            for i in range(0, len(words), 4):
+                place = staging.address_of(lane % CHUNK_ROWS, i * in_a_word)
+                memory.store_shared(place, words[i : i + 4], when=has_row)
+            _publish()
+            for chunk in range(together):
+                _send(self._buffer(number + chunk), result, (*batch, row + (first + chunk) * CHUNK_ROWS, column))
+
+    def _stage_fragments(self, values: Sequence[Any]) -> SharedTile:
         store, lane = self._store, threads.lane_index()
         _check_count(values, store.chunk_n)
         staging, bits = self._buffer(self._free_buffers(1)), element_type(store.dtype).bits
@@ -95,10 +108,6 @@ class Writer:
         _publish()
         return staging
 
-    def finish(self) -> None:
-        """Keep the CTA, and so its shared memory, alive until the last stores have read it."""
-        tma.wait_stores(read_only=True)
-
     def _free_buffers(self, count: int) -> Uint32:
         """Wait until the stores that last used the next `count` buffers have read them, and give the first's number."""
         number = self._staged.value
@@ -109,15 +118,14 @@ class Writer:
 
     def _buffer(self, number: Uint32) -> SharedTile:
         buffers = self._store.buffers
-        return self._running.shared.tile(self._store._region.name, self._warp * buffers + number % buffers)
+        return self._running.shared.tile(self._store.region.name, self._warp * buffers + number % buffers)
 
-    def _check_accumulator(self, instruction: InstructionDescriptor, columns: int, groups: int, chunks: int) -> None:
+    def _check_accumulator(self, instruction: InstructionDescriptor, columns: int, groups: int) -> None:
         store = self._store
         rules = {
             f"a role whose warps are a multiple of {WARPGROUP}": store.role.warps % WARPGROUP == 0,
             f"n = {instruction.n}, as the instruction has": store.n == instruction.n,
             f"a multiple of {store.chunk_n} columns for each warp": columns % (max(groups, 1) * store.chunk_n) == 0,
-            f"buffers = {chunks} or more": store.buffers >= chunks,
             "sums of type f32 or s32": instruction.d in _SUMS,
             "a result that is not transposed": not store.transposed,
         }
@@ -136,10 +144,18 @@ def _publish() -> None:
     threads.sync_warp()
 
 
-def _corner(corner: Sequence[Any]) -> Sequence[Any]:
-    if len(corner) < 2:
+def _send(staging: SharedTile, result: Any, corner: Sequence[Any]) -> None:
+    if isinstance(result, GlobalMatrix):
+        result.store_tile(staging, *corner)
+    else:
+        tma.store(result, corner, staging)
+        tma.commit_stores()
+
+
+def _corner(result: Any, corner: Sequence[Any]) -> Sequence[Any]:
+    if len(corner) < 2 or (isinstance(result, GlobalMatrix) and len(corner) > 2):
         raise DescriptorError(
-            f"the corner has {len(corner)} coordinates, but it ends with a row and a column: add them"
+            f"the corner has {len(corner)} coordinates, but it is a row and a column, after a tensor map's other axes"
         )
     return corner
 

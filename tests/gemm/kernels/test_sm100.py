@@ -15,6 +15,7 @@ from tests.conftest import StrictSimulator
 from tests.gemm.kernels.variants import PAIR, SILU
 from tests.gemm.operands import check_kernel, small_integers
 from tests.gemm.scaled.exact import check_scaled_kernel
+from tests.tcgen05.sim.programs.edits import skip_waits_of
 
 CLUSTER_BARRIER = r"barrier\.cluster\.arrive[^;]*;.*?barrier\.cluster\.wait[^;]*;"
 
@@ -68,9 +69,9 @@ def test_a_pair_needs_its_cluster_barriers():
     assert before_dealloc.kind == "tmem" and "paired dealloc" in before_dealloc.message
 
 
-def test_a_cluster_needs_its_barrier_before_exit():
+def test_a_cluster_needs_its_last_waits_before_exit():
     cfg = Sm100Config(cluster_m=2, cluster_n=2, tile_n=64, tile_k=128)
-    before_exit = failure(without(CLUSTER_BARRIER, -1), cfg)
+    before_exit = failure(skip_waits_of("pipeline.run"), cfg)
     assert before_exit.kind == "cluster" and re.search("exit|end", before_exit.message)
 
 

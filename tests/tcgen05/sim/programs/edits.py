@@ -1,5 +1,6 @@
 """Small edits of a kernel's PTX."""
 
+import linecache
 import re
 
 
@@ -22,6 +23,21 @@ def drop(opcode, which=None):
 
 def skip_wait(which):
     return edit(r"mbarrier\.try_wait\S*\s+(%?\w+),[^;]*;", r"mov.pred \1, -1;", which)
+
+
+def skip_waits_of(source):
+    """Skip every wait that comes from a line of Python with this text."""
+
+    def apply(ptx):
+        files = dict(re.findall(r'\.file\s+(\d+) "([^"]+)"', ptx))
+
+        def edited(code):
+            chosen = "try_wait" in code[0] and source in linecache.getline(files[code[1]], int(code[2]))
+            return skip_wait(None)(code[0]) if chosen else code[0]
+
+        return re.sub(r"(?s)\.loc\s+(\d+) (\d+).*?(?=\.loc|$)", edited, ptx)
+
+    return apply
 
 
 def line(name, old=r"\S.*", new=""):

@@ -7,7 +7,7 @@ import pytest
 
 from tcgen05 import sim
 from tests.tcgen05.sim.programs import cute_jobs, gluon_jobs, our_jobs, triton_jobs
-from tests.tcgen05.sim.programs.edits import drop, edit, line, skip_wait
+from tests.tcgen05.sim.programs.edits import drop, edit, line, skip_wait, skip_waits_of
 from tests.tcgen05.sim.programs.ring_gemm import ring_gemm
 
 SEEDS = range(4)
@@ -37,7 +37,7 @@ MUTANTS = {
         "nothing is committed": (drop(r"tcgen05\.commit"), "deadlock"),
         "every lane commits": (edit(r"@\S+ (tcgen05\.commit)", r"\1"), "divergence"),
         "the accumulator is never cleared": (edit(r"(tcgen05\.mma[^;]*, )%p\d+;", r"\g<1>1;"), "uninitialized"),
-        "the producer does not wait": (skip_wait(0), "race"),
+        "the producer does not wait": (skip_waits_of("operands.produce"), "race"),
     },
     "our Hopper": {
         "a stage is released a step early": (edit(r"(wgmma\.wait_group\S*) 1", r"\1 2"), "race"),
@@ -199,7 +199,7 @@ def test_a_dependent_launch_must_wait_before_it_touches_what_is_in_use():
 
 def test_a_report_gives_the_python_and_ptx_lines_of_both_sides():
     job = our_jobs.blackwell()
-    ptx = skip_wait(0)(job.ptx)
+    ptx = skip_waits_of("operands.produce")(job.ptx)
     with pytest.raises(sim.SimulationError) as caught:
         job.launch(ptx)
     assert len(caught.value.sites) == 2
@@ -207,4 +207,4 @@ def test_a_report_gives_the_python_and_ptx_lines_of_both_sides():
         assert site.instruction.split()[1] in " ".join(ptx.splitlines()[site.ptx_line - 1].split())
         assert site.source[0].file.endswith("gemm/kernels/blackwell.py")
         assert f"CTA {site.cta} warp {site.warp}" in str(caught.value)
-    assert re.search(r"blackwell.py:\d+  tma.load", str(caught.value))
+    assert re.search(r"blackwell.py:\d+  stage.load", str(caught.value))
