@@ -91,7 +91,7 @@ class Config(abc.ABC):
     FEATURES: ClassVar[tuple[Feature, ...]] = ()
     TAKES_STACKS: ClassVar[bool] = False
     SUMS_IN_ORDER: ClassVar[bool] = True
-    swapped = clustered = timestamps = False
+    swapped = clustered = sliced = timestamps = False
 
     arch: str
     dtype: str = "bf16"

@@ -25,6 +25,8 @@ class HopperConfig(PersistentConfig):
     arch: str = "sm_90a"
     swapped: bool = False
     """The tile and its majors describe the transposed problem, whose rows can be cut in steps of 16 rather than 64."""
+    sliced: bool = False
+    """The i-th product of a stack sums only the i-th slice of K, for `sum_slices` to add up."""
 
     def _check(self) -> None:
         _check_wgmma_tile(self)

@@ -39,6 +39,8 @@ class Sm100Config(ScalableConfig):
     """The tile, majors and formats describe the transposed problem, so that a few rows become the MMA's N."""
     timestamps: bool = False
     """Record the `TIMESTAMPS` of each tile."""
+    sliced: bool = False
+    """The i-th product of a stack sums only the i-th slice of K, for `sum_slices` to add up."""
 
     def _check(self) -> None:
         group, cluster = self.cta_group, f"{self.cluster_m} x {self.cluster_n}"

@@ -113,7 +113,7 @@ class TiledConfig(Config):
         return ceil_div(m, self.tile_m * down), ceil_div(n, self.tile_n * across)
 
     def _check_operands(self, job: Job) -> None:
-        k, splits = job.problem.k, job.splits
+        k, splits = job.problem.k, job.problem.batches if self.sliced else job.splits
         steps = ceil_div(k, self.tile_k)
         need(splits <= steps, f"K = {k} is {steps} steps, too few for {splits} splits: use another kernel")
         need_aligned_rows(job.problem, self.oriented(self.a_major, self.b_major))

@@ -1,10 +1,12 @@
-"""The launches that may come before and after a GEMM: a copy of an operand, and a separate epilogue."""
+"""The launches that may come before and after a GEMM: copying an operand, adding slices, a separate epilogue."""
 
+from dataclasses import replace
 from typing import Any
 
-from descriptors.integers import ceil_div
+from descriptors.integers import ceil_div, round_up
 from gemm.kernels.compiling import compile_kernel
-from gemm.kernels.configs.base import ACTIVATION_CODES, TYPE_CODES, VECTOR
+from gemm.kernels.configs import arguments
+from gemm.kernels.configs.base import ACTIVATION_CODES, TYPE_CODES, VECTOR, Fusion, fusion_for
 from gemm.problem import Problem
 from gemm.problem.checks import RESULT_TYPES
 from gemm.problem.views import Array, batch_stride
@@ -24,6 +26,19 @@ def compile_epilogue(arch: str, custom: Any = None) -> Kernel:
     return compile_kernel(
         "gemm.kernels.helpers.finish_sums:finish_sums", custom and traced(custom, arch), arch=arch, block=_THREADS
     )
+
+
+def compile_slice_sum(arch: str, fusion: Fusion) -> Kernel:
+    if callable(fusion.activation):
+        fusion = replace(fusion, activation=traced(fusion.activation, arch))
+    return compile_kernel("gemm.kernels.helpers.sum_slices:sum_slices", fusion, arch=arch, block=_THREADS)
+
+
+def slice_sum_launch(partials: Array, problem: Problem, arch: str) -> Launch:
+    """Write the problem's result, given a stack of fp32 partial sums with aligned rows."""
+    shape = partials.shape[0], problem.m, problem.n, problem.k
+    kernel, grid = compile_slice_sum(arch, fusion_for(problem)), ceil_div(problem.m * round_up(problem.n, 4), _THREADS)
+    return Launch(kernel, [_stack(partials), arguments.output(problem), shape], grid=grid, pdl=True)
 
 
 def copy_launch(source: Array, target: Array, arch: str) -> Launch:

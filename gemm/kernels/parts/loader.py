@@ -2,8 +2,6 @@
 
 from typing import Any, NamedTuple
 
-from cutlass import Uint32
-
 from descriptors import ScaleLayout
 from gemm.kernels.configs.tiled import TiledConfig
 from gemm.kernels.parts.scheduler import Tile
@@ -21,13 +19,11 @@ def maps_in_use(cfg: TiledConfig, a: Operand, b: Operand) -> list[Any]:
     return [*a, *b] if cfg.scale_tiles else [a.elements, b.elements]
 
 
-def load_operands(
-    cfg: TiledConfig, a: Operand, b: Operand, tile: Tile, first_step: Uint32 | int = 0, eviction: Any = None
-) -> None:
+def load_operands(cfg: TiledConfig, a: Operand, b: Operand, tile: Tile, eviction: Any = None) -> None:
     """Fill a stage for each of the tile's steps along K. `eviction` is for the problem's B, the weights."""
     a_eviction, b_eviction = cfg.oriented(None, eviction)
     column = tile.column + threads.block_index() % cfg.cta_group * cfg.b_tile.rows  # a pair's CTAs have half of B each
-    for step in loop(first_step, first_step + tile.k_steps):
+    for step in loop(tile.first_step, tile.first_step + tile.k_steps):
         with cfg.operands.produce() as stage:
             stage.load("a", a.elements, (tile.batch, tile.row, step * cfg.tile_k), eviction=a_eviction)
             stage.load("b", b.elements, (tile.batch, column, step * cfg.tile_k), eviction=b_eviction)

@@ -1,7 +1,9 @@
 """Which tiles of the result a persistent CTA computes, and in what order."""
 
 from collections.abc import Iterator
+from typing import Any
 
+import cutlass
 from cutlass import Uint32
 
 from descriptors.integers import ceil_div
@@ -12,10 +14,10 @@ from tcgen05.ptx import Handle, threads
 
 
 class Tile(Handle):
-    """A tile's matrix, its first row and column there, and how many stages its product takes."""
+    """A tile's matrix, its first row and column there, and the steps along K that its product takes."""
 
-    def __init__(self, batch: Uint32, row: Uint32, column: Uint32, k_steps: Uint32) -> None:
-        self.batch, self.row, self.column, self.k_steps = batch, row, column, k_steps
+    def __init__(self, batch: Uint32, row: Uint32, column: Uint32, k_steps: Uint32, first_step: Any = 0) -> None:
+        self.batch, self.row, self.column, self.k_steps, self.first_step = batch, row, column, k_steps, first_step
 
 
 class PersistentTiles(Handle):
@@ -38,7 +40,14 @@ class PersistentTiles(Handle):
         down, across = in_bands(within_batch, self._rows, self._columns, self._band, downwards=cfg.raster == "m")
         row = down * cfg.cluster_m + rank % cfg.cluster_m
         column = across * cfg.cluster_n + rank // cfg.cluster_m
-        return Tile(batch, row * cfg.tile_m, column * cfg.tile_n, self._k_steps)
+        steps = share_of(self._k_steps, batch, self._batches) if cfg.sliced else (self._k_steps,)
+        return Tile(batch, row * cfg.tile_m, column * cfg.tile_n, *steps)
+
+
+def share_of(steps: Uint32, index: Uint32, shares: Uint32) -> tuple[Uint32, Uint32]:
+    """The length and the start of one of `shares` ranges that divide the steps evenly."""
+    each, left_over = divmod_(steps, shares)
+    return each + Uint32(index < left_over), index * each + cutlass.min(index, left_over)
 
 
 def divmod_(count: Uint32, size: Uint32 | int) -> tuple[Uint32, Uint32]:

@@ -12,16 +12,15 @@ from descriptors.integers import ceil_div
 from gemm.kernels.configs import Shape
 from gemm.kernels.configs.tiled import TiledConfig
 from gemm.kernels.parts.reduction import ClusterSum
-from gemm.kernels.parts.scheduler import Tile
+from gemm.kernels.parts.scheduler import Tile, share_of
 from tcgen05.ptx import threads
 
 
-def own_tile(cfg: TiledConfig, shape: Shape) -> tuple[Tile, Uint32]:
-    """This CTA's tile, as deep as its range of K, and the step at which that range starts."""
-    steps, rank, splits = ceil_div(shape.k, cfg.tile_k), threads.block_index(0), threads.block_count(0)
-    first_step, last_step = steps * rank // splits, steps * (rank + 1) // splits
+def own_tile(cfg: TiledConfig, shape: Shape) -> Tile:
+    """This CTA's tile, with its range of K."""
+    steps = share_of(ceil_div(shape.k, cfg.tile_k), threads.block_index(0), threads.block_count(0))
     down, across = cfg.oriented(threads.block_index(2), threads.block_index(1))
-    return Tile(Uint32(0), down * cfg.tile_m, across * cfg.tile_n, last_step - first_step), first_step
+    return Tile(Uint32(0), down * cfg.tile_m, across * cfg.tile_n, *steps)
 
 
 def finished_fragments(

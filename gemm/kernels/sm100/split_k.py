@@ -32,13 +32,13 @@ def sm100_split_k_gemm(
     if cutlass.const_expr(cfg.clustered):
         partials.init(warp=0)
         cluster.sync()  # the inboxes are ready
-    tile, first_step = own_tile(cfg, shape)
+    tile = own_tile(cfg, shape)
 
     with cfg.pipeline.start(prefetch=[a_map, b_map]):
         dependent_launch.wait_for_previous()
         dependent_launch.release_next()
         cfg.pipeline.run(  # the weights are read once, so L2 may drop them
-            load=partial(load_operands, cfg, Operand(a_map), Operand(b_map), tile, first_step, tma.Eviction.FIRST),
+            load=partial(load_operands, cfg, Operand(a_map), Operand(b_map), tile, tma.Eviction.FIRST),
             multiply=partial(multiply, cfg, tile),
             store=partial(store, cfg, tile, partials, Result(cfg.fusion, output, shape)),
         )

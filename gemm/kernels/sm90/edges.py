@@ -16,7 +16,8 @@ from tcgen05.pipeline.tile_store import CHUNK_ROWS
 def slid_inside(tile: Tile, cfg: TiledConfig, shape: Shape, column_step: int) -> Tile:
     """What is computed for `tile`. It moves by whole warps' rows, and by whole `column_step`s."""
     row = _slide(tile.row, cfg.tile_m, shape.m, CHUNK_ROWS)
-    return Tile(tile.batch, row, _slide(tile.column, cfg.tile_n, shape.n, column_step), tile.k_steps)
+    column = _slide(tile.column, cfg.tile_n, shape.n, column_step)
+    return Tile(tile.batch, row, column, tile.k_steps, tile.first_step)
 
 
 def _slide(start: Uint32, size: int, extent: Uint32, step: int) -> Uint32:

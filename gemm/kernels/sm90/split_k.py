@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 import cutlass
-from cutlass import Uint32, cute
+from cutlass import cute
 
 from gemm.kernels.configs import ClusterSplitKConfig, Output, Shape
 from gemm.kernels.parts.loader import Operand, load_operands
@@ -32,7 +32,7 @@ def cluster_split_k_gemm(
     partials: Any = ClusterSum(SharedMemory(cfg.plan), cfg.fragments) if cutlass.const_expr(cfg.clustered) else None
     if cutlass.const_expr(cfg.clustered):
         partials.init(warp=cfg.consumer_warps)
-    tile, first_step = own_tile(cfg, shape)
+    tile = own_tile(cfg, shape)
     computed = slid_inside(tile, cfg, shape.seen_by(cfg), 8)
 
     with cfg.pipeline.start(prefetch=[a_map, b_map]):
@@ -40,14 +40,14 @@ def cluster_split_k_gemm(
             cluster.arrive(relaxed=True)  # the inboxes are ready; nobody waits for that until it has something to send
         dependent_launch.wait_for_previous()  # the next kernel is not released early: it would crowd onto a few SMs
         cfg.pipeline.run(
-            load=partial(load, cfg, Operand(a_map), Operand(b_map), computed, first_step),
+            load=partial(load, cfg, Operand(a_map), Operand(b_map), computed),
             compute=partial(compute, cfg, tile, computed, partials, Result(cfg.fusion, output, shape)),
         )
 
 
-def load(cfg: ClusterSplitKConfig, a: Operand, b: Operand, computed: Tile, first_step: Uint32) -> None:
+def load(cfg: ClusterSplitKConfig, a: Operand, b: Operand, computed: Tile) -> None:
     """Producer warp: stream this CTA's range of K through the ring. The weights are read once, so L2 may drop them."""
-    load_operands(cfg, a, b, computed, first_step, tma.Eviction.FIRST)
+    load_operands(cfg, a, b, computed, tma.Eviction.FIRST)
     if cfg.clustered:
         cluster.wait()
 

@@ -1,0 +1,88 @@
+"""A product in several launches, for shapes on which one launch would leave much of the GPU idle.
+
+Launches meet only through the stream's order, and each call has scratch memory of its own. So no CTA ever waits for
+another that may not be running, there is no flag to reset, and the order of every sum is fixed.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from descriptors.integers import round_up
+from gemm.kernels.helpers.launches import slice_sum_launch
+from gemm.launches import Choice, Executor, gemm_launch
+from gemm.problem import Problem
+from gemm.problem.views import Array, repeated, restrided
+from tcgen05.runtime import Launch
+
+Axis = Literal["rows", "columns"]
+
+
+class Head(NamedTuple):
+    """The first rows or columns of the result: as many as a kernel covers in whole waves."""
+
+    choice: Choice
+    axis: Axis
+    extent: int
+
+
+@dataclass(frozen=True)
+class Division:
+    choice: Choice
+    """The kernel for what the head leaves, or for the whole result if there is no head."""
+    slices: int = 1
+    """With more than one, that kernel writes fp32 sums for each slice of K, and another adds them up."""
+    head: Head | None = None
+
+    @property
+    def name(self) -> str:
+        """As tuning files record it."""
+        rest = self.choice.name + (f" in {self.slices} slices" if self.slices > 1 else "")
+        return f"{self.head.choice.name} on {self.head.extent} {self.head.axis}, then {rest}" if self.head else rest
+
+    @property
+    def choices(self) -> list[Choice]:
+        return [self.head.choice, self.choice] if self.head else [self.choice]
+
+    def partials_shape(self, problem: Problem) -> tuple[int, int, int] | None:
+        """That of the fp32 array which `launches` needs, if it needs one. Its rows are whole 16 bytes."""
+        rest = self._rest(problem)
+        return (self.slices, rest.m, round_up(rest.n, 4)) if self.slices > 1 else None
+
+    def launches(self, problem: Problem, partials: Any, executor: Executor, pdl: bool) -> Iterator[Launch]:
+        """Each launch but the first may start while the one before it is ending."""
+        if head := self.head:
+            yield gemm_launch(_window(problem, head.axis, 0, head.extent), head.choice, executor, pdl)
+        rest, pdl = self._rest(problem), pdl or head is not None
+        if self.slices == 1:
+            yield gemm_launch(rest, self.choice, executor, pdl)
+        else:
+            a, b = (repeated(_stack_of_one(operand), self.slices) for operand in (rest.a, rest.b))
+            yield gemm_launch(Problem(a, b, _cut(partials, -1, 0, rest.n)), self.choice, executor, pdl)
+            yield slice_sum_launch(partials, rest, executor.arch)
+
+    def _rest(self, problem: Problem) -> Problem:
+        if self.head is None:
+            return problem
+        return _window(problem, self.head.axis, self.head.extent, problem.m if self.head.axis == "rows" else problem.n)
+
+
+def _window(problem: Problem, axis: Axis, start: int, stop: int) -> Problem:
+    """The part of the problem that makes these rows or columns of the result."""
+    cuts = {"a": -2, "out": -2} if axis == "rows" else {"b": -2, "out": -1, "bias": -1}
+    arrays = {name: array for name in cuts if (array := getattr(problem, name)) is not None}
+    return replace(problem, **{name: _cut(array, cuts[name], start, stop) for name, array in arrays.items()})
+
+
+def _cut(array: Array, axis: int, start: int, stop: int) -> Array:
+    if isinstance(array, np.ndarray):
+        return array.swapaxes(0, axis)[start:stop].swapaxes(0, axis)
+    shape = list(array.shape)
+    shape[axis] = stop - start
+    return replace(array, address=array.address + start * array.strides[axis], shape=tuple(shape))
+
+
+def _stack_of_one(matrix: Array) -> Array:
+    return restrided(matrix, (1, *matrix.shape[-2:]), (0, *matrix.strides[-2:]))
