@@ -70,7 +70,7 @@ def test_a_pair_needs_its_cluster_barriers():
 
 
 def test_a_cluster_needs_its_last_waits_before_exit():
-    cfg = Sm100Config(cluster_m=2, cluster_n=2, tile_n=64, tile_k=128)
+    cfg = Sm100Config(cluster_m=2, cluster_n=2, tile_n=64, tile_k=128, scheduler="static")
     before_exit = failure(skip_waits_of("pipeline.run"), cfg)
     assert before_exit.kind == "cluster" and re.search("exit|end", before_exit.message)
 

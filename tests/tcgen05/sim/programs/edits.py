@@ -35,7 +35,7 @@ def skip_waits_of(source):
             chosen = "try_wait" in code[0] and source in linecache.getline(files[code[1]], int(code[2]))
             return skip_wait(None)(code[0]) if chosen else code[0]
 
-        return re.sub(r"(?s)\.loc\s+(\d+) (\d+).*?(?=\.loc|$)", edited, ptx)
+        return re.sub(r"(?s)\.loc\s+(\d+) (\d+)(?:(?!\.loc).)*begin inline asm.*?end inline asm", edited, ptx)
 
     return apply
 
