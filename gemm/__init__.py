@@ -1,6 +1,6 @@
 """Matrix products on tensor cores, from kernels that also run in the CPU simulator."""
 
-from gemm.api import Support, matmul, plan, scaled_matmul, supports
+from gemm.api import Support, grouped_matmul, matmul, plan, scaled_matmul, supports
 from gemm.dispatch.tuning.tuner import autotune, load_tuning
 from gemm.errors import GemmError, SimulatedWarning, TuningWarning
 from gemm.interop.flashinfer import mm_bf16
@@ -18,6 +18,7 @@ __all__ = [
     "Support",
     "TuningWarning",
     "autotune",
+    "grouped_matmul",
     "load_tuning",
     "matmul",
     "mm_bf16",

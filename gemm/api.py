@@ -1,13 +1,15 @@
-"""What users call: `matmul` and `scaled_matmul`, their plans, and the question whether one would run."""
+"""What users call: the three kinds of product, their plans, and the question whether one would run."""
 
 from dataclasses import dataclass
 from typing import Any
 
 from gemm import plans
-from gemm.errors import REFUSALS
+from gemm.errors import REFUSALS, GemmError
 from gemm.plans import Plan
+from gemm.problem.arrays import Arrays
 from gemm.problem.calls import Backend, Options
 from gemm.problem.checks import Activation
+from gemm.problem.groups import check_grouped_operands
 from gemm.problem.torch_state import needs_operator
 from gemm.scaled import operands
 from gemm.scaled.tensor import ScaledTensor
@@ -20,6 +22,8 @@ def matmul(
     bias: Any = None,
     activation: Activation = None,
     alpha: float = 1.0,
+    gate: Any = None,
+    residual: Any = None,
     out: Any = None,
     out_dtype: Any = None,
     backend: Backend = "auto",
@@ -28,12 +32,15 @@ def matmul(
     batch_invariant: bool = False,
     stream: Any = None,
 ) -> Any:
-    """`activation(alpha * a @ b + bias)`, for fp16 or bf16 operands of any strides, summed in fp32.
+    """`activation(alpha * a @ b + bias) + residual`, for fp16 or bf16 operands of any strides, summed in fp32.
 
     Vectors, matrices and batches broadcast as in `torch.matmul`. Arrays come from NumPy, torch, CuPy or any DLPack
     library, and the result is of the same kind. `bias` has one value for each column. `activation` is "silu", "relu",
-    "gelu", or a function that is traced on one DSL `Float32`. The result has the operands' type unless `out` or
-    `out_dtype` says float16, bfloat16 or float32.
+    "gelu", or a function that is traced on a DSL `Float32`, and on its row and column if it takes three arguments.
+    The result has the operands' type unless `out` or `out_dtype` says float16, bfloat16 or float32.
+
+    With a `gate` like `b`, it is `activation(alpha * a @ gate) * (alpha * a @ b + bias) + residual`, as in a gated
+    layer. `residual` has the result's shape, and `out` may be the same array.
 
     `backend` "generated" runs our kernels on the GPU, "cublaslt" runs NVIDIA's, and "sim" runs ours for `arch` in the
     simulator. "auto" takes what tuning found fastest, or else ours; with no GPU that fits it simulates, and warns once.
@@ -44,9 +51,9 @@ def matmul(
     K is then never split, which is slower for a small result.
     """
     options = Options(activation, alpha, out_dtype, backend, arch, pdl, batch_invariant)
-    if needs_operator(a, b, bias, out):
-        return plans.operators().call(a, b, bias, out, stream, options)
-    return plans.run((a, b, bias, out), options, stream)
+    if gate is None and residual is None and not needs_operator(a, b, bias, out):  # the usual call, by the shortest way
+        return plans.run((a, b, bias, out), options, stream)
+    return plans.call(Arrays(a, b, bias, out, gate=gate, residual=residual), options, stream, scaled=False)
 
 
 def scaled_matmul(
@@ -56,6 +63,8 @@ def scaled_matmul(
     bias: Any = None,
     activation: Activation = None,
     alpha: float = 1.0,
+    gate: Any = None,
+    residual: Any = None,
     out: Any = None,
     out_dtype: Any = None,
     backend: Backend = "auto",
@@ -64,16 +73,45 @@ def scaled_matmul(
     batch_invariant: bool = False,
     stream: Any = None,
 ) -> Any:
-    """`activation(alpha * a @ b.T + bias)`, for block-scaled `a` of (m, k) and `b` of (n, k), summed in fp32.
+    """`activation(alpha * a @ b.T + bias)`, for `ScaledTensor`s `a` of (m, k) and `b` of (n, k), summed in fp32.
 
-    Either or both may be a stack. MX formats may be mixed. The result is bfloat16 unless `out` or `out_dtype` says
-    otherwise, and the other arguments are `matmul`'s. It needs a Blackwell GPU, or the simulator.
+    Either or both may be a stack. FP8 formats may be mixed, and so may MX formats. The result is bfloat16 unless `out`
+    or `out_dtype` says otherwise, and the other arguments are `matmul`'s. FP8 needs a Hopper GPU or a later one, and
+    the other formats a Blackwell GPU; the simulator runs them all.
     """
     options = Options(activation, alpha, out_dtype, backend, arch, pdl, batch_invariant)
-    operands.check(a, b, backend)
-    if needs_operator(a.data, b.data, bias, out):
-        return plans.operators().call_scaled(a, b, bias, out, stream, options)
-    return plans.run(*operands.unpacked(a, b, bias, out, options), stream)
+    return plans.call(Arrays(a, b, bias, out, gate=gate, residual=residual), options, stream, scaled=True)
+
+
+def grouped_matmul(
+    a: Any,
+    b: Any,
+    offsets: Any,
+    *,
+    bias: Any = None,
+    activation: Activation = None,
+    alpha: float = 1.0,
+    gate: Any = None,
+    residual: Any = None,
+    out: Any = None,
+    out_dtype: Any = None,
+    backend: Backend = "auto",
+    arch: str | None = None,
+    pdl: bool = False,
+    batch_invariant: bool = False,
+    stream: Any = None,
+) -> Any:
+    """`matmul` of each group of `a`'s rows with its own matrix of `b`, as in a mixture of experts.
+
+    `a` is (rows, K), and `b` is (groups, K, N); with `ScaledTensor`s, `b` is (groups, N, K). `offsets` holds the row at
+    which each group ends, as int32 beside the other arrays. Groups may have any size, and the host never waits for it.
+    Rows past the last offset get their residual, or zero. Offsets that fall or pass the end are refused on the host,
+    and clamped on a GPU. `bias` is (N,) or (groups, N), and the other arguments are `matmul`'s.
+    """
+    options = Options(activation, alpha, out_dtype, backend, arch, pdl, batch_invariant)
+    arrays = Arrays(a, b, bias, out, gate=gate, residual=residual, offsets=offsets)
+    _check_groups(arrays)
+    return plans.call(arrays, options, stream, _is_scaled(arrays))
 
 
 def plan(
@@ -83,6 +121,9 @@ def plan(
     bias: Any = None,
     activation: Activation = None,
     alpha: float = 1.0,
+    gate: Any = None,
+    residual: Any = None,
+    offsets: Any = None,
     out: Any = None,
     out_dtype: Any = None,
     backend: Backend = "auto",
@@ -90,12 +131,14 @@ def plan(
     pdl: bool = False,
     batch_invariant: bool = False,
 ) -> Plan:
-    """What `matmul` would do with these arguments, ready to be called as `plan(a, b, bias=, out=, stream=)`.
+    """What `matmul` would do with these arguments, ready to be called as `plan(a, b, ...)` with arrays like them.
 
-    The arrays are only examples: they are neither read nor kept. With two `ScaledTensor`s it is `scaled_matmul`'s plan.
+    The arrays are only examples: they are neither read nor kept. With `ScaledTensor`s it is `scaled_matmul`'s plan, and
+    with `offsets` it is `grouped_matmul`'s.
     """
     options = Options(activation, alpha, out_dtype, backend, arch, pdl, batch_invariant)
-    return plans.plan_for(*_arrays_of(a, b, bias, out, options))[0]
+    arrays = Arrays(a, b, bias, out, gate=gate, residual=residual, offsets=offsets)
+    return plans.plan_for(*_unpacked(arrays, options))[0]
 
 
 @dataclass(frozen=True)
@@ -115,6 +158,9 @@ def supports(
     bias: Any = None,
     activation: Activation = None,
     alpha: float = 1.0,
+    gate: Any = None,
+    residual: Any = None,
+    offsets: Any = None,
     out: Any = None,
     out_dtype: Any = None,
     backend: Backend = "auto",
@@ -122,17 +168,32 @@ def supports(
     pdl: bool = False,
     batch_invariant: bool = False,
 ) -> Support:
-    """Whether `matmul` or `scaled_matmul` can run with these arguments here, and why not. Nothing is compiled."""
+    """Whether the product that `plan` makes of these arguments can run here, and why not. Nothing is compiled."""
     options = Options(activation, alpha, out_dtype, backend, arch, pdl, batch_invariant)
     try:
-        plans.check(*_arrays_of(a, b, bias, out, options))
+        plans.check(*_unpacked(Arrays(a, b, bias, out, gate=gate, residual=residual, offsets=offsets), options))
     except REFUSALS as error:
         return Support(str(error))
     return Support()
 
 
-def _arrays_of(a: Any, b: Any, bias: Any, out: Any, options: Options) -> tuple[tuple[Any, ...], Options]:
-    if not (isinstance(a, ScaledTensor) or isinstance(b, ScaledTensor)):
-        return (a, b, bias, out), options
-    operands.check(a, b, options.backend)
-    return operands.unpacked(a, b, bias, out, options)
+def _is_scaled(arrays: Arrays) -> bool:
+    return isinstance(arrays.a, ScaledTensor) or isinstance(arrays.b, ScaledTensor)
+
+
+def _check_groups(arrays: Arrays) -> None:
+    for name in ("a", "b", "offsets"):
+        if not hasattr(array := getattr(arrays, name), "shape"):
+            raise GemmError(f"{name} is a {type(array).__name__}, not an array: pass one from NumPy, torch or CuPy")
+    if _is_scaled(arrays):
+        operands.check_kinds(arrays)
+    check_grouped_operands(arrays.a.shape, arrays.b.shape, _is_scaled(arrays))
+
+
+def _unpacked(arrays: Arrays, options: Options) -> tuple[tuple[Any, ...], Options]:
+    if arrays.offsets is not None:
+        _check_groups(arrays)
+    if not _is_scaled(arrays):
+        return arrays.trimmed(), options
+    operands.check(arrays, options.backend)
+    return operands.unpacked(arrays, options)

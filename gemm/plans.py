@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -14,12 +15,12 @@ from gemm.dispatch.prepared import PreparedLaunches
 from gemm.dispatch.routes import Route
 from gemm.dispatch.tuning import tuner
 from gemm.errors import GemmError
+from gemm.problem.arrays import ARRAYS, OUT, Arrays
 from gemm.problem.calls import Options, checked_layouts, problem_for
 from gemm.problem.checks import check_apart, meeting_range
-from gemm.problem.definition import ARRAYS, OUT, operand_types
+from gemm.problem.groups import check_ends
 from gemm.problem.torch_state import TorchGuard, needs_operator
 from gemm.scaled import operands
-from gemm.scaled.tensor import ScaledTensor
 from tcgen05.runtime import Gpu, streams
 from tcgen05.runtime.arrays import numpy_view
 from tcgen05.runtime.compiling import serving_bundle, traced
@@ -48,6 +49,7 @@ class Plan:
         self._options = options
         self._signature = tuple(None if array is None else library.describe(array)[1] for array in product)
         self._problem, self._turns = problem_for(self._layouts, options)
+        self._has_host_offsets = bool(self._problem.grouping) and library.device is None
 
     @property
     def backend(self) -> str:
@@ -60,8 +62,9 @@ class Plan:
         """Which kernels run, and why."""
         problem, launches = self._problem, self._launches
         stack = f"{problem.batches} x " if problem.batches > 1 else ""
-        types = " by ".join(dict.fromkeys(operand_types(problem))) if problem.formats else problem.a.dtype
-        lines = [f"{stack}M, N, K = {problem.m}, {problem.n}, {problem.k} in {types} on {self._executor.name}"]
+        types = " by ".join(dict.fromkeys(problem.formats)) if problem.formats else problem.a.dtype
+        groups = f", in {problem.groups} groups," if problem.grouping else ""
+        lines = [f"{stack}M, N, K = {problem.m}, {problem.n}, {problem.k}{groups} in {types} on {self._executor.name}"]
         lines += [f"  {number}. {text}" for number, text in enumerate(launches.descriptions, 1)]
         lines += [f"  Why: {'; '.join(self._route.reasons)}."]
         if len(self._turns) > 1:
@@ -72,24 +75,39 @@ class Plan:
             lines += ["  The arrays are on the host, so each call copies them to the GPU and waits."]
         return "\n".join(lines)
 
-    def __call__(self, a: Any, b: Any, *, bias: Any = None, out: Any = None, stream: Any = None) -> Any:
+    def __call__(
+        self,
+        a: Any,
+        b: Any,
+        *,
+        bias: Any = None,
+        gate: Any = None,
+        residual: Any = None,
+        offsets: Any = None,
+        out: Any = None,
+        stream: Any = None,
+    ) -> Any:
+        if self._options.scaled or not (gate is None and residual is None and offsets is None):
+            return self._call_in_full(Arrays(a, b, bias, out, gate=gate, residual=residual, offsets=offsets), stream)
         guard = self._guard
         if guard is not None and not guard.is_compiling() and (known := guard.addresses(a, b, bias, out)):
             return self._run((a, b, bias, out), known, stream)
-        if self._options.scaled:
-            return self._call_scaled(a, b, bias, out, stream)
         if needs_operator(a, b, bias, out):
-            return operators().call(a, b, bias, out, stream, self._options)
+            return operators().call(Arrays(a, b, bias, out), stream, self._options)
         addresses = self._addresses_of((a, b, bias, out))
         if guard is not None:
             guard.remember(a, b, bias, out, addresses)
         return self._run((a, b, bias, out), addresses, stream)
 
-    def _call_scaled(self, a: ScaledTensor, b: ScaledTensor, bias: Any, out: Any, stream: Any) -> Any:
-        operands.check(a, b, self._options.backend)
-        if needs_operator(a.data, b.data, bias, out):
-            return operators().call_scaled(a, b, bias, out, stream, self._options)
-        arrays, options = operands.unpacked(a, b, bias, out, self._options)
+    def _call_in_full(self, given_arrays: Arrays, stream: Any) -> Any:
+        """A call with more than the four usual arrays."""
+        if scaled := bool(self._options.scaled):
+            operands.check(given_arrays, self._options.backend)
+        if _needs_operator(given_arrays, scaled):
+            return call(given_arrays, self._options, stream, scaled)
+        if not scaled:
+            return self._run(arrays := given_arrays.trimmed(), self._addresses_of(arrays), stream)
+        arrays, options = operands.unpacked(given_arrays, self._options)
         given, planned = ([(x.format, x.layout) for x in o.scaled or ()] for o in (options, self._options))
         if given != planned:
             raise GemmError(f"the operands are {given} and were {planned} when planned, but {_ONE_LAYOUT}")
@@ -119,11 +137,13 @@ class Plan:
         if signature is None:
             kinds = ", ".join(type(array).__name__ for array in arrays if array is not None)
             raise GemmError(f"the arrays ({kinds}) are not of the plan's kind, but {_ONE_LAYOUT}")
-        name, got, planned = next(x for x in zip(ARRAYS, signature, self._signature, strict=False) if x[1] != x[2])
+        name, got, planned = next(x for x in zip_longest(ARRAYS, signature, self._signature) if x[1] != x[2])
         raise GemmError(f"{name} is {got} and was {planned} when planned, but {_ONE_LAYOUT}")
 
     def _run(self, arrays: Sequence[Any], addresses: tuple[int, ...], stream: Any) -> Any:
         library, out = self._library, arrays[OUT]
+        if self._has_host_offsets:
+            self._check_offsets(arrays)
         if out is not None:
             for slot, low, high in self._dangers:
                 if low < addresses[OUT] - addresses[slot] < high:
@@ -136,6 +156,10 @@ class Plan:
         with library.working_on(handle, arrays):
             result = self._enqueue(out, addresses, handle)
         return library.result(result) if out is None else out
+
+    def _check_offsets(self, arrays: Sequence[Any]) -> None:
+        problem, offsets = self._problem, np.asarray(self._library.view(Arrays(*arrays).offsets))
+        check_ends(offsets, problem.m if problem.grouping == "m" else problem.k)
 
     def _enqueue(self, out: Any, addresses: tuple[int, ...], stream: int) -> Any:
         if out is None:
@@ -150,11 +174,11 @@ class Plan:
         return out
 
     def _take_turns(self, addresses: Sequence[int], stream: int) -> None:
-        a, b, bias, out, *others = addresses
         scratch = self._new_scratch() if self._new_scratch else None
         place = None if scratch is None else self._library.address(scratch)
         for turn in self._turns:
-            self._launches.run(stream, (a + turn.a, b + turn.b, bias, out + turn.out, *others), place)
+            moved = [at + turn.get(name, 0) for name, at in zip(ARRAYS, addresses, strict=False)]
+            self._launches.run(stream, moved, place)
 
     def _run_staged(self, addresses: tuple[int, ...], stream: int) -> None:
         arrays = [x if x is None else numpy_view(x, slot == OUT) for slot, x in enumerate(self._views(addresses))]
@@ -167,6 +191,15 @@ class Plan:
 
 
 _ONE_LAYOUT = "a plan keeps to one layout, type, device and alignment: make another, or call matmul"
+
+
+def call(arrays: Arrays, options: Options, stream: Any, scaled: bool) -> Any:
+    """One call as a user makes it, by way of torch's operator if that must see it. `scaled` operands are unpacked."""
+    if scaled:
+        operands.check(arrays, options.backend)
+    if _needs_operator(arrays, scaled):
+        return (operators().call_scaled if scaled else operators().call)(arrays, stream, options)
+    return run(*(operands.unpacked(arrays, options) if scaled else (arrays.trimmed(), options)), stream)
 
 
 def run(arrays: Sequence[Any], options: Options, stream: Any) -> Any:
@@ -184,6 +217,8 @@ def enqueue(arrays: Sequence[Any], options: Options, stream: int) -> None:
 def check(arrays: Sequence[Any], options: Options) -> None:
     """Raise whatever `run` would, without compiling or launching a kernel."""
     plan = Plan(arrays, options, quiet=True)
+    if plan._has_host_offsets:
+        plan._check_offsets(arrays)
     route = choosing.route_for(plan._problem, plan._executor, options.backend)
     choosing.check_helpers(plan._problem, route, plan._executor)
 
@@ -221,6 +256,11 @@ def operators() -> Any:
     from gemm.interop import torch_operator
 
     return torch_operator
+
+
+def _needs_operator(arrays: Arrays, scaled: bool) -> bool:
+    a, b, *others = arrays
+    return needs_operator(a.data, b.data, *others) if scaled else needs_operator(a, b, *others)
 
 
 def _is_capturing(plan: Plan, stream: Any) -> bool:

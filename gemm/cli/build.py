@@ -62,7 +62,7 @@ def build(
     configs = list(dict.fromkeys(configs))
 
     bundle = Bundle(out)
-    helpers = [compile_copy(target), compile_epilogue(target)]
+    helpers = [compile_copy(target), compile_epilogue(target), compile_epilogue(target, extras=True)]
     helpers += {kernel.key: kernel for name in block_scaled or () for kernel in helper_kernels(target, name)}.values()
     for kernel in helpers:
         bundle.add(kernel)

@@ -14,11 +14,11 @@ from gemm.kernels.configs.base import Config
 from gemm.launches import Choice, Executor
 from gemm.problem import Problem, scales
 from gemm.problem.checks import fits_float32
-from gemm.problem.views import major_of
+from gemm.problem.formats import FP8_FORMATS
+from gemm.problem.views import major_of, operand_access
 from tcgen05.runtime import CompileError, Gpu
 from tcgen05.runtime.compiling import can_compile
 
-_OPERANDS = ("a", "b")
 _LARGE = 4096
 _SMALLEST_TILE = 64
 _WORK_THAT_REPAYS_A_COPY = 2**27  # multiply-adds
@@ -34,8 +34,10 @@ def generated_routes(problem: Problem, executor: Executor) -> Iterator[Route]:
     except DescriptorError as error:
         raise GemmError(f"{error}. On {executor.name}, use backend='cublaslt', or upgrade tcgen05") from None
     ways = _ways_to_read(problem)
-    if not fits_float32(problem.alpha):
+    if not all(map(fits_float32, problem.alphas)):
         ways = [_separately(way, _WIDE_ALPHA) for way in ways]
+    if not _ranked(request_for(ways[0].passes(problem).product), arch, executor.sm_count):
+        ways = [_separately(way, f"no {arch} kernel for these operands fuses this epilogue") for way in ways]
     if can_compile():
         choices = _ranked(request_for(ways[0].passes(problem).product), arch, executor.sm_count)
         yield from (replace(ways[0], engine=choice) for choice in choices)
@@ -62,15 +64,15 @@ def general_choices(request: Request, arch: str) -> list[Choice]:
 
 def cublaslt_routes(problem: Problem, gpu: Gpu) -> Iterator[Route]:
     """cuBLASLt's algorithms in the order of its own heuristic; at least one."""
-    unreadable = tuple(name for name in _OPERANDS if cublaslt.major_of(getattr(problem, name)) is None)
+    unreadable = tuple(name for name in problem.operands if cublaslt.major_of(getattr(problem, name)) is None)
     direct = _copying(unreadable, "cuBLASLt reads contiguous rows or columns in rising order")
-    copied = _copying(_OPERANDS, "cuBLASLt has no algorithm for the operands as they are")
+    copied = _copying(problem.operands, "cuBLASLt has no algorithm for the operands as they are")
     refusal = cublaslt.why_not_fused(problem) if fits_float32(problem.alpha) else _WIDE_ALPHA
     attempts = [] if refusal else [direct]
     refusal = refusal or "cuBLASLt has no algorithm that fuses this epilogue"
     attempts += [_separately(route, refusal) for route in (direct, copied)]
     for route in attempts:
-        if count := len(cublaslt.Matmul(route.passes(problem).product, gpu).algorithms):
+        if count := min(len(cublaslt.Matmul(product, gpu).algorithms) for product in route.passes(problem).products):
             yield from (replace(route, engine=cublaslt.Algorithm(index)) for index in range(count))
             return
     raise GemmError(
@@ -83,9 +85,15 @@ def _ways_to_read(problem: Problem) -> list[Route]:
     """Routes, with no engine yet, by which our kernels can reach the operands. The last one suits the most kernels."""
     if problem.formats:
         names = tuple(dict.fromkeys(scales.unreadable(problem) + scales.with_padding(problem)))
-        return [_copying(names, "the kernels read aligned rows, and scales in whole blocks of 128 x 4")]
-    unaligned = tuple(name for name in _OPERANDS if major_of(getattr(problem, name)) is None)
+        scale_rule = "in float32" if problem.formats[0] in FP8_FORMATS else "in whole blocks of 128 x 4"
+        return [_copying(names, f"the kernels read aligned rows, and scales {scale_rule}")]
+    unaligned = tuple(name for name in problem.operands if major_of(getattr(problem, name)) is None)
     copying = _copying(unaligned, "our fast kernels read contiguous, 16-byte aligned rows")
+    if problem.gate is not None and major_of(problem.gate) not in (None, operand_access(problem.b)[0]):
+        reasons = *copying.reasons, "gate is copied, as its elements must lie in the order of b's"
+        return [Route(None, (*unaligned, "gate"), reasons=reasons)]
+    if problem.gate is not None or problem.grouping:
+        return [copying]
     # The kernel with narrow loads multiplies with another instruction, which need not round in the same way.
     if not unaligned or problem.batch_invariant or _copy_pays(problem):
         return [copying]

@@ -4,7 +4,7 @@ from gemm.dispatch import candidates
 from gemm.dispatch.routes import Route
 from gemm.dispatch.tuning import tuner
 from gemm.errors import GemmError
-from gemm.kernels.helpers.launches import compile_copy, compile_epilogue
+from gemm.kernels.helpers.launches import compile_copy, epilogue_kernel
 from gemm.kernels.helpers.scaled_launches import repack_kernels
 from gemm.launches import Executor
 from gemm.problem import Problem
@@ -16,10 +16,14 @@ from tcgen05.runtime.compiling import can_compile
 def route_for(problem: Problem, executor: Executor, backend: Backend, may_tune: bool = False) -> Route:
     if problem.batch_invariant and backend == "cublaslt":
         raise GemmError("batch_invariant is set, but cuBLASLt orders its sums by the shape: use backend='generated'")
+    if problem.grouping and backend == "cublaslt":
+        raise GemmError("backend is 'cublaslt', but only our own kernels take groups: use 'auto' or 'generated'")
     if 0 in problem.out.shape:
         return Route(None, reasons=("the result is empty",))
     if problem.k == 0:
         return Route(None, separate=True, reasons=("K is 0, so every sum is zero",))
+    if problem.grouping and problem.groups == 0:
+        return Route(None, separate=True, reasons=("there are no groups, so no row has a product",))
     if isinstance(executor, Gpu) and backend == "cublaslt":
         return next(candidates.cublaslt_routes(problem, executor)).because("it is cuBLASLt's first choice")
     if problem.batch_invariant:  # tuning may have chosen a kernel that splits K
@@ -38,4 +42,4 @@ def check_helpers(problem: Problem, route: Route, executor: Executor) -> None:
     if route.copies:
         (repack_kernels if problem.formats else compile_copy)(executor.arch)
     if route.separate:
-        compile_epilogue(executor.arch, problem.activation if callable(problem.activation) else None)
+        epilogue_kernel(problem, executor.arch)

@@ -58,6 +58,8 @@ def major_of(operand: Array) -> Major | None:
 
 def why_not_fused(problem: Problem) -> str | None:
     out, bias = problem.out, problem.bias
+    if problem.gate is not None or problem.residual is not None:
+        return "only our own kernels fuse a gate or a residual"
     if problem.activation is not None:
         return "cuBLASLt has no SiLU, its GELU is the tanh approximation, and its ReLU need not keep NaNs"
     if RESULT_TYPES[out.dtype] != "f32" and out.dtype != problem.a.dtype:

@@ -12,7 +12,8 @@ from gemm.dispatch.routes import SCRATCH_ALIGNMENT, Route
 from gemm.kernels.helpers.launches import epilogue_launch
 from gemm.launches import Choice, Executor, gemm_launch
 from gemm.problem import Problem
-from gemm.problem.definition import ARRAYS, BIAS, OUT, arrays_of
+from gemm.problem.arrays import ARRAYS, BIAS, OUT
+from gemm.problem.definition import arrays_of
 from tcgen05.runtime import DeviceArray, Gpu, Launch, Simulator, memory
 from tcgen05.runtime.arrays import find_home, numpy_view
 
@@ -24,7 +25,7 @@ class PreparedLaunches:
     """`problem`'s arrays are placeholders. For the simulator, the addresses that replace them are the host's."""
 
     def __init__(self, problem: Problem, route: Route, executor: Executor, pdl: bool = False) -> None:
-        copies, product, finish, scratch = route.passes(problem)
+        copies, products, finish, scratch = route.passes(problem)
         self._executor, self._movable = executor, [*arrays_of(problem), scratch]
         self.scratch_bytes = scratch.shape[0]
         self.steps: list[Step] = []
@@ -32,15 +33,16 @@ class PreparedLaunches:
 
         for copy in copies:
             self._add(copy.launch(executor.arch), f"copy {copy.name} into aligned rows")
-        if isinstance(route.engine, Choice):
-            launch = gemm_launch(product, route.engine, executor, pdl)
-            self._add(launch, f"{route.name} on a grid of {launch.grid}")
-        elif route.engine:
-            assert isinstance(executor, Gpu)
-            self.steps.append(self._cublaslt_step(product, route.engine, executor))
-            self.descriptions.append(route.name)
+        for product in products:
+            if isinstance(route.engine, Choice):
+                launch = gemm_launch(product, route.engine, executor, pdl)
+                self._add(launch, f"{route.name} on a grid of {launch.grid}{_fused_terms(product)}")
+            elif route.engine:
+                assert isinstance(executor, Gpu)
+                self.steps.append(self._cublaslt_step(product, route.engine, executor))
+                self.descriptions.append(route.name)
         if finish:
-            sums = product.out if route.engine else None
+            sums = [product.out for product in products if route.engine]
             self._add(epilogue_launch(sums, finish, executor.arch), "a separate epilogue kernel, from fp32 sums")
 
     def run(self, stream: int, addresses: Sequence[int], scratch: int | None = None) -> None:
@@ -70,10 +72,15 @@ class PreparedLaunches:
 
     def _cublaslt_step(self, product: Problem, algorithm: cublaslt.Algorithm, gpu: Gpu) -> Step:
         matmul = cublaslt.Matmul(product, gpu)
-        run, found = matmul.run, matmul.algorithms[algorithm.rank]
+        run, found = matmul.run, matmul.algorithms[min(algorithm.rank, len(matmul.algorithms) - 1)]
         arrays: list[Any] = [product.a, product.b, product.out]
         (a, da), (b, db), (out, dout) = (find_home(x.address, self._movable) or (0, 0) for x in arrays)
         return lambda stream, at: run(found, stream, at[a] + da, at[b] + db, at[BIAS], at[out] + dout)
+
+
+def _fused_terms(product: Problem) -> str:
+    names = [name for name in ("gate", "residual") if getattr(product, name) is not None]
+    return f", with the {' and the '.join(names)} fused" if names else ""
 
 
 def _simulated(simulator: Simulator, launch: Launch, movable: Sequence[Any]) -> Step:

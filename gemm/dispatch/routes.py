@@ -10,11 +10,13 @@ import numpy as np
 from descriptors.integers import round_up
 from gemm.dispatch.cublaslt import Algorithm
 from gemm.kernels.helpers.launches import copy_launch
-from gemm.kernels.helpers.scaled_launches import repack_launch
+from gemm.kernels.helpers.scaled_launches import repack_launch, widen_launch
 from gemm.launches import Choice
 from gemm.problem import Problem, scales
+from gemm.problem.arrays import ARRAYS
 from gemm.problem.checks import split_alpha
-from gemm.problem.definition import ARRAYS
+from gemm.problem.definition import format_of
+from gemm.problem.formats import FP8_FORMATS
 from gemm.problem.views import ALIGNMENT, Array, batch_stride, operand_access, placeholder, repeated, tma_can_store
 from tcgen05.runtime import DeviceArray, Launch
 from tcgen05.runtime.arrays import dense_strides
@@ -31,7 +33,7 @@ class Route:
     copies: tuple[str, ...] = ()
     """The names of the arrays that are first copied into a form that the engine can read."""
     separate: bool = False
-    """The engine writes plain fp32 sums, and the epilogue kernel makes the result from them."""
+    """The engine writes plain fp32 sums, once more for a gate, and the epilogue kernel makes the result from them."""
     reasons: tuple[str, ...] = ()
 
     @property
@@ -46,15 +48,12 @@ class Route:
         """Lay out the route's temporary arrays, in one buffer."""
         scratch = _Scratch()
         copies = [(_repacked if problem.formats else _padded)(problem, name, scratch) for name in self.copies]
-        changes: dict[str, Any] = {copy.name: copy.result for copy in copies}
-        early_alpha, late_alpha = split_alpha(problem.alpha)
-        if self.separate:
-            out = problem.out
-            in_place = problem.k == 0 or (out.dtype == _SUMS and tma_can_store(out))
-            sums = out if in_place else replace(scratch.take(out.shape, _SUMS), shape=out.shape)
-            changes |= {"out": sums, "bias": None, "alpha": early_alpha, "activation": None}
-        finish = replace(problem, alpha=late_alpha) if self.separate else None
-        return Passes(copies, replace(problem, **changes) if changes else problem, finish, scratch.whole)
+        readable = replace(problem, **{copy.name: copy.result for copy in copies}) if copies else problem  # type: ignore[arg-type]
+        if not self.separate:
+            return Passes(copies, [readable], None, scratch.whole)
+        early, late = zip(*map(split_alpha, problem.alphas), strict=True)
+        products = [_plain(readable, *product, scratch) for product in zip(problem.operands[1:], early, strict=True)]
+        return Passes(copies, products, replace(problem, alpha=late[0], gate_alpha=late[-1]), scratch.whole)
 
 
 class Copy(NamedTuple):
@@ -67,11 +66,15 @@ class Copy(NamedTuple):
 
 class Passes(NamedTuple):
     copies: list[Copy]
-    product: Problem
-    """What the engine is asked for."""
+    products: list[Problem]
+    """What the engine is asked for. A gate that is not fused is a second product, like the first."""
     finish: Problem | None
-    """What a separate epilogue is asked for, given the product's result."""
+    """What a separate epilogue is asked for, given the products' results."""
     scratch: DeviceArray
+
+    @property
+    def product(self) -> Problem:
+        return self.products[0]
 
 
 class _Scratch:
@@ -85,10 +88,21 @@ class _Scratch:
         return DeviceArray(self.whole.address + used, shape, dense_strides(shape, dtype), dtype)
 
 
+def _plain(problem: Problem, weights: str, alpha: float, scratch: _Scratch) -> Problem:
+    """The product with `b` or with the gate, into fp32 sums and with nothing fused."""
+    out = problem.out
+    may_overwrite = weights == "b" and problem.residual is None  # which may be the same array as the result
+    in_place = problem.k == 0 or (may_overwrite and out.dtype == _SUMS and tma_can_store(out))
+    sums = out if in_place else replace(scratch.take(out.shape, _SUMS), shape=out.shape)
+    fused: dict[str, Any] = dict.fromkeys(("bias", "activation", "gate", "gate_scales", "gate_alpha", "residual"))
+    b, b_scales = getattr(problem, weights), getattr(problem, f"{weights}_scales")
+    return replace(problem, b=b, b_scales=b_scales, out=sums, alpha=alpha, **fused)
+
+
 def _padded(problem: Problem, name: str, scratch: _Scratch) -> Copy:
-    """A 16-bit operand in aligned rows, or in aligned columns if that is the order it has."""
+    """A 16-bit operand in aligned rows, or in aligned columns if that is the order it has. A gate takes `b`'s."""
     operand = getattr(problem, name)
-    by_rows = operand_access(operand)[0] == "k"
+    by_rows = operand_access(problem.b if name == "gate" else operand)[0] == "k"
     source = operand if by_rows else operand.mT
     shared = source.ndim == 3 and batch_stride(source) == 0  # a broadcast matrix is copied once
     target = scratch.take(source.shape[shared:], source.dtype)
@@ -97,18 +111,19 @@ def _padded(problem: Problem, name: str, scratch: _Scratch) -> Copy:
 
 
 def _repacked(problem: Problem, name: str, scratch: _Scratch) -> Copy:
-    """A block-scaled operand's elements in rows that TMA can take, or its scales in the blocked order."""
+    """An operand's packed elements in rows that TMA can take, or its scales in the blocked order or as float32."""
     assert problem.formats
-    source, elements = getattr(problem, name), getattr(problem, name[0])
-    format_name = problem.formats["ab".index(name[0])]
+    source, elements = getattr(problem, name), getattr(problem, name.removesuffix("_scales"))
+    format_name, extents = format_of(problem, name), source.shape[1:]
     batches = source.shape[0] if batch_stride(source) else 1
     if source is elements:
-        extents = source.shape[1:]
         unit = max(scales.row_unit(format_name, problem.formats), ALIGNMENT)
         target = scratch.take((batches, *extents), source.dtype, unit)
+    elif format_name in FP8_FORMATS:
+        target = scratch.take((batches, *extents), _SUMS, _SUMS.itemsize)
+        return Copy(name, repeated(target, source.shape[0]), lambda arch: widen_launch(source, target, arch))
     else:
         layout = scales.scale_layout(elements.shape, format_name)
         extents = layout.rows, layout.columns
         target = scratch.take((batches, *layout.blocks, layout.BLOCK_BYTES), source.dtype)
-
-    return Copy(name, repeated(target, problem.batches), lambda arch: repack_launch(source, extents, target, arch))
+    return Copy(name, repeated(target, source.shape[0]), lambda arch: repack_launch(source, extents, target, arch))

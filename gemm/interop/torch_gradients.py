@@ -4,6 +4,7 @@
 So this is the operator's whole autograd kernel, which torch calls once for each level of differentiation.
 """
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,50 +13,72 @@ from torch.autograd import forward_ad
 from torch.autograd.function import _SingleLevelFunction
 
 from gemm.errors import GemmError
-from gemm.problem.checks import check_bias_shape
+from gemm.interop.torch_arguments import NO_GATE, Plain, Scaled
+from gemm.problem.checks import check_bias_shape, check_gate, check_residual_shape
 
 _LEVEL = 0  # the only level of forward mode. It is named outright, as a compiled graph enters it without telling Python
 
 
-def differentiate(
-    a: Any,
-    b: Any,
-    bias: Any = None,
-    activation: Any = None,
-    alpha: float = 1.0,
-    out_dtype: Any = None,
-    backend: str = "auto",
-    arch: str | None = None,
-    pdl: bool = False,
-    batch_invariant: bool = False,
-) -> Any:
+def differentiate(*arguments: Any) -> Any:
     """The operator's result, with a tangent if an input has one, and recorded if an input needs a gradient."""
-    inputs, where = (a, b, bias), (backend, arch, pdl, batch_invariant)
-    primals, tangents = zip(*map(_unpacked, inputs), strict=True)
+    x = Plain(*arguments)
+    if not any(map(_is_variable, (x.a, x.b, x.bias, x.gate, x.residual))):
+        return _undifferentiated(x)
+    has_epilogue = x.bias is not None or x.activation is not None
+    if x.gate is not None or x.residual is not None or (x.offsets is not None and has_epilogue):
+        check_gate(x.b, x.gate)
+        weights = (x.b,) if x.gate is None else (x.b, x.gate)
+        return _finished(x, *(_product(x, x.a, one, torch.float32) for one in weights))
+    (a, b, bias), tangents = zip(*map(_unpacked, (x.a, x.b, x.bias)), strict=True)
     if any(tangent is not None for tangent in tangents):
-        result = torch.ops.tcgen05.matmul(*primals, activation, alpha, out_dtype, *where)
-        tangent = _tangent(primals, tangents, activation, alpha, where)
-        return torch._make_dual(result, tangent.expand_as(result).to(result.dtype), _LEVEL)
-    arguments = *inputs, activation, alpha, out_dtype, *where
-    if not (torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in inputs)):
-        return _undifferentiated(arguments)
+        x = x._replace(a=a, b=b, bias=bias)
+        result = torch.ops.tcgen05.matmul(*x)
+        return torch._make_dual(result, _tangent(x, *tangents).expand_as(result).to(result.dtype), _LEVEL)
     with enable_single_level_autograd_function():
-        return _Recorded.apply(*arguments)
+        return _Recorded.apply(*x)
 
 
 def differentiate_scaled(*arguments: Any) -> Any:
-    """Only the bias has a derivative. Where that is wanted, torch applies the epilogue, and so derives it."""
-    *stored, bias, activation, alpha, out_dtype, backend, arch, pdl, batch_invariant = arguments
-    if any(map(_is_variable, stored[:4])):
+    """Only the bias and the residual have derivatives."""
+    x = Scaled(*arguments)
+    if any(map(_is_variable, (x.a, x.a_scales, x.b, x.b_scales, x.gate, x.gate_scales))):
         raise GemmError("a block-scaled operand needs a gradient, but rounding has none: detach() its data and scales")
-    if not _is_variable(bias):
+    if not (_is_variable(x.bias) or _is_variable(x.residual)):
         with torch._C._AutoDispatchBelowAutograd():
-            return torch.ops.tcgen05.scaled_matmul.default(*arguments)
-    sums = torch.ops.tcgen05.scaled_matmul(
-        *stored, None, None, alpha, torch.float32, backend, arch, pdl, batch_invariant
-    )
-    check_bias_shape(tuple(bias.shape), (sums.shape[-1],))
-    return (getattr(torch.nn.functional, activation)(sums + bias) if activation else sums + bias).to(out_dtype)
+            return torch.ops.tcgen05.scaled_matmul.default(*x)
+    unfused: dict[str, Any] = dict(zip(("gate", "gate_scales", "gate_layout", "gate_alpha"), NO_GATE, strict=True))
+    products = [x._replace(bias=None, activation=None, residual=None, out_dtype=torch.float32, **unfused)]
+    if x.gate is not None:
+        products.append(
+            products[0]._replace(b=x.gate, b_scales=x.gate_scales, b_layout=x.gate_layout, alpha=x.gate_alpha)
+        )
+    return _finished(x, *(torch.ops.tcgen05.scaled_matmul(*product) for product in products))
+
+
+def _finished(x: Plain | Scaled, sums: Any, gate_sums: Any = None) -> Any:
+    """The epilogue in torch's own operators, which it can derive. Their backward pass needs these fp32 sums anyway."""
+    bias, function = x.bias, getattr(torch.nn.functional, x.activation) if x.activation else torch.positive
+    groups = None if x.offsets is None else len(x.offsets)
+    if groups is not None:
+        rows = torch.arange(len(sums), dtype=x.offsets.dtype, device=sums.device)
+        group = torch.searchsorted(x.offsets.contiguous(), rows, right=True)
+    if bias is not None:
+        is_vector = x.b.ndim == 1
+        check_bias_shape(tuple(bias.shape), 1 if is_vector else sums.shape[-1], groups)
+        if groups is not None:  # a further row of zeros serves the rows that are in no group
+            bias = torch.nn.functional.pad(bias.float().expand(groups, -1), (0, 0, 0, 1))[group]
+        sums = sums + (bias[0] if is_vector else bias)
+    value = function(sums) if gate_sums is None else function(gate_sums) * sums
+    if x.residual is not None:
+        check_residual_shape(tuple(x.residual.shape), tuple(value.shape))
+        value = value + x.residual.float()
+    return value.to(x.out_dtype or x.a.dtype)
+
+
+def _product(like: Plain, a: Any, b: Any, dtype: Any, bias: Any = None) -> Any:
+    """Another product with the call's alpha and groups, in the same place, and with no activation."""
+    plain = like._replace(a=a, b=b, bias=bias, activation=None, out_dtype=dtype, gate=None, residual=None)
+    return torch.ops.tcgen05.matmul(*plain)
 
 
 def _is_variable(tensor: Any) -> bool:
@@ -74,20 +97,17 @@ def _undifferentiated(arguments: tuple[Any, ...]) -> Any:
         return torch.ops.tcgen05.matmul.default(*arguments)
 
 
-def _tangent(primals: Any, tangents: Any, activation: Any, alpha: float, where: tuple[Any, ...]) -> Any:
+def _tangent(x: Plain, a_tangent: Any, b_tangent: Any, bias_tangent: Any) -> Any:
     """The product rule, in fp32."""
-    (a, b, bias), (a_tangent, b_tangent, bias_tangent) = primals, tangents
-
-    def product(left: Any, right: Any, bias: Any = None) -> Any:
-        return torch.ops.tcgen05.matmul(left.to(a.dtype), right.to(a.dtype), bias, None, alpha, torch.float32, *where)
-
-    terms = [] if a_tangent is None else [product(a_tangent, b)]
+    terms = [] if a_tangent is None else [_product(x, a_tangent.to(x.a.dtype), x.b, torch.float32)]
     if b_tangent is not None:
-        terms.append(product(a, b_tangent))
+        terms.append(_product(x, x.a, b_tangent.to(x.a.dtype), torch.float32))
     if bias_tangent is not None:
-        terms.append(bias_tangent.float() if b.ndim > 1 else bias_tangent.float()[0])
+        terms.append(bias_tangent.float() if x.b.ndim > 1 else bias_tangent.float()[0])
     total = sum(terms[1:], terms[0])
-    return _through_activation(activation, total, product(a, b, bias)) if activation else total
+    if x.activation is None:
+        return total
+    return _through_activation(x.activation, total, _product(x, x.a, x.b, torch.float32, x.bias))
 
 
 class _Recorded(_SingleLevelFunction):
@@ -99,23 +119,33 @@ class _Recorded(_SingleLevelFunction):
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        a, b, bias, ctx.activation, ctx.alpha, _, *ctx.where = inputs
-        ctx.save_for_backward(a, b, bias)
+        x = Plain(*inputs)
+        ctx.save_for_backward(x.a, x.b, x.bias, x.offsets)
+        ctx.settings = x._replace(a=None, b=None, bias=None, offsets=None)
 
     @staticmethod
     def backward(ctx: Any, gradient: Any) -> tuple[Any, ...]:
-        return _backward(ctx, gradient)
+        a, b, bias, offsets = ctx.saved_tensors
+        x, needs = ctx.settings._replace(a=a, b=b, bias=bias, offsets=offsets), ctx.needs_input_grad
+        gradients = (_backward if offsets is None else _grouped_backward)(x, needs, gradient)
+        return *gradients, *[None] * (len(needs) - len(gradients))
 
 
-def _backward(ctx: Any, gradient: Any) -> tuple[Any, ...]:
-    a, b, bias = ctx.saved_tensors
-    needs = ctx.needs_input_grad
+def _grouped_backward(x: Plain, needs: tuple[bool, ...], gradient: Any) -> tuple[Any, ...]:
+    """The gradient of each group's weights sums over that group's rows, so it is a product in groups along K."""
+    a, b, gradient, product = x.a, x.b, gradient.to(x.a.dtype), partial(_product, x, dtype=x.a.dtype)
+    if b.ndim == 2:  # this is such a gradient itself
+        return product(b, gradient.mT).mT if needs[0] else None, product(a.mT, gradient) if needs[1] else None
+    a_gradient = product(gradient, b.mT) if needs[0] else None
+    if not needs[1]:
+        return a_gradient, None
+    return a_gradient, product(gradient.mT, a).mT if b.stride(-2) == 1 else product(a.mT, gradient)  # in b's own order
 
-    def product(left: Any, right: Any, dtype: Any, bias: Any = None) -> Any:
-        return torch.ops.tcgen05.matmul(left, right, bias, None, ctx.alpha, dtype, *ctx.where)
 
-    if ctx.activation:  # its input was never stored, so it is computed again
-        gradient = _through_activation(ctx.activation, gradient.float(), product(a, b, torch.float32, bias))
+def _backward(x: Plain, needs: tuple[bool, ...], gradient: Any) -> tuple[Any, ...]:
+    a, b, bias, product = x.a, x.b, x.bias, partial(_product, x)
+    if x.activation:  # its input was never stored, so it is computed again
+        gradient = _through_activation(x.activation, gradient.float(), product(a, b, torch.float32, bias))
     left, right = a, b
     if b.ndim == 1:
         right, gradient = b.unsqueeze(-1), gradient.unsqueeze(-1)
@@ -137,7 +167,7 @@ def _backward(ctx: Any, gradient: Any) -> tuple[Any, ...]:
         b_gradient = summed(left.mT, rounded, right)
     if needs[2]:
         bias_gradient = gradient.flatten(0, -2).sum(0, dtype=torch.float32).to(bias.dtype)
-    return a_gradient, b_gradient, bias_gradient, *[None] * (len(needs) - 3)
+    return a_gradient, b_gradient, bias_gradient
 
 
 def _through_activation(name: str, gradient: Any, before: Any) -> Any:

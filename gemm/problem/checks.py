@@ -10,8 +10,9 @@ import numpy as np
 
 from gemm.errors import GemmError
 from tcgen05.runtime.arrays import Array, address_of, byte_bounds, numpy_dtype, numpy_view
+from tcgen05.runtime.keys import coordinates_taken
 
-Activation = Literal["silu", "relu", "gelu"] | Callable[[Any], Any] | None
+Activation = Literal["silu", "relu", "gelu"] | Callable[..., Any] | None
 
 ACTIVATIONS = ("silu", "relu", "gelu")
 INPUT_TYPES = {np.dtype(np.float16): "f16", np.dtype(ml_dtypes.bfloat16): "bf16"}
@@ -32,7 +33,10 @@ def check_output(
         raise GemmError(f"out has shape {out.shape}, but the result has {shape}: pass that, or leave it out")
     if bias is not None:
         check_result_type("bias", bias.dtype)
-        check_bias_shape(bias.shape, (columns,))
+        check_bias_shape(bias.shape, columns, arrays["offsets"].shape[0] if "offsets" in arrays else None)
+    if "residual" in arrays:
+        check_result_type("residual", arrays["residual"].dtype)
+        check_residual_shape(arrays["residual"].shape, shape)
     check_epilogue(alpha, activation)
     for name, array in arrays.items():
         if any(value % array.dtype.itemsize for value in (address_of(array), *array.strides)):
@@ -53,6 +57,11 @@ def check_epilogue(alpha: Any, activation: Any) -> None:
         raise GemmError(f"activation is {activation!r}, which is unknown: use one of {ACTIVATIONS}, None or a function")
 
 
+def sees_place(activation: Activation) -> bool:
+    """Whether it is a function of (value, row, column)."""
+    return callable(activation) and coordinates_taken(activation) > 0
+
+
 def fits_float32(value: float) -> bool:
     """Whether it neither overflows nor loses digits to underflow."""
     return value == 0 or not math.isfinite(value) or _SMALLEST_FLOAT32 <= abs(value) <= _LARGEST_FLOAT32
@@ -66,14 +75,29 @@ def split_alpha(alpha: float) -> tuple[float, float]:
     return half, math.copysign(half, alpha)
 
 
-def check_bias_shape(shape: tuple[int, ...], wanted: tuple[int, ...]) -> None:
-    if shape != wanted:
+def check_bias_shape(shape: tuple[int, ...], columns: int, groups: int | None = None) -> None:
+    if shape != (columns,) and (groups is None or shape != (groups, columns)):
+        wanted = f"{(columns,)}" + ("" if groups is None else f", or {groups, columns} to give each group its own")
         raise GemmError(f"bias has shape {shape}, but it takes one value for each column: pass {wanted}")
 
 
+def check_residual_shape(shape: tuple[int, ...], wanted: tuple[int, ...]) -> None:
+    if shape != wanted:
+        raise GemmError(f"residual has shape {shape}, but the result has {wanted}: pass that, or expand it to that")
+
+
+def check_gate(b: Any, gate: Any) -> None:
+    if gate is not None and (gate.dtype, tuple(gate.shape)) != (b.dtype, tuple(b.shape)):
+        raise GemmError(
+            f"gate is {gate.dtype} of shape {tuple(gate.shape)} and b is {b.dtype} of {tuple(b.shape)}, but their "
+            "products meet element by element: pass a gate like b"
+        )
+
+
 def check_apart(out: Array, name: str, array: Array) -> None:
+    """`out` may be the residual itself, each of whose elements is read just before it is written."""
     (start, stop), (other_start, other_stop) = byte_bounds(out), byte_bounds(array)
-    if max(start, other_start) >= min(stop, other_stop):
+    if max(start, other_start) >= min(stop, other_stop) or (name == "residual" and _is_same_view(out, array)):
         return
     # Interleaved views, such as two column ranges of one buffer, share no byte. NumPy can tell without reading.
     first, second = (x if isinstance(x, np.ndarray) else numpy_view(x) for x in (out, array))
@@ -125,6 +149,12 @@ def result_type(usual: np.dtype, out: Array | None, out_dtype: Any) -> np.dtype:
 def check_result_type(name: str, dtype: np.dtype) -> None:
     if dtype not in RESULT_TYPES:
         raise GemmError(f"{name} is {dtype}, but it must be float16, bfloat16 or float32: use one of those")
+
+
+def _is_same_view(first: Array, second: Array) -> bool:
+    axes = zip(first.shape, first.strides, second.strides, strict=True)
+    same_steps = all(extent == 1 or one == other for extent, one, other in axes)
+    return same_steps and (address_of(first), first.dtype) == (address_of(second), second.dtype)
 
 
 def _overlaps_itself(array: Array) -> bool:

@@ -1,14 +1,15 @@
-"""Block-scaled operands as stacks of bytes, and whether the kernels can read those where they lie."""
+"""Operands with scales as stacks of bytes, and whether the kernels can read those where they lie."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from descriptors import ScaleLayout
-from gemm.problem.definition import Problem
-from gemm.problem.formats import FORMATS, scaled_kind
+from gemm.problem.arrays import OPERANDS
+from gemm.problem.definition import Problem, format_of
+from gemm.problem.formats import FORMATS, FP8_FORMATS, Fp8Format, format_named, scaled_kind
 from gemm.problem.views import (
     ALIGNMENT,
     WIDEST_ALIGNMENT,
@@ -18,7 +19,7 @@ from gemm.problem.views import (
     dense_bytes,
     has_aligned_rows,
     merged,
-    repeated,
+    restrided,
     row_stride,
 )
 from tcgen05.runtime.arrays import address_of
@@ -29,10 +30,10 @@ _PADDED_BOX = 128  # elements
 
 
 class Scaled(NamedTuple):
-    """What a block-scaled operand's two arrays do not say about it."""
+    """What an operand's elements and scales do not say about it."""
 
     format: str
-    layout: Layout
+    layout: Layout | None
     misalignment: int = 0
     """Of its elements, from `WIDEST_ALIGNMENT`. Other operands are planned for their alignment to 16 bytes alone."""
 
@@ -41,14 +42,27 @@ def result_shape(a: Array, b: Array) -> tuple[int, ...]:
     return *np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-2]
 
 
-def stacked(arrays: Mapping[str, Array], a: Scaled, b: Scaled) -> dict[str, Any]:
-    """A call's arrays as the fields of a `Problem`: all of them stacks, and equally deep."""
-    out = merged("out", arrays["out"])
-    fields: dict[str, Any] = {"out": out, "formats": (a.format, b.format)}
-    for name, operand in (("a", a), ("b", b)):
-        stacks = byte_stacks(arrays[name], arrays[f"{name}_scales"], operand)
-        fields[name], fields[f"{name}_scales"] = (repeated(stack, out.shape[0]) for stack in stacks)
-    return fields
+def as_matrices(arrays: Mapping[str, Any], operands: Sequence[Scaled]) -> dict[str, Any]:
+    """A call's arrays, with the elements and the scales of each operand as a `Problem` has them."""
+    arrays = dict(arrays)
+    for name, operand in zip(OPERANDS, operands, strict=False):
+        data, scales = arrays[name], arrays[f"{name}_scales"]
+        if form := FP8_FORMATS.get(operand.format):
+            arrays[name], arrays[f"{name}_scales"] = as_bytes(data), scale_grid(scales, data.shape, form)
+        else:
+            arrays[name], arrays[f"{name}_scales"] = byte_stacks(data, scales, operand)
+    return arrays
+
+
+def scale_grid(scales: Array, shape: tuple[int, ...], form: Fp8Format) -> Array:
+    """The scales of FP8 elements of `shape`, as (..., blocks down, blocks along K).
+
+    They come with those axes in that order, apart from any of extent 1. A tensor's one scale is given to every row.
+    """
+    given = [stride for extent, stride in zip(scales.shape, scales.strides, strict=True) if extent != 1]
+    blocks = form.blocks(shape)
+    strides = tuple(given.pop(0) if extent != 1 and given else 0 for extent in blocks)
+    return restrided(scales, blocks if form.rows else (*blocks[:-2], (1, *shape)[-2], 1), strides)
 
 
 def byte_stacks(data: Array, scales: Array, operand: Scaled) -> tuple[Array, Array]:
@@ -61,14 +75,14 @@ def byte_stacks(data: Array, scales: Array, operand: Scaled) -> tuple[Array, Arr
 
 
 def scale_layout(shape: tuple[int, ...], format_name: str) -> ScaleLayout:
-    """Of the scales for packed elements of this shape."""
+    """Of the one-byte scales for packed elements of this shape."""
     form = FORMATS[format_name]
     return ScaleLayout((1, *shape)[-2], shape[-1] * 8 // form.bits // form.block)
 
 
 def row_unit(format_name: str, formats: tuple[str, str]) -> int:
     """The bytes that a row's length must be a multiple of. TMA takes whole boxes where it gives each element a byte."""
-    bits = FORMATS[format_name].bits
+    bits = format_named(format_name).bits
     return _PADDED_BOX * bits // 8 if scaled_kind(*formats) == "mxf8f6f4" and bits < 8 else 1
 
 
@@ -76,14 +90,15 @@ def unreadable(problem: Problem) -> tuple[str, ...]:
     """The names of the arrays that the kernels can read only from a copy."""
     assert problem.formats
     names = []
-    for name, format_name in zip("ab", problem.formats, strict=True):
+    for name in problem.operands:
         elements, scales = getattr(problem, name), getattr(problem, f"{name}_scales")
-        unit = row_unit(format_name, problem.formats)
+        unit = row_unit(format_of(problem, name), problem.formats)
         alignment = ALIGNMENT if unit == 1 else WIDEST_ALIGNMENT
         offsets = address_of(elements), row_stride(elements), batch_stride(elements)
         if not has_aligned_rows(elements) or elements.shape[-1] % unit or any(x % alignment for x in offsets):
             names.append(name)
-        if scales.ndim != 4 or address_of(scales) % ALIGNMENT:
+        is_blocked = scales.ndim == 4 and address_of(scales) % ALIGNMENT == 0
+        if not (scales.dtype == np.float32 if problem.formats[0] in FP8_FORMATS else is_blocked):
             names.append(f"{name}_scales")
     return tuple(names)
 
@@ -91,5 +106,6 @@ def unreadable(problem: Problem) -> tuple[str, ...]:
 def with_padding(problem: Problem) -> tuple[str, ...]:
     """The names of the scales whose last blocks reach past K. What a caller left there is never trusted."""
     assert problem.formats
-    ragged = problem.k // FORMATS[problem.formats[0]].block % ScaleLayout.BLOCK_COLUMNS
-    return ("a_scales", "b_scales") if ragged else ()
+    form = FORMATS.get(problem.formats[0])
+    ragged = form and problem.k // form.block % ScaleLayout.BLOCK_COLUMNS
+    return tuple(f"{name}_scales" for name in problem.operands) if ragged else ()

@@ -11,14 +11,14 @@ from gemm.errors import GemmError
 from tcgen05.runtime.arrays import ALIGNMENT
 
 
-def needs_operator(a: Any, b: Any, bias: Any, out: Any) -> bool:
+def needs_operator(a: Any, b: Any, *others: Any) -> bool:
     """Whether the call is being traced, needs a gradient, or has tensors whose class intercepts operators."""
     torch = sys.modules.get("torch")
     if torch is None or not isinstance(a, tensor := torch.Tensor):
         return False
     if torch.compiler.is_compiling() or a.is_meta or is_intercepted(torch._C):
         return isinstance(b, tensor)
-    for array in (a, b, bias, out):
+    for array in (a, b, *others):
         if array is None:
             continue
         if type(array) is tensor or type(array) is torch.nn.Parameter:
@@ -27,8 +27,16 @@ def needs_operator(a: Any, b: Any, bias: Any, out: Any) -> bool:
         elif isinstance(array, tensor):
             return isinstance(b, tensor)
     if torch.autograd.forward_ad._current_level >= 0:
-        return isinstance(b, tensor) and any(_has_tangent(torch, array) for array in (a, b, bias, out))
+        return isinstance(b, tensor) and any(_has_tangent(torch, array) for array in (a, b, *others))
     return False
+
+
+def is_traced(array: Any) -> bool:
+    """Whether it is a tensor that stands for the ones which a traced program will be given."""
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(array, torch.Tensor):
+        return False
+    return bool(torch.compiler.is_compiling() or array.is_meta or torch._C._len_torch_dispatch_stack())
 
 
 def refuse_gradients(function: str, arrays: Mapping[str, Any]) -> None:

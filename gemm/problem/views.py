@@ -100,10 +100,10 @@ def repeated(stack: Array, batches: int) -> Array:
 
 def merged(name: str, array: Array) -> Array:
     """The same elements as (batches, rows, columns). On the host that may take a copy."""
-    shape = math.prod(array.shape[:-2]), *(1, *array.shape)[-2:]
+    shape = math.prod(array.shape[:-2]), *(1, 1, *array.shape)[-2:]
     outer = [axis for axis in zip(array.shape[:-2], array.strides, strict=False) if axis[0] > 1]
     if 0 in shape or all(stride == extent * step for (_, stride), (extent, step) in pairwise(outer)):
-        return restrided(array, shape, (outer[-1][1] if outer else 0, *(0, *array.strides)[-2:]))
+        return restrided(array, shape, (outer[-1][1] if outer else 0, *(0, 0, *array.strides)[-2:]))
     if isinstance(array, np.ndarray):
         return array.reshape(shape)
     raise GemmError(f"{name} has strides {array.strides}, so its leading axes are not one run: pass a contiguous copy")

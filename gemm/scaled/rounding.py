@@ -24,14 +24,16 @@ def tensor_scale_for(largest: float, form: Format) -> float:
     """The factor with which the largest finite magnitude of a tensor needs the largest scale."""
     if largest == 0:
         return 1.0
-    return float(max(np.float32(largest) / (_largest(form.element) * _largest(form.scale)), np.finfo(np.float32).tiny))
+    return float(
+        max(np.float32(largest) / (largest_of(form.element) * largest_of(form.scale)), np.finfo(np.float32).tiny)
+    )
 
 
 def largest_finite(values: np.ndarray) -> float:
     """The largest finite magnitude in a stack of matrices."""
     largest, block = 0.0, 32
-    for piece in _pieces(len(values), values.shape[1], ceil_div(values.shape[2], block)):
-        magnitudes = abs(_as_float32(_part(values, piece, block)))
+    for piece in pieces(len(values), values.shape[1], ceil_div(values.shape[2], block)):
+        magnitudes = abs(as_float32(part_of(values, piece, block)))
         largest = max(largest, float(magnitudes.max(where=np.isfinite(magnitudes), initial=0)))
     return largest
 
@@ -41,19 +43,19 @@ def quantize_into(packed: np.ndarray, scales: np.ndarray, values: np.ndarray, fo
     layout = ScaleLayout(values.shape[1], ceil_div(values.shape[2], form.block))
     scales = scales.reshape(len(values), layout.nbytes)
     scales[...] = 0
-    for piece in _pieces(len(values), layout.rows, layout.columns):
-        codes, scales[_blocked(piece, layout)] = _quantize_rows(_part(values, piece, form.block), form, factor)
-        _part(packed, piece, form.block * form.bits // 8)[...] = pack_bits(codes, form.bits)
+    for piece in pieces(len(values), layout.rows, layout.columns):
+        codes, scales[_blocked(piece, layout)] = _quantize_rows(part_of(values, piece, form.block), form, factor)
+        part_of(packed, piece, form.block * form.bits // 8)[...] = pack_bits(codes, form.bits)
 
 
 def dequantize_into(values: np.ndarray, packed: np.ndarray, scales: np.ndarray, form: Format, factor: float) -> None:
     """Fill a float32 stack. `scales` are row-major if they have three axes, and otherwise blocked."""
     layout = ScaleLayout(values.shape[1], ceil_div(values.shape[2], form.block))
     blocked = None if scales.ndim == 3 else scales.reshape(len(values), layout.nbytes)
-    for piece in _pieces(len(values), layout.rows, layout.columns):
+    for piece in pieces(len(values), layout.rows, layout.columns):
         own_scales = scales[piece] if blocked is None else blocked[_blocked(piece, layout)]
-        rows = _dequantize_rows(_part(packed, piece, form.block * form.bits // 8), own_scales, form, factor)
-        target = _part(values, piece, form.block)
+        rows = _dequantize_rows(part_of(packed, piece, form.block * form.bits // 8), own_scales, form, factor)
+        target = part_of(values, piece, form.block)
         target[...] = rows[..., : target.shape[-1]]
 
 
@@ -62,11 +64,11 @@ def _quantize_rows(values: np.ndarray, form: Format, tensor_scale: float) -> tup
     *outer, k = values.shape
     count = ceil_div(k, form.block)
     blocks = np.zeros((*outer, count * form.block), np.float32)
-    blocks[..., :k] = _as_float32(values)
+    blocks[..., :k] = as_float32(values)
     blocks = blocks.reshape(*outer, count, form.block)
     with np.errstate(all="ignore"):
         largest = abs(blocks).max(axis=-1, keepdims=True)
-        needed, finite = largest / _largest(form.element), np.isfinite(largest)
+        needed, finite = largest / largest_of(form.element), np.isfinite(largest)
         if form.scale == "ue8m0":
             scales = (needed.view(np.uint32) + (2**_MANTISSA_BITS - 1)) >> _MANTISSA_BITS  # rounds up, so nothing clips
             scales[needed <= 2.0**-_BIAS] = 0  # the least scale is below float32's normal numbers
@@ -74,10 +76,10 @@ def _quantize_rows(values: np.ndarray, form: Format, tensor_scale: float) -> tup
             scaled = np.where(finite, np.ldexp(blocks, _BIAS - scales.astype(np.int32)), 0)
         else:
             wanted = np.minimum(needed / np.float32(tensor_scale), _largest_scale(form, tensor_scale))
-            rounded = _round(wanted, form.scale)
+            rounded = rounded_to(wanted, form.scale)
             scales, divisor = rounded.view(np.uint8), rounded.astype(np.float32) * np.float32(tensor_scale)
             scaled = np.where(finite & (divisor > 0), blocks / divisor, 0)
-    codes = _round(scaled, form.element).view(np.uint8).reshape(*outer, count * form.block)
+    codes = rounded_to(scaled, form.element).view(np.uint8).reshape(*outer, count * form.block)
     return codes, np.where(finite, scales, NAN_SCALES[form.scale])[..., 0].astype(np.uint8)
 
 
@@ -92,12 +94,12 @@ def _dequantize_rows(packed: np.ndarray, scales: np.ndarray, form: Format, tenso
 
 def _largest_scale(form: Format, tensor_scale: float) -> np.float32:
     """The largest scale under which every element still stands for a finite float32."""
-    fraction, exponent = np.frexp(_FLOAT32_MAX / float(_largest(form.element)) / float(np.float32(tensor_scale)))
+    fraction, exponent = np.frexp(_FLOAT32_MAX / float(largest_of(form.element)) / float(np.float32(tensor_scale)))
     digits = 1 + ml_dtypes.finfo(element_type(form.scale).numpy).nmant
     return np.float32(np.ldexp(np.floor(np.ldexp(fraction, digits)), exponent - digits))
 
 
-def _as_float32(values: np.ndarray) -> np.ndarray:
+def as_float32(values: np.ndarray) -> np.ndarray:
     with np.errstate(over="ignore"):
         narrow = values.astype(np.float32, copy=False)
     if values.dtype == np.float64 and (lost := np.isinf(narrow) & np.isfinite(values)).any():
@@ -105,7 +107,7 @@ def _as_float32(values: np.ndarray) -> np.ndarray:
     return narrow
 
 
-def _pieces(batches: int, rows: int, blocks: int) -> Iterator[Piece]:
+def pieces(batches: int, rows: int, blocks: int) -> Iterator[Piece]:
     """Cover a stack with pieces of at most `_BLOCKS_AT_ONCE` blocks, whichever of its axes is the long one."""
     room, runs = _BLOCKS_AT_ONCE, []
     for extent in (blocks, rows, batches):
@@ -115,7 +117,7 @@ def _pieces(batches: int, rows: int, blocks: int) -> Iterator[Piece]:
     return itertools.product(runs[2], runs[1], runs[0])
 
 
-def _part(stack: np.ndarray, piece: Piece, block: int) -> np.ndarray:
+def part_of(stack: np.ndarray, piece: Piece, block: int) -> np.ndarray:
     """The piece of a stack in which a block is `block` entries long."""
     batches, rows, blocks = piece
     return stack[batches, rows, blocks.start * block : blocks.stop * block]
@@ -127,9 +129,9 @@ def _blocked(piece: Piece, layout: ScaleLayout) -> tuple[slice, np.ndarray]:
     return batches, layout.byte_of(*np.ogrid[rows, blocks])
 
 
-def _round(values: np.ndarray, dtype: str) -> np.ndarray:
-    return np.clip(values, -_largest(dtype), _largest(dtype)).astype(element_type(dtype).numpy)
+def rounded_to(values: np.ndarray, dtype: str) -> np.ndarray:
+    return np.clip(values, -largest_of(dtype), largest_of(dtype)).astype(element_type(dtype).numpy)
 
 
-def _largest(dtype: str) -> np.float32:
+def largest_of(dtype: str) -> np.float32:
     return np.float32(ml_dtypes.finfo(element_type(dtype).numpy).max)

@@ -12,7 +12,14 @@ from gemm.problem.formats import FORMATS
 
 
 def rank(request: Request, arch: str, sm_count: int) -> list[Choice]:
-    """Every choice that is worth considering, the one expected to be fastest first."""
+    """Every choice that is worth considering, the one expected to be fastest first.
+
+    There is none if no kernel fuses the request's epilogue.
+    """
+    if request.fp8 or request.grouping:
+        raise GemmError("no kernel of this release multiplies FP8 or groups: dequantize() the operands for matmul")
+    if request.fusion.gated or request.fusion.residual or request.fusion.sees_place:
+        return []
     if request.k == 0:
         return [Choice(ampere.universal(request, arch))]
     family = _family(arch, request.dtype)

@@ -8,8 +8,9 @@ from gemm.kernels.configs import Fusion
 from gemm.kernels.configs.base import fusion_for
 from gemm.problem import Problem
 from gemm.problem.definition import operand_types
-from gemm.problem.formats import FORMATS
-from gemm.problem.views import operand_access, tma_can_store
+from gemm.problem.formats import FORMATS, FP8_FORMATS
+from gemm.problem.groups import Grouping
+from gemm.problem.views import has_aligned_rows, operand_access, tma_can_store
 
 TYPICAL_SM_COUNT = 132  # for choices that are made with no GPU at hand
 
@@ -26,7 +27,7 @@ class Request:
     b_major: Major = "k"
     fusion: Fusion = Fusion()
     tma_store: bool = True
-    """The result's rows start and end on multiples of 16 bytes."""
+    """The result's rows start and end on multiples of 16 bytes, and any residual's start on them."""
     batches: int = 1
     a_alignment: int = 16
     """The bytes that one load of A may take, as `gemm.problem.views.operand_access` finds them. TMA needs 16."""
@@ -34,6 +35,8 @@ class Request:
     b_dtype: str | None = None
     """B's block-scaled format, where it is not A's."""
     batch_invariant: bool = False
+    grouping: Grouping = None
+    groups: int = 0
 
     @property
     def aligned(self) -> bool:
@@ -42,6 +45,10 @@ class Request:
     @property
     def block_scaled(self) -> bool:
         return self.dtype in FORMATS
+
+    @property
+    def fp8(self) -> bool:
+        return self.dtype in FP8_FORMATS
 
     def transposed(self) -> "Request":
         """The request as a kernel with swapped operands sees it."""
@@ -66,12 +73,14 @@ def request_for(problem: Problem) -> Request:
         a_major,
         b_major,
         fusion_for(problem),
-        tma_can_store(problem.out),
+        tma_can_store(problem.out) and (problem.residual is None or has_aligned_rows(problem.residual)),
         problem.batches,
         a_alignment,
         b_alignment,
         None if b_type == a_type else b_type,
         batch_invariant=problem.batch_invariant,
+        grouping=problem.grouping,
+        groups=problem.groups,
     )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from descriptors.integers import ceil_div
 from gemm import reference
 from gemm.problem import Problem
-from gemm.problem.definition import ARRAYS, B
+from gemm.problem.arrays import ARRAYS, B
 from gemm.problem.formats import FORMATS
 from gemm.problem.scales import scale_layout
 from gemm.problem.views import ALIGNMENT, Array, has_aligned_rows, major_of, operand_access, placeholder, repeated

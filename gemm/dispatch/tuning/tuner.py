@@ -83,6 +83,8 @@ def route(problem: Problem, gpu: Gpu, may_tune: bool) -> Route | None:
         _load_once(path)
     if callable(problem.activation) or not fits_float32(problem.alpha):  # candidates could not be checked
         return None
+    if problem.gate is not None or problem.residual is not None or problem.grouping or "fp8_" in str(problem.formats):
+        return None
     key = f"{gpu.name}, {gpu.sm_count} SMs", _family(problem), problem.m
     if may_tune and key not in _verdicts:
         _tune(problem, gpu, key)

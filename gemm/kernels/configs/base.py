@@ -11,7 +11,7 @@ from descriptors.errors import one_of
 from gemm.errors import GemmError
 from gemm.kernels.compiling import compile_kernel
 from gemm.problem import Problem
-from gemm.problem.checks import RESULT_TYPES, fits_float32
+from gemm.problem.checks import RESULT_TYPES, fits_float32, sees_place
 from gemm.problem.definition import operand_types
 from gemm.problem.views import has_aligned_rows
 from tcgen05.runtime import Gpu, Kernel, Launch, Simulator
@@ -46,30 +46,41 @@ def need_one_of(name: str, value: Any, legal: Sequence[Any]) -> None:
 
 @dataclass(frozen=True)
 class Fusion:
-    """What happens to a sum on its way out: `activation(alpha * sum + bias)`, rounded to `dtype`."""
+    """What happens to a sum on its way out: `activation(alpha * sum + bias) + residual`, rounded to `dtype`.
+
+    `bias` and `residual` are their types. If `gated`, the activation takes a second sum, and multiplies the first.
+    """
 
     dtype: str = "bf16"
     scaled: bool = False
     bias: str | None = None
-    activation: str | Callable[[Any], Any] | None = None
+    activation: str | Callable[..., Any] | None = None
+    gated: bool = False
+    residual: str | None = None
 
     def __post_init__(self) -> None:
         need_one_of("dtype", self.dtype, TYPE_CODES)
         need_one_of("bias", self.bias, (None, *TYPE_CODES))
+        need_one_of("residual", self.residual, (None, *TYPE_CODES))
         if not callable(self.activation):
             need_one_of("activation", self.activation, ACTIVATION_CODES)
 
-    def activate(self, x: Any) -> Any:
-        """In a kernel: the activation of one `Float32`."""
+    @property
+    def sees_place(self) -> bool:
+        """Whether the activation takes each value's row and column too."""
+        return callable(self.activation) and sees_place(self.activation)
+
+    def activate(self, x: Any, row: Any = None, column: Any = None) -> Any:
+        """In a kernel: the activation of one `Float32`, which is at that place in the result."""
         from gemm.kernels.parts.activations import activation
 
-        return activation(self)(x)
+        return activation(self)(x, row, column)
 
 
 def fusion_for(problem: Problem) -> Fusion:
-    bias = None if problem.bias is None else RESULT_TYPES[problem.bias.dtype]
-    scaled = problem.alpha != 1 or problem.formats is not None  # their alpha has the tensor scales, which often change
-    return Fusion(RESULT_TYPES[problem.out.dtype], bool(scaled), bias, problem.activation)
+    bias, residual = (None if x is None else RESULT_TYPES[x.dtype] for x in (problem.bias, problem.residual))
+    scaled = set(problem.alphas) != {1} or problem.formats is not None  # their alpha has tensor scales, which change
+    return Fusion(RESULT_TYPES[problem.out.dtype], scaled, bias, problem.activation, problem.gate is not None, residual)
 
 
 class Job(NamedTuple):
@@ -92,6 +103,7 @@ class Config(abc.ABC):
     TAKES_STACKS: ClassVar[bool] = False
     SUMS_IN_ORDER: ClassVar[bool] = True
     swapped = clustered = sliced = timestamps = False
+    grouping = None
 
     arch: str
     dtype: str = "bf16"
@@ -162,6 +174,8 @@ class Config(abc.ABC):
         sizes = problem.batches, problem.m, problem.n
         need(0 not in sizes, f"the result is {' x '.join(map(str, sizes))}, and a grid cannot be empty: launch nothing")
         need(problem.batches == 1 or self.TAKES_STACKS, f"{name} takes no stacks: use a persistent kernel")
+        grouped = problem.grouping
+        need(grouped == self.grouping, f"the problem's grouping is {grouped!r}: use a persistent kernel with the same")
         given, taken = operand_types(problem), self.oriented(*self.formats)
         need(given == taken, f"the operands are {given}, but the kernel is for {taken}: change its dtype")
         self._check_epilogue(problem)
@@ -170,15 +184,18 @@ class Config(abc.ABC):
         need(not unused, "timestamps was given, but this kernel records none: use Sm100Config(timestamps=True)")
 
     def _check_epilogue(self, problem: Problem) -> None:
-        asked, built, alpha = fusion_for(problem), self.fusion, problem.alpha
+        asked, built = fusion_for(problem), self.fusion
         types, fused = (asked.dtype, asked.bias), (built.dtype, built.bias)
         need(types == fused, f"the result and bias are {types}, but the kernel is for {fused}: change its fusion")
         need(
             asked.activation == built.activation,
             f"activation is {asked.activation!r}, but the kernel is for {built.activation!r}: change its fusion",
         )
-        need(built.scaled or alpha == 1, f"alpha is {alpha}, which is not fused: set fusion.scaled")
-        need(fits_float32(alpha), f"alpha is {alpha}, but a kernel takes a normal float32: use matmul, which splits it")
+        terms, fused_terms = (asked.gated, asked.residual), (built.gated, built.residual)
+        need(terms == fused_terms, f"gated and residual are {terms}, not {fused_terms}: change the kernel's fusion")
+        for alpha in problem.alphas:
+            need(built.scaled or alpha == 1, f"alpha is {alpha}, which is not fused: set fusion.scaled")
+            need(fits_float32(alpha), f"alpha is {alpha}, but a kernel takes a normal float32: use matmul to split it")
 
     @abc.abstractmethod
     def _check_operands(self, job: Job) -> None:

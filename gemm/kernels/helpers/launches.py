@@ -1,5 +1,6 @@
 """The launches that may come before and after a GEMM: copying an operand, adding slices, a separate epilogue."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -22,10 +23,13 @@ def compile_copy(arch: str) -> Kernel:
     return compile_kernel("gemm.kernels.helpers.padded_copy:copy_to_padded", arch=arch, block=_THREADS)
 
 
-def compile_epilogue(arch: str, custom: Any = None) -> Kernel:
-    return compile_kernel(
-        "gemm.kernels.helpers.finish_sums:finish_sums", custom and traced(custom, arch), arch=arch, block=_THREADS
-    )
+def compile_epilogue(arch: str, custom: Any = None, extras: bool = False) -> Kernel:
+    location = f"gemm.kernels.helpers.finish_sums:{'finish_with_extras' if extras else 'finish_sums'}"
+    return compile_kernel(location, custom and traced(custom, arch), arch=arch, block=_THREADS)
+
+
+def epilogue_kernel(problem: Problem, arch: str) -> Kernel:
+    return compile_epilogue(arch, problem.activation if callable(problem.activation) else None, _has_extras(problem))
 
 
 def compile_slice_sum(arch: str, fusion: Fusion) -> Kernel:
@@ -47,15 +51,27 @@ def copy_launch(source: Array, target: Array, arch: str) -> Launch:
     return Launch(compile_copy(arch), [_stack(source), _stack(target), walk], grid=grid)
 
 
-def epilogue_launch(sums: Array | None, problem: Problem, arch: str) -> Launch:
-    """Write the problem's result, given its fp32 sums. With none they are zero, as for K = 0."""
-    custom = problem.activation if callable(problem.activation) else None
-    arrays = sums, problem.bias, problem.out
-    types = (len(TYPE_CODES) if x is None else TYPE_CODES.index(RESULT_TYPES[x.dtype]) for x in arrays)
-    activation = 0 if custom else ACTIVATION_CODES.index(problem.activation)
+def epilogue_launch(sums: Sequence[Array], problem: Problem, arch: str) -> Launch:
+    """Write the problem's result, given the fp32 sums of each of its products. With none they are zero."""
+    totals, gate_totals = (*sums, None, None)[:2]
+    arrays = totals, problem.bias, problem.out
+    activation = 0 if callable(problem.activation) else ACTIVATION_CODES.index(problem.activation)
     walk, grid = _walk(problem.out.shape[:-1], problem.n)
-    args = [*map(_stack, arrays), walk, (*types, activation, float(problem.alpha))]
-    return Launch(compile_epilogue(arch, custom), args, grid=grid)
+    args = [*map(_stack, arrays), walk, (*map(_type_code, arrays), activation, float(problem.alpha))]
+    if _has_extras(problem):
+        grouped = problem.grouping == "m"
+        args += map(_stack, (gate_totals, problem.residual, problem.offsets if grouped and problem.groups else None))
+        gate = int(problem.gate is not None), float(problem.alphas[-1])
+        args += [(*gate, _type_code(problem.residual), int(grouped), problem.groups * grouped)]
+    return Launch(epilogue_kernel(problem, arch), args, grid=grid)
+
+
+def _has_extras(problem: Problem) -> bool:
+    return problem.gate is not None or problem.residual is not None or problem.grouping == "m"
+
+
+def _type_code(array: Array | None) -> int:
+    return len(TYPE_CODES) if array is None else TYPE_CODES.index(RESULT_TYPES[array.dtype])
 
 
 def _stack(array: Array | None) -> tuple[Any, ...]:

@@ -8,10 +8,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import cutlass
-from cutlass import Int64, Uint8, Uint16, Uint32, Uint64, cute
+from cutlass import Float32, Int64, Uint8, Uint16, Uint32, Uint64, cute
 
 from descriptors import ScaleLayout
 from descriptors.integers import ceil_div
+from gemm.kernels.parts.output import TYPES
 from tcgen05.ptx import At, Global, InOut, emit, loop, memory, threads
 
 _ONE_BLOCK = ScaleLayout(ScaleLayout.BLOCK_ROWS, ScaleLayout.BLOCK_COLUMNS)
@@ -41,6 +42,15 @@ def repack(
         place = address_of(target, batch, row, 4 * word, to_blocks)
         value = _load_word(source, batch, row, 4 * word, from_blocks)
         memory.store_global(place, [value], when=4 * word < target.columns)
+
+
+@cute.kernel
+def widen(dtype: cutlass.Constexpr[str], source: Matrices, target: Matrices, batches: Uint32) -> None:
+    """Makes float32 of the 16-bit scales that some FP8 checkpoints have."""
+    for batch, row, column in cells(batches, target.rows, target.columns):
+        exists = column < target.columns
+        (scale,) = memory.load_global(address_of(source, batch, row, column), TYPES[dtype], when=exists)
+        memory.store_global(address_of(target, batch, row, column), [Float32(scale)], when=exists)
 
 
 def cells(batches: Uint32, rows: Uint32, columns: Uint32) -> Iterator[tuple[Uint32, Uint32, Uint32]]:

@@ -1,4 +1,4 @@
-"""The launches that come before a block-scaled GEMM: quantising, and repacking what TMA cannot take."""
+"""The launches that come before a GEMM with scales: quantising, and repacking what TMA cannot take."""
 
 from typing import Any
 
@@ -6,11 +6,12 @@ from descriptors import ScaleLayout
 from descriptors.integers import ceil_div
 from gemm.kernels.compiling import compile_kernel
 from gemm.kernels.configs.base import VECTOR
-from gemm.problem.checks import RESULT_TYPES
-from gemm.problem.formats import FORMATS
+from gemm.problem.checks import INPUT_TYPES, RESULT_TYPES
+from gemm.problem.formats import FORMATS, FP8_BLOCK, FP8_FORMATS
 from gemm.problem.views import Array
 from tcgen05.runtime import Kernel, Launch
 
+_QUANTIZE_FP8 = "quantize_fp8:quantize_fp8"
 _WARPS = 4
 _MOST_CTAS = (64, 1024, 64)  # along each axis; their threads loop over the rest
 
@@ -24,9 +25,11 @@ def repack_kernels(arch: str) -> list[Kernel]:
 
 def helper_kernels(arch: str, name: str) -> list[Kernel]:
     """What a bundle needs, besides the GEMMs, for operands of the format `name`."""
-    kernels = repack_kernels(arch)
-    kernels += [_compile("quantize:quantize", arch, dtype, name) for dtype in RESULT_TYPES.values()]
-    if FORMATS[name].scale != "ue8m0":
+    kernels, quantizer = repack_kernels(arch), "quantize:quantize" if name in FORMATS else _QUANTIZE_FP8
+    kernels += [_compile(quantizer, arch, dtype, name) for dtype in RESULT_TYPES.values()]
+    if name in FP8_FORMATS:
+        kernels += [_compile("repack:widen", arch, dtype) for dtype in INPUT_TYPES.values()]
+    if FORMATS[name].scale != "ue8m0" if name in FORMATS else FP8_FORMATS[name].rows is None:
         kernels += [_compile("quantize:largest_magnitudes", arch, dtype) for dtype in RESULT_TYPES.values()]
     return kernels
 
@@ -44,6 +47,25 @@ def quantize_launch(values: Array, name: str, packed: Array, scales: Array, tens
     return Launch(kernel, args, grid=_grid(values.shape[0], rows, columns * FORMATS[name].block // VECTOR))
 
 
+def widen_launch(source: Array, target: Array, arch: str) -> Launch:
+    kernel = _compile("repack:widen", arch, RESULT_TYPES[source.dtype])
+    return Launch(kernel, [_matrices(source), _matrices(target), target.shape[0]], grid=_grid(*target.shape))
+
+
+def quantize_fp8_launch(
+    values: Array, name: str, data: Array, scales: Array, maxima: Array | None, arch: str
+) -> Launch:
+    """`maxima` are those of `maxima_launch`, for a format with one scale for the tensor."""
+    form, (batches, rows, k) = FP8_FORMATS[name], values.shape
+    args = [*map(_matrices, (values, data, scales)), batches, maxima, 0 if maxima is None else maxima.shape[0]]
+    if form.rows == 1 and form.depth:
+        grid = _grid(batches, rows, ceil_div(k, VECTOR))
+    else:
+        blocks = ceil_div(k, FP8_BLOCK) if form.depth else 1, ceil_div(rows, form.scale_rows), batches
+        grid = tuple(map(min, blocks, _MOST_CTAS))
+    return Launch(_compile(_QUANTIZE_FP8, arch, RESULT_TYPES[values.dtype], name), args, grid=grid)
+
+
 def maxima_launch(values: Array, maxima: Array, arch: str) -> Launch:
     """The largest of the `MAXIMA` float32 `maxima` will be the largest finite magnitude among the `values`."""
     kernel = _compile("quantize:largest_magnitudes", arch, RESULT_TYPES[values.dtype])
@@ -51,7 +73,8 @@ def maxima_launch(values: Array, maxima: Array, arch: str) -> Launch:
 
 
 def _compile(function: str, arch: str, *constants: Any) -> Kernel:
-    return compile_kernel(f"gemm.kernels.helpers.{function}", *constants, arch=arch, block=32 * _WARPS)
+    resources = {"block": 32 * _WARPS, "shared_bytes": 4 * _WARPS * (function == _QUANTIZE_FP8)}
+    return compile_kernel(f"gemm.kernels.helpers.{function}", *constants, arch=arch, **resources)
 
 
 def _extents(array: Array) -> tuple[int, int]:

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
-from cutlass import Float32
+from cutlass import Float32, Int32
 
 from gemm.kernels.configs import Fusion
 from tcgen05.ptx import Out, emit
@@ -13,11 +14,15 @@ _LOG2_TAIL = (-0.99999702, -1.15117586, -0.45882237, -0.0533718467, 0.0080698849
 _TAIL_END = 6.0
 
 
-def activation(fusion: Fusion) -> Callable[[Float32], Float32]:
-    if callable(fusion.activation):
-        return fusion.activation
-    silu = _silu if fusion.dtype == "f32" else _silu_by_tanh
-    return {None: lambda x: x, "relu": _relu, "silu": silu, "gelu": _gelu}[fusion.activation]
+def activation(fusion: Fusion) -> Callable[[Float32, Any, Any], Float32]:
+    """The fusion's, as a function of a value and of its row and column in the result."""
+    function: Any = fusion.activation
+    if fusion.sees_place:
+        return lambda x, row, column: Float32(function(x, Int32(row), Int32(column)))
+    if not callable(function):
+        silu = _silu if fusion.dtype == "f32" else _silu_by_tanh
+        function = {None: lambda x: x, "relu": _relu, "silu": silu, "gelu": _gelu}[function]
+    return lambda x, row, column: Float32(function(x))
 
 
 def _op(opcode: str, *operands: Float32 | float) -> Float32:

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import gemm
 from gemm import reference
 from gemm.dispatch import candidates
-from gemm.problem.batches import stacked
+from gemm.problem.batches import as_matrices, stacked
 from tcgen05.runtime import DeviceArray
 from tcgen05.runtime.arrays import numpy_view
 from tests.gemm.operands import DTYPES, GUARD, small_integers
@@ -24,15 +24,20 @@ def addresses(array):
     return DeviceArray(array.ctypes.data, array.shape, array.strides, array.dtype)
 
 
+def reduced(a, b, out):
+    return stacked(as_matrices({"a": addresses(a), "b": addresses(b), "out": addresses(out)}))
+
+
 @settings(max_examples=250)
 @given(calls(st.integers(0, 4), may_reverse=True).filter(lambda call: call[3]))
 def test_the_stack_and_its_loop_cover_the_product(call):
     a, b, out = (placed(view, small_integers((view.size,), "f32", seed)) for seed, view in enumerate(call) if seed != 2)
-    *views, offsets = stacked(addresses(a), addresses(b), addresses(out))
+    arrays, offsets = reduced(a, b, out)
+    views = arrays.values()
     for turn in offsets:
         left, right, result = (
             numpy_view(DeviceArray(real.ctypes.data + offset, view.shape, view.strides, view.dtype))
-            for real, view, offset in zip((a, b, out), views, turn, strict=True)
+            for real, view, offset in zip((a, b, out), views, turn.values(), strict=True)
         )
         result[...] = left @ right.mT
         for moved, view in zip((left, right, result), views, strict=True):
@@ -52,8 +57,8 @@ def test_the_stack_and_its_loop_cover_the_product(call):
     ids=["linear layer", "last token", "heads", "grouped queries", "heads inside tokens"],
 )
 def test_usual_batches_take_few_launches(a, b, a_shape, turns):
-    found = stacked(addresses(a), addresses(b), addresses(a @ b if turns == 1 else np.ascontiguousarray(a @ b)))
-    assert (found.a.shape, len(found.turns)) == (a_shape, turns)
+    found = reduced(a, b, a @ b if turns == 1 else np.ascontiguousarray(a @ b))
+    assert (found.arrays["a"].shape, len(found.turns)) == (a_shape, turns)
 
 
 def check_call(call, out_dtype, bias_dtype, activation, alpha, where):

@@ -9,6 +9,7 @@ from descriptors.elements import pack_bits
 from gemm import ScaledTensor
 from gemm.dispatch.prepared import PreparedLaunches
 from gemm.dispatch.routes import Route
+from gemm.problem.arrays import Arrays
 from gemm.problem.calls import Options, checked_layouts, problem_for
 from gemm.problem.formats import FORMATS
 from gemm.problem.scales import unreadable, with_padding
@@ -49,7 +50,7 @@ def check_scaled_kernel(executor, choice, m, n, k, pdl=False, batches=None):
         exact_operand(f, (*stack, rows, k), rows) for f, rows in zip(formats, (m, n), strict=True)
     )
     with guarded_result(cfg, a_values, b_values) as (out, bias, alpha, activation):
-        arrays, options = operands.unpacked(a, b, bias, out, Options(activation, alpha))
+        arrays, options = operands.unpacked(Arrays(a, b, bias, out), Options(activation, alpha))
         problem, _ = problem_for(checked_layouts(arrays, options), options)
         copies = dict.fromkeys(unreadable(problem) + with_padding(problem))
         launches = PreparedLaunches(problem, Route(choice, tuple(copies)), executor, pdl)
