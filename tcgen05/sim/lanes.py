@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
@@ -21,6 +22,7 @@ STORAGE: dict[int, np.dtype[Any]] = {
     128: np.dtype("V16"),
 }
 SIGNED: dict[int, np.dtype[Any]] = {bits: np.dtype(f"i{bits // 8}") for bits in (8, 16, 32, 64)}
+OPAQUE: dict[int, np.dtype[Any]] = {size: np.dtype(f"V{size}") for size in (1, 2, 4, 8, 16, 32)}  # by bytes
 
 
 @lru_cache(maxsize=4096)
@@ -61,3 +63,15 @@ def signed(value: int, bits: int = 32) -> int:
 def differs(first: Array, second: Array) -> bool:
     """Whether two arrays of one shape differ in any bit. Much faster than NumPy's comparisons on small arrays."""
     return first.tobytes() != second.tobytes()
+
+
+def joined_bytes(registers: Iterable[Array]) -> bytes:
+    """Much faster than concatenating small arrays."""
+    return b"".join(map(np.ndarray.tobytes, registers))
+
+
+@lru_cache(maxsize=4096)
+def common_value(register: bytes) -> int | None:
+    """What all 32 lanes hold, if they agree."""
+    first = register[: len(register) // WARP_SIZE]
+    return int.from_bytes(first, "little") if register == first * WARP_SIZE else None

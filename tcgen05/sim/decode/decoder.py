@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 import numpy as np
 
-from tcgen05.sim.decode.op import Execute, Meeting, Op
+from tcgen05.sim.decode.op import Execute, Formula, Meeting, Op
 from tcgen05.sim.decode.symbols import Frame
 from tcgen05.sim.findings import STUMBLES, SimulationError, own_fault
 from tcgen05.sim.lanes import ALL_LANES, Array
@@ -17,6 +18,7 @@ from tcgen05.sim.state.warp import Warp
 
 Builder = Callable[["Decoder"], Execute]
 BUILDERS: dict[str, Builder] = {}
+_FLOAT_TYPE = re.compile(r"\.[bt]?f\d")
 
 
 def instruction(*names: str) -> Callable[[Builder], Builder]:
@@ -121,14 +123,15 @@ class Decoder:
         """The register-file slot to read. Constants, special registers and addresses of variables have slots too."""
         slot = self._slot(operand, type_, wider)
         self.op.reads += (slot,)
+        self.op.inputs += (slot,)
         return slot
 
     def data(self, operand: Operand, type_: str, count: int, wider: bool = False) -> tuple[int, ...]:
         """The slots of a vector whose poison the instruction passes on by itself."""
-        slots = tuple(self.source(item, type_, wider) for item in self.vector(operand, count))
+        slots = tuple(self._slot(item, type_, wider) for item in self.vector(operand, count))
+        self.op.reads += slots
         if len({self.symbols.bits[slot] for slot in slots}) > 1:
             slots = tuple(self._widened(slot, max(self.symbols.bits[other] for other in slots)) for slot in slots)
-        self.op.carried |= frozenset(slots)
         return slots
 
     def destination(self, operand: Operand, type_: str, wider: bool = False) -> int:
@@ -220,8 +223,12 @@ class Decoder:
         slots = [self.source(operand, type_) for operand, type_ in zip(operands, types, strict=True)]
         return self.compute(function, self.destination(target, result), *slots)
 
-    def compute(self, function: Callable[..., Array], d: int, *slots: int) -> Execute:
-        self.op.pure = True
+    def compute(self, function: Callable[..., Array], d: int, *slots: int, variant: Hashable = None) -> Execute:
+        """`variant` is whatever the function depends on besides the opcode and the registers' widths."""
+        opcode, bits = self.instruction.opcode, self.symbols.bits
+        family = (opcode, variant, bits[d], bits[slots[0]], len(slots))
+        on_data = self.name == "mov" or bool(_FLOAT_TYPE.search(opcode))
+        self.op.pure, self.op.formulas = True, (Formula(function, d, slots, family, on_data),)
         if len(slots) == 1:
             (a,) = slots
             return lambda warp, mask: warp.write(d, function(warp.registers[a]), mask)

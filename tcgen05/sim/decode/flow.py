@@ -99,6 +99,23 @@ class ControlFlow:
         return {slot for slot, bit in enumerate(reversed(bin(live[0]))) if bit == "1"}
 
 
+def mark_borrowers(code: list[Op]) -> None:
+    """Tell each instruction which of its registers a wgmma or a tcgen05.ld may be using, itself or by way of moves."""
+    lent = {slot for op in code for slot in op.lends}
+    if not lent:
+        return
+    moves: dict[int, list[int]] = {}
+    for op in (op for op in code if op.copies):
+        for slot in op.reads:
+            moves.setdefault(slot, []).extend(op.writes)
+    frontier = lent
+    while frontier := {copy for slot in frontier for copy in moves.get(slot, ())} - lent:
+        lent = lent | frontier
+    for op in code:
+        if not lent.isdisjoint(used := op.reads + op.writes):
+            op.borrows = frozenset(used).intersection(lent).difference(op.lends)
+
+
 def _reachable(start: int, edges: list[list[int]]) -> set[int]:
     found, frontier = {start}, {start}
     while frontier := {onward for node in frontier for onward in edges[node]} - found:

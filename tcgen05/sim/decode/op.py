@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from enum import Enum, auto
+from typing import NamedTuple
 
 from tcgen05.sim.findings import Kind
+from tcgen05.sim.lanes import Array
 from tcgen05.sim.ptx.syntax import Instruction
 from tcgen05.sim.state.warp import Warp
 
@@ -37,14 +39,27 @@ class Meeting(Enum):
     ANYWHERE = auto()  # barriers: the members, or all, at any instruction of the same kind
 
 
+class Formula(NamedTuple):
+    """`target = function(*sources)`, lane by lane. The function takes any number of lanes."""
+
+    function: Callable[..., Array] | None  # None copies the one source
+    target: int
+    sources: tuple[int, ...]
+    family: Hashable = None  # formulas of one family have the same function
+    on_data: bool = False  # floats and packed halves, whose values seldom repeat as those of indices do
+
+
 @dataclass(slots=True, eq=False)
 class Op:
     instruction: Instruction
     execute: Execute
     reads: tuple[int, ...] = ()
     writes: tuple[int, ...] = ()
-    carried: frozenset[int] = frozenset()  # registers whose poison the instruction passes on by itself
+    inputs: tuple[int, ...] = ()  # the reads, but for those whose poison the instruction passes on by itself
     pure: bool = False  # registers in, registers out
+    formulas: tuple[Formula, ...] = ()  # all that it does, if each lane works alone
+    lends: tuple[int, ...] = ()  # registers that asynchronous work goes on using afterwards
+    borrows: frozenset[int] = frozenset()  # registers that it uses, and that may be lent to such work
     guard: int | None = None
     guard_flip: int = 0  # all lanes, for a negated guard
     meeting: Meeting | None = None
@@ -52,3 +67,8 @@ class Op:
     members: int | None = None  # the register that holds the member mask
     targets: tuple[int, ...] = ()  # where it can jump
     falls_through: bool = True
+
+    @property
+    def copies(self) -> bool:
+        """Whether it only moves or regroups registers, which the assembler does by renaming them."""
+        return self.instruction.opcode.startswith("mov.") and bool(self.formulas)

@@ -5,9 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tcgen05.sim.decode.decoder import Decoder
-from tcgen05.sim.decode.flow import ControlFlow
+from tcgen05.sim.decode.flow import ControlFlow, mark_borrowers
 from tcgen05.sim.decode.layout import Layout
 from tcgen05.sim.decode.op import EXIT, Op
+from tcgen05.sim.decode.runs import find_runs
 from tcgen05.sim.decode.symbols import Frame, Symbols
 from tcgen05.sim.findings import SimulationError
 from tcgen05.sim.ptx.operands import Group, Name
@@ -33,6 +34,8 @@ class Program:
         self.flow = flow = ControlFlow(self.code)
         self.meeting_points = flow.meeting_points()
         self.unwritten = sorted(flow.read_before_written() & self.symbols.register_names.keys())
+        mark_borrowers(self.code)
+        self.runs = find_runs(self.code, flow.blocks)
 
     def _expand(self, frame: Frame, depth: int) -> None:
         for instruction in frame.function.instructions:

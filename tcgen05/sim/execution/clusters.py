@@ -20,7 +20,7 @@ class ClusterRunner(Cluster):
     def __init__(self, machine: Machine, number: int, image: Image) -> None:
         super().__init__(machine, number)
         warps = range(machine.launch.warps)
-        self.warps = [RunningWarp(self, cta, index, image.program) for cta in self.ctas for index in warps]
+        self.warps = [RunningWarp(self, cta, index, image) for cta in self.ctas for index in warps]
         for warp in self.warps:
             image.start_registers(warp)
             warp.paths.append(Path(0, warp.alive))

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from descriptors import DescriptorError
 from tcgen05.sim.decode.op import EXIT, Flow, Op, Wait
+from tcgen05.sim.decode.runs import Run
 from tcgen05.sim.execution import paths
+from tcgen05.sim.execution.loans import check_loans
 from tcgen05.sim.execution.paths import Path, RunningWarp
 from tcgen05.sim.findings import STUMBLES, Postponed, SimulationError, own_fault
 from tcgen05.sim.lanes import differs, flags_of, mask_of_bytes
-from tcgen05.sim.races.accesses import Unit
 from tcgen05.sim.state.warp import Warp
 
 _HALTED = Wait(lambda: False, lambda: "stopped by an error")
@@ -43,14 +44,21 @@ def _resume(warp: RunningWarp, path: Path, wait: Wait) -> None:
 
 
 def _run(warp: RunningWarp, path: Path, budget: int) -> int:
-    code, registers, twins, in_flight = warp.program.code, warp.registers, warp.twins, warp.in_flight
-    poisoned, pending = twins.keys(), in_flight.keys()
+    code, runs, registers, twins = warp.code, warp.runs, warp.registers, warp.twins
+    poisoned = twins.keys()
     pc, active, join = path.pc, path.mask, path.join
     stop = join.pc if join else None
-    for executed in range(1, budget + 1):
+    executed, path.ahead = path.ahead, 0
+    while executed < budget:
         if pc == stop and join:
             paths.arrive_at_join(warp, path, join)
-            return executed
+            return executed + 1
+        if run := runs[pc]:
+            _execute_run(run, warp, active)
+            pc += len(run.ops)
+            executed += len(run.ops)
+            continue
+        executed += 1
         op = code[pc]
         warp.instruction = op.instruction
         mask = active
@@ -70,8 +78,10 @@ def _run(warp: RunningWarp, path: Path, budget: int) -> int:
                 _pass_barrier_together(warp, [path, *partners], op)
                 return executed
 
-        if (twins and not poisoned.isdisjoint(op.reads)) or (in_flight and not pending.isdisjoint(op.reads)):
-            flow = _execute_with_care(op, warp, mask)
+        if op.borrows and warp.loans:
+            check_loans(warp, (op,), op.borrows)
+        if twins and not poisoned.isdisjoint(op.inputs):
+            flow = _execute_on_poison(op, warp, mask)
         else:
             flow = op.execute(warp, mask)
 
@@ -83,8 +93,20 @@ def _run(warp: RunningWarp, path: Path, budget: int) -> int:
             path.pc = pc
             _redirect(warp, path, mask, flow)
             return executed
-    path.pc = pc
+    path.pc, path.ahead = pc, executed - budget
     return budget
+
+
+def _execute_run(run: Run, warp: RunningWarp, mask: int) -> None:
+    if run.borrows and warp.loans:
+        check_loans(warp, run.ops, run.borrows)
+    if warp.twins and not warp.twins.keys().isdisjoint(run.schedule.inputs):
+        for op in run.ops:
+            warp.instruction = op.instruction
+            _execute_on_poison(op, warp, mask)
+    else:
+        warp.instruction = run.ops[-1].instruction
+        run.execute(warp, mask, warp.memo)
 
 
 def _redirect(warp: RunningWarp, path: Path, mask: int, flow: int | dict[int, int] | Wait) -> None:
@@ -109,37 +131,15 @@ def _pass_barrier_together(warp: RunningWarp, group: list[Path], op: Op) -> None
             path.pc += 1
 
 
-def _execute_with_care(op: Op, warp: Warp, mask: int) -> Flow:
-    """The slow way, for an instruction that reads a register that is poisoned or still being loaded."""
-    source = next(filter(None, map(warp.in_flight.get, op.reads)), None)
-    name = op.instruction.opcode.partition(".")[0]
-    if source and name not in ("mov", "wgmma"):
-        _use_early(op, warp)
-
-    tainted, flow = sorted(warp.twins.keys() & op.reads) if warp.twins else [], None
+def _execute_on_poison(op: Op, warp: Warp, mask: int) -> Flow:
+    """The slow way, for an instruction that may read a poisoned register."""
+    tainted = sorted(warp.twins.keys() & op.inputs)
     if tainted and op.pure:
         _execute_twice(op, warp, mask, tainted)
-    else:
-        for slot in tainted:
-            if slot not in op.carried:
-                _require_defined(warp, slot, mask, "an address or a control operand of this instruction")
-        flow = op.execute(warp, mask)
-
-    # The assembler renames registers rather than copy them, so a move only passes the wait on.
-    if source and name == "mov":
-        warp.in_flight.update(dict.fromkeys(op.writes, source))
-    return flow
-
-
-def _use_early(op: Op, warp: Warp) -> None:
-    source = max(filter(None, map(warp.in_flight.get, op.reads)), key=lambda access: access.tick)
-    if source.unit is Unit.WGMMA:
-        message = "an accumulator is read while a wgmma may still be writing it: commit its group and wait for it first"
-        warp.log.fail(warp.error("race", message, source.site("writes the register")))
-    else:  # hardware holds the instruction back until the load has finished
-        message = "a register is used before tcgen05.wait::ld has waited for its load"
-        warp.warn("tmem", message, source.site("loads the register"))
-    warp.complete(source.agent, source.tick)
+        return None
+    for slot in tainted:
+        _require_defined(warp, slot, mask, "an address or a control operand of this instruction")
+    return op.execute(warp, mask)
 
 
 def _execute_twice(op: Op, warp: Warp, mask: int, tainted: list[int]) -> None:

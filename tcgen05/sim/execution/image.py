@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tcgen05.sim.decode.program import Program
+from tcgen05.sim.decode.runs import Memo
 from tcgen05.sim.execution.arguments import Argument, array_behind, pack_arguments
 from tcgen05.sim.execution.variables import aligned_bytes
 from tcgen05.sim.findings import SimulationError
@@ -31,6 +32,7 @@ class Image:
         buffers: Sequence[Array | Allocation],
     ) -> None:
         self.program = program
+        self.memo = Memo()
         self._addresses = dict(program.layout.offsets)
         self._templates: dict[int, list[Array]] = {}
         contents = pack_arguments(program.entry, args)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tcgen05.sim.decode.op import EXIT, Meeting, Op, Wait
-from tcgen05.sim.decode.program import Program
+from tcgen05.sim.execution.image import Image
 from tcgen05.sim.findings import SimulationError
 from tcgen05.sim.lanes import flags_of
 from tcgen05.sim.state.cluster import Cluster
@@ -33,6 +33,7 @@ class Path:
     wait: Wait | None = None
     waiting_since: int = 0
     missing: int = 0  # the lanes that it waits for at a warp-wide instruction
+    ahead: int = 0  # instructions that a run took it beyond its last turn, which count towards the next
 
     def joins(self) -> list[Join]:
         chain, join = [], self.join
@@ -45,9 +46,10 @@ class Path:
 class RunningWarp(Warp):
     """A warp, and where its lanes are in the program."""
 
-    def __init__(self, cluster: Cluster, cta: Cta, index: int, program: Program) -> None:
-        super().__init__(cluster, cta, index, program.code[0].instruction)
-        self.program = program
+    def __init__(self, cluster: Cluster, cta: Cta, index: int, image: Image) -> None:
+        super().__init__(cluster, cta, index, image.program.code[0].instruction)
+        self.program = image.program
+        self.code, self.runs, self.memo = image.program.code, image.program.runs, image.memo
         self.paths: list[Path] = []
         self.joins: list[Join] = []
 

@@ -191,8 +191,8 @@ def store(warp: Warp, span: Span, access: Access, values: Array, poison: Twin | 
             warp.poison_escapes("a value stored to global memory", poison.origin)
         memory.poison_origin = poison.origin
     memory.record(access, warp, span.cells, unchanged)
-    data[index] = values
+    data.put(index, values)
     if twin is not None:
-        twin[index] = others
+        twin.put(index, others)
     if span.overlaps and not access.strong and differs(data[index], values):
         warp.log.fail(warp.error("race", "lanes of one warp store different values to the same address"))

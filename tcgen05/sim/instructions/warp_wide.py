@@ -12,13 +12,15 @@ from tcgen05.sim.decode.op import Execute
 from tcgen05.sim.instructions.scalar.bitwise import LOGIC
 from tcgen05.sim.instructions.scalar.floating import pick_float
 from tcgen05.sim.instructions.scalar.integer import dtype_of
-from tcgen05.sim.lanes import ALL_LANES, LANE, Array, flags_of, lowest, mask_of, splat
+from tcgen05.sim.lanes import ALL_LANES, LANE, Array, common_value, flags_of, lowest, mask_of, splat
 from tcgen05.sim.numerics.formats import F32
 from tcgen05.sim.state.warp import Warp
 
 
 def _teams(warp: Warp, members: int, mask: int) -> list[int]:
     """The active lanes, grouped by the member mask that they pass."""
+    if common_value(warp.registers[members].tobytes()) == ALL_LANES:
+        return [mask]
     teams = warp.lane_groups(mask, members)
     for lane, lanes in teams:
         if outsiders := lanes & ~warp.registers[members].item(lane):

@@ -46,8 +46,10 @@ class Format:
 
     def decode(self, codes: Array) -> Array:
         """Exact values, as float32 unless the format is f64. A tf32's extra bits are ignored, as tensor cores do."""
+        if self.name == "bf16":
+            return (codes.astype(np.uint32) << 16).view(np.float32)
         if self.bits <= 16:
-            return self._table.take(codes)
+            return self._table.take(codes, mode="wrap")  # the quickest mode
         return (codes & 0xFFFFE000 if self.name == "tf32" else codes).view(self.dtype)
 
     def encode(self, values: Array, rounding: str = "rn", saturate: bool = False) -> Array:
@@ -60,7 +62,7 @@ class Format:
             values = self.round(values.astype(np.float64), rounding)
         codes = values.astype(self.dtype, copy=False).view(self.storage)
         nans = np.isnan(values)
-        if self.name != "f64" and np.count_nonzero(nans):
+        if self.name != "f64" and 1 in nans.tobytes():
             return np.where(nans, self.storage.type(self.nan), codes)
         return codes
 

@@ -18,7 +18,7 @@ Numerics = Literal["fast", "hardware"]
 
 _ZERO_EXPONENT = -4096  # low enough that a zero never sets the alignment
 _FP4_GROUP = 16
-_STRIP_ROWS = 16
+_STRIP_ROWS = 64
 _TERMS_IN_INT32 = 16
 
 
@@ -69,6 +69,10 @@ class Mma(NamedTuple):
         if addend is not None:
             product += addend
         return product.view(np.uint32) if result is F32 and not scales else result.encode(product)
+
+    def adds_in_place(self, numerics: Numerics) -> bool:
+        """Whether `add_product` does all that a call would, but for scales."""
+        return numerics == "fast" and self.d == "f32" and not self.scale
 
     def _as_hardware(self, a: Array, b: Array, c: Array | None, scales: tuple[Array, Array] | None) -> Array:
         total = np.zeros((len(a), len(b)), np.float32) if c is None else c
@@ -132,6 +136,12 @@ class Mma(NamedTuple):
         return kept.astype(np.float32)
 
 
+def add_product(sums: Array, a: Array, b: Array) -> None:
+    """`sums += a @ b.T`, on the bit patterns of float32 sums."""
+    values = sums.view(F32.dtype)
+    np.add(_product(a, b), values, out=values)
+
+
 def _is_moderate(values: Array) -> bool:
     magnitudes = np.abs(values)
     return bool(((magnitudes < 2.0**45) & ((magnitudes > 2.0**-45) | (values == 0))).all())
@@ -150,7 +160,7 @@ def _sum_truncated(a_columns: Array, b_columns: Array, scale: Array) -> Array:
 
 def _product(a: Array, b: Array) -> Array:
     """`a @ b.T` in strips so small that BLAS uses one thread: its others would only spin, and slow everything."""
-    if len(a) <= _STRIP_ROWS:
+    if len(a) <= _STRIP_ROWS or len(a) % _STRIP_ROWS:
         return a @ b.T
     return (a.reshape(-1, _STRIP_ROWS, a.shape[1]) @ np.ascontiguousarray(b.T)).reshape(len(a), -1)
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from enum import Enum, auto
-from typing import NamedTuple
+from dataclasses import dataclass
+from enum import IntEnum, auto
 
 from tcgen05.sim.findings import Site
 from tcgen05.sim.ptx.syntax import Instruction
@@ -12,7 +12,7 @@ from tcgen05.sim.races.clocks import Clock, Plane
 IN_FLIGHT = 1 << 62  # the tick of a copy that has not yet reached its mbarrier
 
 
-class Unit(Enum):
+class Unit(IntEnum):
     """The hardware that performs an access."""
 
     THREAD = auto()
@@ -27,7 +27,8 @@ class Unit(Enum):
     TMEM_FREE = auto()
 
 
-class Actor(NamedTuple):
+@dataclass(slots=True, eq=False)
+class Actor:
     """A warp's identity, which outlives the warp."""
 
     cluster: int

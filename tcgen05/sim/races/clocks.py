@@ -46,8 +46,11 @@ class Clock:
 
     def learn(self, agent: int, tick: int, planes: int = Plane.MEMORY + 1) -> None:
         """Know, in the first `planes` planes, that an agent of this cluster has reached `tick`."""
-        self._reserve(agent + 1)
-        if self.times.item(agent, planes - 1) < tick:
+        if agent >= len(self.times):
+            self._reserve(agent + 1)
+        if self.times.item(agent, Plane.ORDER) <= tick:
+            self.times[agent, :planes] = tick
+        else:
             self.times[agent, :planes] = np.maximum(self.times[agent, :planes], tick)
 
     def join(self, other: Clock) -> None:
@@ -77,8 +80,10 @@ class Clock:
         return clock
 
     def _join_own(self, times: Array) -> None:
-        self._reserve(len(times))
-        mine = self.times[: len(times)]
+        mine = self.times
+        if len(times) != len(mine):
+            self._reserve(len(times))
+            mine = self.times[: len(times)]
         np.maximum(mine, times, out=mine)
 
     def _reserve(self, agents: int) -> None:

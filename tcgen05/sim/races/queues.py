@@ -56,4 +56,4 @@ class Warpgroup:
 
     @property
     def issued_by_all(self) -> int:
-        return min(queue.issued for queue in self.queues)
+        return min([queue.issued for queue in self.queues])

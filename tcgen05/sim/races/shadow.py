@@ -6,7 +6,9 @@ access touched. Cells that were accessed alike share one immutable `History`, so
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +17,7 @@ from tcgen05.sim.lanes import Array, lanes_of, lowest
 from tcgen05.sim.races.accesses import Access, Unit
 from tcgen05.sim.races.hazards import is_ordered, race
 from tcgen05.sim.races.observer import Observer
+from tcgen05.sim.races.partition import Partition
 
 CELL_BYTES = 16
 WHOLE_CELL = (1 << CELL_BYTES) - 1
@@ -36,84 +39,128 @@ class History:
 _UNTOUCHED = History((), ())
 
 
-class Shadow:
-    def __init__(self, space: str, cells: int, describe: Callable[[int, int], str]) -> None:
+class Shadow(ABC):
+    """Histories lie at places, each of which stands for one cell or for several that are alike."""
+
+    def __init__(self, space: str, describe: Callable[[int, int], str]) -> None:
         self.space = space
         self.describe = describe  # names a cell and a position within it
-        self.histories = np.full(cells, _UNTOUCHED, object)
 
-    def record(self, access: Access, warp: Observer, touched: Cells, unchanged: Unchanged | None = None) -> None:
-        """Check `access` against all that came before it, then remember it."""
+    def record(
+        self, access: Access, warp: Observer, touched: Cells, unchanged: Unchanged | None = None
+    ) -> list[History]:
+        """Check `access` against all that came before it, then remember it. Returns the last part's old histories."""
+        before: list[History] = []
         for mask, cells in touched:
             if not len(cells):
                 continue
-            places = self._places(cells)
-            before = self.histories[places].tolist()
-            uniform = before.count(before[0]) == len(before)
+            places, before = self._look_up(cells)
             alone = History(((access, mask),), ()) if access.writes else None
             after = {}
-            for history in before[:1] if uniform else dict.fromkeys(before):
-                unordered = self._unordered(history, access, mask, warp)
-                for earlier, overlap in unordered:
-                    cell = _racing_cell(earlier, access, overlap, cells[[h is history for h in before]], unchanged)
-                    if cell is not None:
-                        warp.log.fail(race(earlier, access, self.describe(cell, lowest(overlap))))
+            for history in before if len(before) == 1 else dict.fromkeys(before):
+                unordered = []
+                for earlier, part in history.reads + history.writes if alone else history.writes:
+                    if part & mask and earlier is not access and not is_ordered(earlier, access, warp, self.space):
+                        unordered.append((earlier, part & mask))
+                        self._report(earlier, access, warp, part & mask, self._holding(history, cells), unchanged)
                 after[history] = _write(history, alone, unordered) if alone else _read(history, access, mask)
-            self.histories[places] = (
-                after[before[0]] if uniform else np.fromiter(map(after.__getitem__, before), object, len(before))
-            )
+            self._put(places, before, after)
+        return before
 
     def unfinished(self, access: Access, warp: Observer, touched: Cells) -> SimulationError | None:
         """The race with an earlier read or write, if one is not over. Nothing is remembered."""
         for mask, cells in touched:
-            before = self.histories[self._places(cells)].tolist()
-            for history in dict.fromkeys(before):
+            for history in dict.fromkeys(self._look_up(cells)[1]):
                 for earlier, part in history.reads + history.writes:
                     if part & mask and not is_ordered(earlier, access, warp, self.space):
-                        return race(earlier, access, self.describe(cells[before.index(history)], lowest(part & mask)))
+                        cell = self._holding(history, cells)[0]
+                        return race(earlier, access, self.describe(cell, lowest(part & mask)))
         return None
 
     def remember_read(self, access: Access, touched: Cells) -> None:
         """Note a read of memory that nothing has written, which needs no check."""
         for mask, cells in touched:
-            places = self._places(cells)
-            before = self.histories[places].tolist()
-            after = {history: _read(history, access, mask) for history in set(before)}
-            self.histories[places] = np.fromiter(map(after.__getitem__, before), object, len(before))
+            places, before = self._look_up(cells)
+            self._put(places, before, {history: _read(history, access, mask) for history in set(before)})
 
     def writers(self, touched: Cells) -> list[Access]:
         """The latest writes of these cells."""
         return [
             write
             for mask, cells in touched
-            for history in dict.fromkeys(self.histories[self._places(cells)].tolist())
+            for history in dict.fromkeys(self._look_up(cells)[1])
             for write, written in history.writes
             if written & mask
         ]
 
     def forget(self, cells: Array) -> None:
-        self.histories[self._places(cells)] = _UNTOUCHED
+        places, before = self._look_up(cells)
+        self._put(places, before, dict.fromkeys(before, _UNTOUCHED))
 
-    def _places(self, cells: Array) -> Array:
-        return cells
+    def _report(
+        self, earlier: Access, access: Access, warp: Observer, overlap: int, cells: Array, unchanged: Unchanged | None
+    ) -> None:
+        if (cell := _racing_cell(earlier, access, overlap, cells, unchanged)) is not None:
+            warp.log.fail(race(earlier, access, self.describe(cell, lowest(overlap))))
 
-    def _unordered(self, history: History, access: Access, mask: int, warp: Observer) -> list[tuple[Access, int]]:
-        return [
-            (earlier, touched & mask)
-            for earlier, touched in (history.reads + history.writes if access.writes else history.writes)
-            if touched & mask and earlier is not access and not is_ordered(earlier, access, warp, self.space)
-        ]
+    @abstractmethod
+    def _look_up(self, cells: Array) -> tuple[Any, list[History]]:
+        """The places of these cells, and the history at each."""
+
+    @abstractmethod
+    def _put(self, places: Any, before: list[History], after: dict[History, History]) -> None:
+        """Replace each place's history by its successor."""
+
+    @abstractmethod
+    def _holding(self, history: History, cells: Array) -> Array:
+        """Those of the cells that have this history."""
+
+
+class PartitionedShadow(Shadow):
+    """For shared and tensor memory: one history for each class of cells."""
+
+    def __init__(self, space: str, partition: Partition, describe: Callable[[int, int], str]) -> None:
+        super().__init__(space, describe)
+        self._partition = partition
+        self._histories = [_UNTOUCHED]
+
+    def _look_up(self, cells: Array) -> tuple[list[int], list[History]]:
+        classes, histories, parents = self._partition.classes(cells), self._histories, self._partition.parents
+        while len(histories) < len(parents):
+            histories.append(histories[parents[len(histories)]])
+        return classes, [histories[classes[0]]] if len(classes) == 1 else [histories[each] for each in classes]
+
+    def _put(self, places: list[int], before: list[History], after: dict[History, History]) -> None:
+        histories = self._histories
+        for place in places:
+            histories[place] = after[histories[place]]
+
+    def _holding(self, history: History, cells: Array) -> Array:
+        return cells[[self._histories[each] is history for each in self._partition.class_of[cells].tolist()]]
 
 
 class PagedShadow(Shadow):
-    """For global memory: only the pages that a kernel touches take any room."""
+    """For global memory: one history for each cell, and only the pages that a kernel touches take any room."""
 
     _PAGE_BITS = 8
 
     def __init__(self, space: str, cells: int, describe: Callable[[int, int], str]) -> None:
-        super().__init__(space, 1, describe)
+        super().__init__(space, describe)
+        self.histories = np.full(1, _UNTOUCHED, object)
         self.pages = np.zeros((cells >> self._PAGE_BITS) + 1, np.int64)  # where each page starts; 0 if it has no room
         self.used = 1
+
+    def _look_up(self, cells: Array) -> tuple[Array, list[History]]:
+        places = self._places(cells)
+        return places, self.histories[places].tolist()
+
+    def _put(self, places: Array, before: list[History], after: dict[History, History]) -> None:
+        self.histories[places] = (
+            after[before[0]] if len(after) == 1 else np.fromiter(map(after.__getitem__, before), object, len(before))
+        )
+
+    def _holding(self, history: History, cells: Array) -> Array:
+        return cells[[each is history for each in self._look_up(cells)[1]]]
 
     def _places(self, cells: Array) -> Array:
         pages = cells >> self._PAGE_BITS
@@ -143,12 +190,16 @@ def _racing_cell(
 def _write(history: History, alone: History, unordered: list[tuple[Access, int]]) -> History:
     """A write replaces the accesses that it is ordered after."""
     mask = alone.writes[0][1]
+    for _, touched in history.writes + history.reads:
+        if touched & ~mask:
+            break
+    else:
+        if not unordered:
+            return alone
     writes = [(access, touched & ~mask) for access, touched in history.writes if touched & ~mask]
     reads = [(access, touched & ~mask) for access, touched in history.reads if touched & ~mask]
     for entry in unordered:
         (writes if entry[0].writes else reads).append(entry)
-    if not writes and not reads:
-        return alone
     return History((*writes[-_MAX_ENTRIES:], *alone.writes), tuple(reads))
 
 

@@ -20,11 +20,14 @@ from tcgen05.sim.state.tensor_memory import TensorMemory
 class Cta:
     def __init__(self, agenda: Agenda, rank: int, index: Dim3) -> None:
         launch = agenda.machine.launch
+        self._machine = agenda.machine
         self.rank = rank
         self.index = index
         self.actors = [Actor(agenda.cluster, index, number, agenda.new_agent()) for number in range(launch.warps)]
         self.life = Lifetime(self.actors)
-        self.shared = SharedMemory(launch.target.shared_start, launch.shared_end, index)
+        self.shared = SharedMemory(
+            launch.target.shared_start, launch.shared_end, index, agenda.machine.shared_partition
+        )
         self.warpgroups: dict[int, Warpgroup] = {}
         self.mbarriers = MbarrierTable(Home(index, rank, agenda, self.warpgroups), self.shared, self.life)
         self.barriers = NamedBarriers(self.life)
@@ -33,7 +36,7 @@ class Cta:
 
     @cached_property
     def tensor_memory(self) -> TensorMemory:
-        return TensorMemory(self.index)
+        return TensorMemory(self.index, self._machine.tensor_partition)
 
     def retire(self, warp: Observer, registers: int) -> None:
         self.free_registers += registers

@@ -8,8 +8,11 @@ from collections import deque
 
 from tcgen05.sim.numerics.tensor_core import Numerics
 from tcgen05.sim.races.log import Log
+from tcgen05.sim.races.partition import Partition
 from tcgen05.sim.state.global_memory import GlobalMemory
 from tcgen05.sim.state.launch import Launch
+from tcgen05.sim.state.memory import shared_cells
+from tcgen05.sim.state.tensor_memory import CELLS
 from tcgen05.sim.state.timeline import Timeline
 from tcgen05.sim.state.work import WorkMeter
 
@@ -25,6 +28,7 @@ class Machine:
         self.timeline = timeline
         self.log = log
         self.work = WorkMeter()
+        self.shared_partition, self.tensor_partition = Partition(shared_cells(launch.shared_end)), Partition(CELLS)
         self.steps = 0
         self.progress = 0  # changes whenever something happens that a spinning warp could be waiting for
         self.total = math.prod(launch.clusters)

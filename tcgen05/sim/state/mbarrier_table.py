@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 import numpy as np
 
 from tcgen05.sim.findings import Kind, Postponed, SimulationError
 from tcgen05.sim.races.accesses import Access
 from tcgen05.sim.races.clocks import Plane
 from tcgen05.sim.races.observer import Observer
-from tcgen05.sim.races.shadow import cells_of_bytes
+from tcgen05.sim.races.shadow import Cells, cells_of_bytes
 from tcgen05.sim.state.lifetime import Lifetime
 from tcgen05.sim.state.mbarrier import MAX_COUNT, Home, Mbarrier
 from tcgen05.sim.state.memory import SharedMemory
 
 _BYTES = 8
 _CONTENTS = b"mbarrier"  # what the object's bytes hold, so that a store over it is noticed
+
+
+@lru_cache(maxsize=1024)
+def _cells(offset: int) -> Cells:
+    return cells_of_bytes(np.array([offset]), _BYTES)
 
 
 class MbarrierTable:
@@ -34,7 +41,7 @@ class MbarrierTable:
             raise self._used_too_early(offset, use, access)
         # Whole warps often initialise one barrier side by side, which is harmless while nothing has used it.
         repeated = bool(earlier and earlier.valid and not earlier.users and earlier.expected == count)
-        shared.record(access, warp, cells_of_bytes(np.array([offset]), _BYTES), lambda cell, mask: repeated)
+        shared.record(access, warp, _cells(offset), lambda cell, mask: repeated)
         if earlier and earlier.valid:
             self._check_unused(warp, earlier, "initialised again")
         shared.data[offset : offset + _BYTES] = shared.twin[offset : offset + _BYTES] = list(_CONTENTS)
@@ -43,7 +50,7 @@ class MbarrierTable:
     def invalidate(self, warp: Observer, offset: int) -> None:
         barrier = self.find(warp, offset)
         self._check_unused(warp, barrier, "invalidated")
-        self._shared.record(warp.access(True), warp, cells_of_bytes(np.array([offset]), _BYTES))
+        self._shared.record(warp.access(True), warp, _cells(offset))
         barrier.valid = False
 
     def find(self, warp: Observer, offset: int) -> Mbarrier:
@@ -64,7 +71,7 @@ class MbarrierTable:
                 warp.warn("barrier", message, barrier.init.site("initialises it"))
         self._life.visit(warp)
         if self._shared.data[offset : offset + _BYTES].tobytes() != _CONTENTS:
-            stores = self._shared.shadow.writers(cells_of_bytes(np.array([offset]), _BYTES))
+            stores = self._shared.shadow.writers(_cells(offset))
             raise warp.error("barrier", f"{barrier} has been overwritten", *(store.site() for store in stores[-1:]))
         barrier.users[warp.actor.agent] = use
         return barrier

@@ -8,11 +8,12 @@ import numpy as np
 
 from descriptors.integers import round_up
 from tcgen05.sim.findings import Site
-from tcgen05.sim.lanes import Array, differs
+from tcgen05.sim.lanes import OPAQUE, Array, differs
 from tcgen05.sim.races.accesses import Access, Actor
 from tcgen05.sim.races.clocks import Clock
 from tcgen05.sim.races.observer import Observer
-from tcgen05.sim.races.shadow import CELL_BYTES, WHOLE_CELL, Cells, Shadow, Unchanged
+from tcgen05.sim.races.partition import Partition
+from tcgen05.sim.races.shadow import CELL_BYTES, WHOLE_CELL, Cells, PartitionedShadow, Shadow, Unchanged
 from tcgen05.sim.state.poison import Fetched, Twin
 
 # Generic addresses. Global, constant and parameter addresses are the host's own, which lie below both windows.
@@ -46,7 +47,7 @@ class Memory:
     def units(self, size: int) -> tuple[Array, Array | None]:
         """`data` and `twin` as arrays of `size`-byte elements."""
         if size not in self._views:
-            dtype = f"V{size}"
+            dtype = OPAQUE[size]
             self._views[size] = (self.data.view(dtype), None if self.twin is None else self.twin.view(dtype))
         return self._views[size]
 
@@ -69,19 +70,23 @@ def poisoned(size: int) -> tuple[Array, Array]:
     return np.full(size, 0xFF, np.uint8), np.zeros(size, np.uint8)
 
 
+def shared_cells(end: int) -> int:
+    return round_up(end, WIDEST_ACCESS) // CELL_BYTES
+
+
 class SharedMemory(Memory):
     shadow: Shadow
     twin: Array
 
-    def __init__(self, start: int, end: int, cta: tuple[int, int, int]) -> None:
+    def __init__(self, start: int, end: int, cta: tuple[int, int, int], partition: Partition) -> None:
         super().__init__(*poisoned(end))
         self.start = start
         self.end = end
-        self.shadow = Shadow(
-            "shared",
-            len(self.data) // CELL_BYTES,
-            lambda cell, byte: f"shared memory at {cell * CELL_BYTES + byte:#x} of CTA {cta}",
+        self.shadow = PartitionedShadow(
+            "shared", partition, lambda cell, byte: f"shared memory at {cell * CELL_BYTES + byte:#x} of CTA {cta}"
         )
+        self.cells, self.twin_cells = self.data.view(OPAQUE[CELL_BYTES]), self.twin.view(OPAQUE[CELL_BYTES])
+        self.decoded: dict[object, tuple[object, Fetched]] = {}  # MMA operands, with the writes that they came from
 
     def check_range(self, warp: Observer, start: int, end: int) -> None:
         if start < self.start or end > self.end:
@@ -91,7 +96,12 @@ class SharedMemory(Memory):
 
     def read_cells(self, warp: Observer, access: Access, cells: Array) -> Fetched:
         """Whole 16-byte cells."""
-        touched = [(WHOLE_CELL, cells)]
-        self.record(access, warp, touched)
-        data, twin = (array.view(f"V{CELL_BYTES}").take(cells) for array in (self.data, self.twin))
-        return Fetched(data, Twin(twin, self.origin_of_poison(warp, touched)) if differs(data, twin) else None)
+        self.shadow.record(access, warp, [(WHOLE_CELL, cells)])
+        return self.fetch_cells(warp, cells)
+
+    def fetch_cells(self, warp: Observer, cells: Array) -> Fetched:
+        """The same, for a read that has been recorded."""
+        data, twin = self.cells.take(cells), self.twin_cells.take(cells)
+        if not differs(data, twin):
+            return Fetched(data)
+        return Fetched(data, Twin(twin, self.origin_of_poison(warp, [(WHOLE_CELL, cells)])))

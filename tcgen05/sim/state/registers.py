@@ -2,23 +2,44 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from tcgen05.sim.findings import SimulationError, Site
-from tcgen05.sim.lanes import ALL_LANES, WARP_SIZE, Array, differs, flags_of, lanes_of, lowest
+from tcgen05.sim.lanes import (
+    ALL_LANES,
+    WARP_SIZE,
+    Array,
+    common_value,
+    differs,
+    flags_of,
+    joined_bytes,
+    lanes_of,
+    lowest,
+)
 from tcgen05.sim.races.accesses import Access
 from tcgen05.sim.state.poison import Fetched, Twin
+
+
+@dataclass(slots=True, eq=False)
+class Loan:
+    """Registers that a wgmma or a tcgen05.ld goes on using until it has been waited for."""
+
+    slots: frozenset[int]
+    source: Access
+    written: bool = True  # false for a wgmma's A
+    # A chain of wgmmas keeps its sums as a matrix, and `unpack` puts that into the registers once they are wanted.
+    sums: Array | None = None
+    unpack: Callable[[RegisterFile, Array], None] | None = None
 
 
 class RegisterFile:
     def __init__(self) -> None:
         self.registers: list[Array] = []
         self.twins: dict[int, Twin] = {}
-        self.in_flight: dict[int, Access] = {}  # registers that a wgmma or a tcgen05.ld has yet to deliver
-        self._last_delivery: tuple[Array, list[Array]] = (np.empty(0), [])
+        self.loans: list[Loan] = []
 
     def write(self, slot: int, value: Array, mask: int) -> None:
         if mask != ALL_LANES:
@@ -26,8 +47,6 @@ class RegisterFile:
         self.registers[slot] = value
         if slot in self.twins:
             self.poison(slot, value, mask, self.twins[slot].origin)
-        if self.in_flight:
-            self.in_flight.pop(slot, None)
 
     def poison(self, slot: int, twin: Array, mask: int, origin: Site | str) -> None:
         """Give the lanes of a register that was just written their other value."""
@@ -42,11 +61,7 @@ class RegisterFile:
     def read_block(self, slots: Sequence[int]) -> Array:
         """Registers of one width, as rows."""
         registers = self.registers
-        # In a chain of wgmmas, each reads just the rows that the one before delivered.
-        block, rows = self._last_delivery
-        if len(rows) == len(slots) and all(map(operator.is_, rows, map(registers.__getitem__, slots))):
-            return block
-        joined = b"".join([registers[slot].tobytes() for slot in slots])  # faster than concatenating
+        joined = joined_bytes([registers[slot] for slot in slots])
         return np.ndarray((len(slots), WARP_SIZE), registers[slots[0]].dtype, joined)
 
     def twin_block(self, slots: Sequence[int]) -> Twin | None:
@@ -61,42 +76,50 @@ class RegisterFile:
 
     def write_block(self, slots: Sequence[int], rows: Array, mask: int, twin: Twin | None = None) -> None:
         if mask == ALL_LANES:
-            self._replace(slots, rows)
-            for slot in self.in_flight.keys() & slots if self.in_flight else ():
-                del self.in_flight[slot]
+            self.replace(slots, rows)
         else:
             for slot, row in zip(slots, rows, strict=True):
                 self.write(slot, row, mask)
         if twin:
-            self._poison_block(slots, twin, mask)
+            for slot, row in zip(slots, twin.value, strict=True):
+                self.poison(slot, row, mask, twin.origin)
 
-    def deliver_later(self, slots: Sequence[int], rows: Array, twin: Twin | None, source: Access) -> None:
-        """Write every lane of registers that must not be read until `source` has been waited for."""
-        self._last_delivery = (rows, list(rows))
-        self._replace(slots, self._last_delivery[1])
-        self.in_flight.update(dict.fromkeys(slots, source))
-        if twin:
-            self._poison_block(slots, twin, ALL_LANES)
-
-    def _replace(self, slots: Sequence[int], rows: Array | list[Array]) -> None:
-        registers = self.registers
-        for slot, row in zip(slots, rows, strict=True):
+    def replace(self, slots: Sequence[int], rows: Array | Sequence[Array]) -> None:
+        """Write every lane of some registers."""
+        registers, twins = self.registers, self.twins
+        for slot, row in zip(slots, rows):  # noqa: B905  (the check would double the cost of a short run)
             registers[slot] = row
-        for slot in self.twins.keys() & slots if self.twins else ():
-            del self.twins[slot]
+        if twins and not twins.keys().isdisjoint(slots):
+            for slot in twins.keys() & slots:
+                del twins[slot]
 
-    def _poison_block(self, slots: Sequence[int], twin: Twin, mask: int) -> None:
-        for slot, row in zip(slots, twin.value, strict=True):
-            self.poison(slot, row, mask, twin.origin)
+    def settle(self, loan: Loan) -> None:
+        """Bring a loan's registers up to date."""
+        if loan.unpack and loan.sums is not None:
+            loan.unpack(self, loan.sums)
+            loan.sums = None
+
+    def take_back(self, slots: frozenset[int]) -> None:
+        """These registers are about to be overwritten, so they are no longer lent."""
+        for loan in [loan for loan in self.loans if not loan.slots.isdisjoint(slots)]:
+            self.settle(loan)
+            loan.slots -= slots
+            if not loan.slots:
+                self.loans.remove(loan)
 
     def is_uniform(self, slot: int, mask: int) -> bool:
         register = self.registers[slot]
-        active = (register if mask == ALL_LANES else register[flags_of(mask)]).tobytes()
+        if common_value(register.tobytes()) is not None:
+            return True
+        active = register[flags_of(mask)].tobytes()
         return active == active[: register.itemsize] * mask.bit_count()
 
     def lane_groups(self, mask: int, *slots: int) -> list[tuple[int, int]]:
         """The sets of lanes that agree on these operands, each as its first lane and its mask."""
-        if not mask & (mask - 1) or all(self.is_uniform(slot, mask) for slot in slots):
+        for slot in slots if mask & (mask - 1) else ():
+            if not self.is_uniform(slot, mask):
+                break
+        else:
             return [(lowest(mask), mask)]
         groups: dict[tuple[int, ...], int] = {}
         for lane in lanes_of(mask):
@@ -106,6 +129,8 @@ class RegisterFile:
 
     def uniform(self, slot: int, mask: int) -> int:
         """The value of an operand on which the lanes must agree."""
+        if (value := common_value(self.registers[slot].tobytes())) is not None:
+            return value
         if not self.is_uniform(slot, mask):
             values = sorted(set(self.registers[slot][flags_of(mask)].tolist()))
             listed = ", ".join(f"{value:#x}" for value in values[:4])

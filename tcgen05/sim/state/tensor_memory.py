@@ -12,12 +12,14 @@ from tcgen05.sim.lanes import ALL_LANES, WARP_SIZE, Array, Dim3
 from tcgen05.sim.races.accesses import Access, Unit
 from tcgen05.sim.races.clocks import Clock
 from tcgen05.sim.races.observer import Observer
-from tcgen05.sim.races.shadow import Cells, Shadow
+from tcgen05.sim.races.partition import Partition
+from tcgen05.sim.races.shadow import Cells, PartitionedShadow
 from tcgen05.sim.state.poison import Fetched, Twin
 
 LANES = 128
 COLUMNS = 512
 QUADRANTS = LANES // WARP_SIZE
+CELLS = QUADRANTS * COLUMNS
 
 Lanes = range | tuple[int, ...]
 
@@ -30,16 +32,27 @@ class Block(NamedTuple):
     width: int
 
     def cells(self) -> Cells:
-        return _cells(self)
+        return _place(self).cells
+
+
+class _Place(NamedTuple):
+    """Where a block lies. A set of columns or of cells is an integer, with a bit for each."""
+
+    index: tuple[slice | list[int], slice]
+    cells: Cells
+    columns: int
+    touched: int  # cells
+    covered: int  # cells, in all their lanes
 
 
 class TensorMemory:
-    def __init__(self, cta: Dim3) -> None:
+    def __init__(self, cta: Dim3, partition: Partition) -> None:
         self.cta = cta
         self.data = np.full((LANES, COLUMNS), 0xFFFFFFFF, np.uint32)
         self.twin = np.zeros((LANES, COLUMNS), np.uint32)  # see poison.py
+        self._suspect = (1 << CELLS) - 1  # the cells that may hold poison; `twin` is kept only for these
         self.poison_origin: Site | str | None = None
-        self.shadow = Shadow("tensor", QUADRANTS * COLUMNS, partial(_describe_cell, cta))
+        self.shadow = PartitionedShadow("tensor", partition, partial(_describe_cell, cta))
         self.allocations: dict[int, tuple[int, Site]] = {}  # first column -> count, and the alloc
         self.relinquished: Site | None = None
         self.last_count = COLUMNS
@@ -54,7 +67,9 @@ class TensorMemory:
         self.allocations[first] = (count, warp.site("allocates"))
         self._allocated |= _span(first, count)
         self.data[:, first : first + count], self.twin[:, first : first + count] = 0xFFFFFFFF, 0
-        for _, cells in Block(range(LANES), first, count).cells():
+        place = _place(Block(range(LANES), first, count))
+        self._suspect |= place.touched
+        for _, cells in place.cells:
             self.shadow.forget(cells)
 
     def still_in_use(self, warp: Observer, first: int, count: int) -> SimulationError | None:
@@ -77,28 +92,52 @@ class TensorMemory:
         )
 
     def read(self, warp: Observer, access: Access | None, block: Block) -> Fetched:
-        place = self._touch(warp, access, block)
-        data, twin = self.data[place], self.twin[place]
-        if np.array_equal(data, twin):
+        words = self.peek(self._touch(warp, access, block))
+        if words.twin is None or (self.poison_origin and self.shadow.writers(block.cells())):
+            return words
+        return Fetched(words.value, Twin(words.twin.value, warp.site("reads tensor memory that nothing has written")))
+
+    def peek(self, place: _Place) -> Fetched:
+        data = self.data[place.index]
+        if not place.touched & self._suspect:
             return Fetched(data)
-        if self.poison_origin and self.shadow.writers(block.cells()):
-            return Fetched(data, Twin(twin, self.poison_origin))
-        return Fetched(data, Twin(twin, warp.site("reads tensor memory that nothing has written")))
+        self._make_suspect(place)
+        if np.array_equal(data, twin := self.twin[place.index]):
+            self._suspect &= ~place.covered
+            return Fetched(data)
+        return Fetched(data, Twin(twin, self.poison_origin or ""))
 
     def write(self, warp: Observer, access: Access, block: Block, words: Fetched) -> None:
         place = self._touch(warp, access, block)
-        self.data[place], self.twin[place] = words.value, (words.twin or words).value
         if words.twin:
+            self._make_suspect(place)
             self.poison_origin = words.twin.origin
+        else:
+            self._suspect &= ~place.covered
+        if place.touched & self._suspect:
+            self.twin[place.index] = (words.twin or words).value
+        self.data[place.index] = words.value
 
-    def _touch(self, warp: Observer, access: Access | None, block: Block) -> tuple[slice | list[int], slice]:
-        if _span(block.first, block.width) & ~self._allocated:
+    def sums_to_update(self, warp: Observer, access: Access, block: Block) -> Array | None:
+        """A block to add to in place, which counts as written; or None if it may hold poison or has gaps."""
+        if _place(block).touched & self._suspect or not isinstance(block.lanes, range):
+            return None
+        return self.data[self._touch(warp, access, block).index]
+
+    def _make_suspect(self, place: _Place) -> None:
+        if clean := place.touched & ~self._suspect:
+            cells = np.unpackbits(np.frombuffer(clean.to_bytes(CELLS // 8, "little"), np.uint8), bitorder="little")
+            words = cells.view(bool).reshape(QUADRANTS, COLUMNS).repeat(WARP_SIZE, 0)
+            np.copyto(self.twin, self.data, where=words)
+            self._suspect |= clean
+
+    def _touch(self, warp: Observer, access: Access | None, block: Block) -> _Place:
+        place = _place(block)
+        if place.columns & ~self._allocated:
             raise self._unallocated(warp, block.first, block.width)
         if access:
-            self.shadow.record(access, warp, block.cells())
-        lanes = block.lanes
-        rows = slice(lanes.start, lanes.stop, lanes.step) if isinstance(lanes, range) else list(lanes)
-        return rows, slice(block.first, block.first + block.width)
+            self.shadow.record(access, warp, place.cells)
+        return place
 
     def check_all_freed(self, warp: Observer) -> None:
         for first, (count, site) in self.allocations.items():
@@ -129,13 +168,19 @@ def _span(first: int, count: int) -> int:
 
 
 @lru_cache(maxsize=1024)
-def _cells(block: Block) -> Cells:
-    lanes = sum(1 << lane for lane in block.lanes)
+def _place(block: Block) -> _Place:
+    lanes, columns = sum(1 << lane for lane in block.lanes), _span(block.first, block.width)
     groups: dict[int, list[Array]] = {}
+    touched = covered = 0
     for quadrant in range(QUADRANTS):
         if mask := lanes >> quadrant * WARP_SIZE & ALL_LANES:
             groups.setdefault(mask, []).append(quadrant * COLUMNS + block.first + np.arange(block.width))
-    return [(mask, np.concatenate(parts)) for mask, parts in groups.items()]
+            touched |= columns << quadrant * COLUMNS
+            covered |= (columns << quadrant * COLUMNS) * (mask == ALL_LANES)
+    rows = block.lanes
+    down = slice(rows.start, rows.stop, rows.step) if isinstance(rows, range) else list(rows)
+    cells = [(mask, np.concatenate(parts)) for mask, parts in groups.items()]
+    return _Place((down, slice(block.first, block.first + block.width)), cells, columns, touched, covered)
 
 
 def split_address(address: int) -> tuple[int, int]:

@@ -54,15 +54,16 @@ class Warp(Observer, RegisterFile):
 
     def queue(self, unit: Unit, owner: Hashable = None) -> Queue:
         """The warp's queue for a unit. Where each thread has its own, `owner` says which."""
-        if (unit, owner) not in self.queues:
-            self.queues[unit, owner] = Queue(unit, self.cluster.agenda.new_agent())
-        return self.queues[unit, owner]
+        if (queue := self.queues.get((unit, owner))) is None:
+            queue = self.queues[unit, owner] = Queue(unit, self.cluster.agenda.new_agent())
+        return queue
 
     def complete(self, agent: int, tick: int) -> None:
         """A wait has ended: the queue's work up to `tick` is done, and its registers can be read."""
         self.clock.learn(agent, tick)
-        for slot in [slot for slot, source in self.in_flight.items() if source.agent == agent and source.tick <= tick]:
-            del self.in_flight[slot]
+        for loan in [loan for loan in self.loans if loan.source.agent == agent and loan.source.tick <= tick]:
+            self.settle(loan)
+            self.loans.remove(loan)
 
     def retire(self) -> None:
         """The last lanes have ended."""

@@ -10,7 +10,7 @@ from tcgen05.sim.decode.decoder import Decoder, instruction
 from tcgen05.sim.decode.op import Execute, Flow, Wait
 from tcgen05.sim.instructions.addressing import Span, load, locate, store
 from tcgen05.sim.instructions.modifiers import SCOPES, take_hints, take_space, take_vector
-from tcgen05.sim.lanes import SIGNED, STORAGE, WARP_SIZE, Array, flags_of
+from tcgen05.sim.lanes import OPAQUE, SIGNED, STORAGE, WARP_SIZE, Array, flags_of
 from tcgen05.sim.ptx.operands import Group, Name, Operand
 from tcgen05.sim.ptx.syntax import TYPE_BITS
 from tcgen05.sim.state.global_memory import Buffer
@@ -107,7 +107,7 @@ def gather_data(warp: Warp, slots: tuple[int, ...], bits: int) -> tuple[Array, T
     """A vector operand as one opaque element for each lane, with its poison."""
 
     def elements(rows: Array) -> Array:
-        return rows.astype(STORAGE[bits], copy=False).T.ravel().view(f"V{bits // 8 * len(slots)}")
+        return rows.astype(STORAGE[bits], copy=False).T.ravel().view(OPAQUE[bits // 8 * len(slots)])
 
     twin = warp.twin_block(slots)
     return elements(warp.read_block(slots)), twin and Twin(elements(twin.value), twin.origin)

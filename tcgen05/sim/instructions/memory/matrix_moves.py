@@ -11,7 +11,7 @@ from tcgen05.sim.decode.op import Execute
 from tcgen05.sim.instructions.addressing import Span, load, locate, store
 from tcgen05.sim.instructions.checks import require_whole_warp
 from tcgen05.sim.instructions.modifiers import take_space
-from tcgen05.sim.lanes import WARP_SIZE, Array
+from tcgen05.sim.lanes import OPAQUE, WARP_SIZE, Array
 from tcgen05.sim.numerics.formats import unpack_fields
 from tcgen05.sim.state.warp import Warp
 
@@ -76,7 +76,7 @@ def store_matrices(decoder: Decoder) -> Execute:
 
     def execute(warp: Warp, mask: int) -> None:
         require_whole_warp(warp, mask)
-        rows = warp.fetch(slots).map(lambda block: block.view(np.uint8).take(sources).view(f"V{_ROW_BYTES}"))
+        rows = warp.fetch(slots).map(lambda block: block.view(np.uint8).take(sources).view(OPAQUE[_ROW_BYTES]))
         span = _one_span(warp, locate(warp, space, address, providers, _ROW_BYTES, writes=True))
         store(warp, span, warp.access(True), *rows)
 

@@ -10,7 +10,7 @@ import numpy as np
 from tcgen05.sim.decode.decoder import Decoder, instruction
 from tcgen05.sim.decode.op import Execute
 from tcgen05.sim.instructions.scalar.integer import INTEGERS, dtype_of, typed
-from tcgen05.sim.lanes import LANE, STORAGE, Array
+from tcgen05.sim.lanes import STORAGE, Array
 from tcgen05.sim.ptx.syntax import TYPE_BITS
 
 BITS = ("b32", "b64", "b16")
@@ -51,7 +51,7 @@ def lookup_logic(decoder: Decoder) -> Execute:
         return result
 
     slots = [decoder.source(operand, "b32") for operand in operands]
-    return decoder.compute(function, decoder.destination(target, "b32"), *slots)
+    return decoder.compute(function, decoder.destination(target, "b32"), *slots, variant=tuple(rows))
 
 
 @instruction("shl", "shr")
@@ -174,13 +174,14 @@ def find_nth_set(decoder: Decoder) -> Execute:
     return decoder.elementwise(_each_lane(find), *[decoder.need("b32")] * 4)
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=256)
 def _byte_choices(selectors: bytes, mode: str) -> tuple[Array, Array | None]:
     """For each result byte, its place among the bytes of a and then b, and whether it is only that byte's sign."""
     selector = np.frombuffer(selectors, np.uint32)
     nibbles = (np.array(_PRMT_MODES[mode])[selector & 3] if mode else selector)[:, None] >> np.arange(0, 16, 4)
     signs = nibbles.ravel() & 8 != 0
-    return (LANE[:, None] * 4 + (nibbles & 3) + (nibbles & 4) * len(LANE)).ravel(), signs if signs.any() else None
+    places = np.arange(len(selector))[:, None] * 4 + (nibbles & 3) + (nibbles & 4) * len(selector)
+    return places.ravel(), signs if signs.any() else None
 
 
 @instruction("prmt")

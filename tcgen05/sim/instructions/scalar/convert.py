@@ -151,7 +151,7 @@ def _convert_pairs(decoder: Decoder, result: str, source: str) -> Execute:
 
     def pack(high: Array, low: Array) -> Array:
         codes = finish(given.decode(np.concatenate([high, low]).astype(given.storage, copy=False))).astype(storage)
-        return codes[:32] << half | codes[32:]
+        return codes[: len(high)] << half | codes[len(high) :]
 
     if source == "f32":
         return decoder.compute(pack, d, *slots)

@@ -93,7 +93,22 @@ def _rounded(decoder: Decoder, name: str, type_: str) -> tuple[Callable[..., Arr
     def function(*codes: Array) -> Array:
         return format_.encode(clamp(exact(*map(Format.decode, inputs, codes)), unit, relu), rounding)
 
+    if format_ is F32 and rounding == "rn" and name in _NATIVE and not (narrow or unit or relu):
+        return _unless_special(exact, function, zero_is_special=False), types
     return function, types
+
+
+def _unless_special(
+    native: Callable[..., Array], careful: Callable[..., Array], zero_is_special: bool
+) -> Callable[..., Array]:
+    """A shortcut for float32: NumPy's own result is right, unless it is a NaN, or a zero whose sign may be wrong."""
+
+    def function(*codes: Array) -> Array:
+        result = native(*[code.view(F32.dtype) for code in codes])
+        plain = np.abs(result) > 0 if zero_is_special else result == result
+        return careful(*codes) if 0 in plain.tobytes() else result.view(F32.storage)
+
+    return function
 
 
 def clamp(values: Array, unit: bool, relu: bool) -> Array:
@@ -176,4 +191,7 @@ def _extreme(decoder: Decoder, format_: Format) -> Callable[..., Array]:
             result = np.where((codes[0] ^ codes[1]) & format_.sign, -result, result)
         return format_.encode(result.astype(np.float32) if format_.bits < 64 else result)
 
+    if format_ is F32 and not (xor_sign or magnitude):
+        native = np.minimum if decoder.name == "min" else np.maximum
+        return _unless_special(lambda *values: reduce(native, values), function, zero_is_special=True)
     return function

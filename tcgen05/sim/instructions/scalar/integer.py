@@ -102,6 +102,7 @@ def _with_carry(decoder: Decoder, type_: str) -> Execute:
     slots, d = [decoder.source(operand, type_) for operand in operands], decoder.destination(target, type_)
     carry, takes_carry, sets_carry = decoder.symbols.carry(), decoder.name.endswith("c"), bool(decoder.take("cc"))
     decoder.op.reads += (carry,) * takes_carry
+    decoder.op.inputs += (carry,) * takes_carry
     decoder.op.writes += (carry,) * sets_carry
     decoder.op.pure = True
 

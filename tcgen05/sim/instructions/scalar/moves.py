@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
 from descriptors import Feature
 from tcgen05.sim.decode.decoder import Decoder, instruction
-from tcgen05.sim.decode.op import Execute
+from tcgen05.sim.decode.op import Execute, Formula
 from tcgen05.sim.instructions.modifiers import take_space
 from tcgen05.sim.lanes import STORAGE, WARP_SIZE, Array, splat
 from tcgen05.sim.ptx.operands import Group, Name
@@ -29,7 +31,7 @@ def move(decoder: Decoder) -> Execute:
     parts = next((len(side.items) for side in (target, source) if isinstance(side, Group)), 1)
     if parts == 1:
         a, d = decoder.source(source, type_), decoder.destination(target, type_)
-        decoder.op.pure = True
+        decoder.op.pure, decoder.op.formulas = True, (Formula(None, d, (a,)),)
         return lambda warp, mask: warp.write(d, warp.registers[a], mask)
     if parts not in (2, 4) or bits // parts < 8:
         raise decoder.malformed(f"a .{type_} cannot be made of {parts} parts")
@@ -42,6 +44,10 @@ def move(decoder: Decoder) -> Execute:
 
     whole, pieces = decoder.source(source, type_), decoder.destinations(target, part, parts)
     decoder.op.pure = True
+    decoder.op.formulas = tuple(
+        Formula(partial(_piece, index, parts), slot, (whole,), (type_, index, parts), on_data=True)
+        for index, slot in enumerate(pieces)
+    )
 
     def unpack(warp: Warp, mask: int) -> None:
         warp.write_block(
@@ -49,6 +55,10 @@ def move(decoder: Decoder) -> Execute:
         )
 
     return unpack
+
+
+def _piece(index: int, parts: int, whole: Array) -> Array:
+    return whole.view(STORAGE[8 * whole.itemsize // parts])[index::parts].copy()
 
 
 def _space(decoder: Decoder) -> str:
@@ -62,11 +72,12 @@ def convert_address(decoder: Decoder) -> Execute:
     sign, space, type_ = -1 if decoder.take("to") else 1, _space(decoder), decoder.need("u64")
     target, operand = decoder.operands(2)
     a, d = decoder.source(operand, type_), decoder.destination(target, type_)
+    if space != "bank":
+        return decoder.compute(partial(np.add, np.uint64(sign * _WINDOWS[space] % 2**64)), d, a)
     decoder.op.pure = True
 
     def execute(warp: Warp, mask: int) -> None:
-        window = warp.machine.memory.bank if space == "bank" else _WINDOWS[space]
-        warp.write(d, warp.registers[a] + splat(sign * window, 64), mask)
+        warp.write(d, warp.registers[a] + splat(sign * warp.machine.memory.bank, 64), mask)
 
     return execute
 
@@ -92,7 +103,7 @@ def map_address(decoder: Decoder) -> Execute:
     window, type_ = 0 if decoder.take("shared::cluster") else SHARED_WINDOW, decoder.need("u32", "u64")
 
     def function(address: Array, rank: Array) -> Array:
-        return (address & OFFSET_MASK | rank << RANK_SHIFT) + splat(window, TYPE_BITS[type_])
+        return (address & OFFSET_MASK | rank << RANK_SHIFT) + address.dtype.type(window % (1 << TYPE_BITS[type_]))
 
     return decoder.elementwise(function, type_, type_, "u32")
 

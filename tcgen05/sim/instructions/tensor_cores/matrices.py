@@ -3,59 +3,103 @@
 from __future__ import annotations
 
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
-from descriptors import DescriptorError, SmemDescriptor, Swizzle, WgmmaDescriptor
+from descriptors import Decoding, DescriptorError, SmemDescriptor, Swizzle, WgmmaDescriptor
 from descriptors.smem import MatrixDescriptor
 from tcgen05.sim.instructions.checks import checked
-from tcgen05.sim.lanes import Array
+from tcgen05.sim.lanes import STORAGE, Array
+from tcgen05.sim.numerics.formats import FORMATS
+from tcgen05.sim.numerics.tensor_core import decode_elements
 from tcgen05.sim.races.accesses import Access
-from tcgen05.sim.races.shadow import CELL_BYTES
+from tcgen05.sim.races.shadow import CELL_BYTES, WHOLE_CELL, Cells
 from tcgen05.sim.state.cta import Cta
 from tcgen05.sim.state.poison import Fetched
 from tcgen05.sim.state.warp import Warp
+
+_MAX_KEPT = 512  # tiles of one form, and decoded operands of one CTA
 
 _decode_tcgen05 = lru_cache(maxsize=4096)(SmemDescriptor.decode)
 _decode_wgmma = lru_cache(maxsize=4096)(WgmmaDescriptor.decode)
 
 
-def tcgen05_descriptor(warp: Warp, word: int, operand: str) -> MatrixDescriptor:
-    descriptor = checked(warp, _decode_tcgen05(word), f"the descriptor of {operand}")
-    if descriptor.leading_absolute:
-        warp.launch.target.architecture.require(*descriptor.features)
-    return descriptor
+class _Tile(NamedTuple):
+    """Where one descriptor finds the matrix."""
+
+    decoding: Decoding
+    descriptor: MatrixDescriptor
+    touched: Cells
+    start: int
+    end: int
 
 
-def wgmma_descriptor(warp: Warp, word: int, operand: str) -> MatrixDescriptor:
-    return checked(warp, _decode_wgmma(word), f"the descriptor of {operand}")
+class MatrixForm:
+    """`rows` of an operand, each `k` elements of `bits` long. With no `type_`, it is read as bytes."""
+
+    def __init__(self, name: str, rows: range, k: int, bits: int, transposed: bool, type_: str | None) -> None:
+        self._what = f"the descriptor of {name}"
+        self._rows, self._k, self._bits, self._transposed, self._type = rows, k, bits, transposed, type_
+        self._by_column = name == "B"  # so that its transpose, which the product takes, is contiguous
+        self._tiles: dict[tuple[int, str], _Tile] = {}
+
+    def read(self, warp: Warp, cta: Cta, access: Access, word: int) -> Fetched:
+        """The matrix that a descriptor points to. Several warps or MMAs often want it, so it is decoded once."""
+        key, shared = (word, warp.launch.target.name), cta.shared
+        tile = self._tiles.get(key) or self._locate(warp, key)
+        if tile.decoding.warnings:
+            checked(warp, tile.decoding, self._what)
+        shared.check_range(warp, tile.start, tile.end)
+        writes = [history.writes for history in shared.shadow.record(access, warp, tile.touched)]
+        for write, _ in writes[0]:
+            if isinstance(write.detail, Swizzle) and write.detail is not (swizzle := tile.descriptor.swizzle):
+                message = f"a descriptor with {swizzle} reads a tile that TMA filled with {write.detail}"
+                warp.warn("descriptor", message, write.site("fills the tile"))
+        kept = shared.decoded.get((self, word))
+        if kept and kept[0] == writes:
+            return kept[1]
+        matrix = shared.fetch_cells(warp, tile.touched[0][1]).map(self._decode)
+        if len(shared.decoded) > _MAX_KEPT:
+            shared.decoded.clear()
+        if not matrix.twin:
+            shared.decoded[self, word] = (writes, matrix)
+        return matrix
+
+    def _locate(self, warp: Warp, key: tuple[int, str]) -> _Tile:
+        decoding: Decoding = (_decode_wgmma if warp.launch.target.generation == 9 else _decode_tcgen05)(key[0])
+        descriptor = decoding.descriptor if decoding.descriptor and not decoding.errors else None
+        descriptor = descriptor or checked(warp, decoding, self._what)
+        if isinstance(descriptor, SmemDescriptor) and descriptor.leading_absolute:
+            warp.launch.target.architecture.require(*descriptor.features)
+        if self._transposed and (self._bits == 32) != (descriptor.swizzle is Swizzle.B128_ATOM32):
+            raise DescriptorError(
+                "an MN-major operand uses Swizzle.B128_ATOM32 if its elements have 32 bits, and only then"
+            )
+        rows, bits, step = np.array(self._rows), self._bits, 8 * CELL_BYTES // self._bits
+        if self._transposed:
+            addresses = descriptor.address_of(rows[::step], np.arange(self._k)[:, None], bits=bits, major="mn")
+        else:
+            addresses = descriptor.address_of(rows[:, None], np.arange(0, self._k, step), bits=bits)
+        if len(self._tiles) > _MAX_KEPT:
+            self._tiles.clear()
+        touched = [(WHOLE_CELL, addresses.ravel() // CELL_BYTES)]
+        self._tiles[key] = _Tile(decoding, descriptor, touched, int(addresses.min()), int(addresses.max()) + CELL_BYTES)
+        return self._tiles[key]
+
+    def _decode(self, cells: Array) -> Array:
+        rows, type_ = len(self._rows), self._type
+        if self._transposed:
+            data = cells.view(STORAGE[self._bits]).reshape(self._k, -1).T.copy().view(np.uint8)
+        else:
+            data = cells.view(np.uint8).reshape(rows, -1)
+        if type_ is None:
+            return data
+        if self._bits == 8 and type_ in FORMATS and (used := 2 * FORMATS[type_].bits) < 16:
+            # Sixteen narrow elements are packed at the start of every 16 bytes.
+            data = data.reshape(rows, -1, 16)[..., :used].reshape(rows, -1)
+        values = decode_elements(data, type_)
+        return np.asfortranarray(values) if self._by_column else values
 
 
-@lru_cache(maxsize=4096)
-def _cells(descriptor: MatrixDescriptor, rows: range, k: int, bits: int, transposed: bool) -> tuple[Array, int, int]:
-    if transposed and (bits == 32) != (descriptor.swizzle is Swizzle.B128_ATOM32):
-        raise DescriptorError(
-            "an MN-major operand uses Swizzle.B128_ATOM32 if its elements have 32 bits, and only then"
-        )
-    step = 8 * CELL_BYTES // bits
-    if transposed:
-        addresses = descriptor.address_of(np.array(rows[::step]), np.arange(k)[:, None], bits=bits, major="mn")
-    else:
-        addresses = descriptor.address_of(np.array(rows)[:, None], np.arange(0, k, step), bits=bits)
-    return addresses.ravel() // CELL_BYTES, int(addresses.min()), int(addresses.max()) + CELL_BYTES
-
-
-def read_matrix(
-    warp: Warp, cta: Cta, access: Access, descriptor: MatrixDescriptor, rows: range, k: int, bits: int, transposed: bool
-) -> Fetched:
-    """The bytes of `rows`, each `k` elements of `bits` long."""
-    cells, start, end = _cells(descriptor, rows, k, bits, transposed)
-    cta.shared.check_range(warp, start, end)
-    fetched = cta.shared.read_cells(warp, access, cells)
-    for write, _ in cta.shared.shadow.histories[cells[0]].writes:
-        if isinstance(write.detail, Swizzle) and write.detail is not descriptor.swizzle:
-            message = f"a descriptor with {descriptor.swizzle} reads a tile that TMA filled with {write.detail}"
-            warp.warn("descriptor", message, write.site("fills the tile"))
-    if transposed:
-        return fetched.map(lambda data: data.view(f"u{bits // 8}").reshape(k, -1).T.copy().view(np.uint8))
-    return fetched.map(lambda data: data.view(np.uint8).reshape(len(rows), -1))
+matrix_form = lru_cache(maxsize=256)(MatrixForm)

@@ -13,18 +13,18 @@ from tcgen05.sim.decode.decoder import Address, Decoder, instruction, is_address
 from tcgen05.sim.decode.op import Execute
 from tcgen05.sim.instructions.checks import checked
 from tcgen05.sim.instructions.tensor_cores.datapath import Datapath, read_metadata, read_scales
-from tcgen05.sim.instructions.tensor_cores.matrices import read_matrix, tcgen05_descriptor
+from tcgen05.sim.instructions.tensor_cores.matrices import matrix_form
 from tcgen05.sim.instructions.tensor_cores.tcgen05_moves import shift_rows
 from tcgen05.sim.instructions.tensor_cores.tcgen05_sync import group_of, require_tcgen05, single_issuer, take_cta_group
 from tcgen05.sim.lanes import Array
 from tcgen05.sim.numerics.formats import FORMATS
 from tcgen05.sim.numerics.fragments import expand_sparse
-from tcgen05.sim.numerics.tensor_core import BLACKWELL_FP4, HOPPER, Mma, decode_elements
+from tcgen05.sim.numerics.tensor_core import BLACKWELL_FP4, HOPPER, Mma, add_product, decode_elements
 from tcgen05.sim.ptx.operands import Group
 from tcgen05.sim.races.accesses import Access
 from tcgen05.sim.state.cta import Cta
 from tcgen05.sim.state.poison import Fetched, on_both
-from tcgen05.sim.state.tensor_memory import LANES, Block, Lanes, split_address
+from tcgen05.sim.state.tensor_memory import Block, Lanes, split_address
 from tcgen05.sim.state.warp import Warp
 
 _SCALE_BLOCKS = {"block16": 16, "block32": 32, "scale_vec::4X": 16, "scale_vec::2X": 32, "scale_vec::1X": 32}
@@ -133,21 +133,16 @@ class _Issue(NamedTuple):
         return int(self.warp.registers[slot].item(self.lane))
 
     def _from_shared(self, cta: Cta, slot: int, name: str, rows: range, k: int) -> Fetched:
-        type_, bits = getattr(self.shape, name), self._bits
-        descriptor = tcgen05_descriptor(self.warp, self._register(slot), name.upper())
-        data = read_matrix(
-            self.warp, cta, self.read, descriptor, rows, k, bits, getattr(self.shape, f"transpose_{name}")
-        )
-        if bits == 8 and type_ in FORMATS and (used := 2 * FORMATS[type_].bits) < 16:
-            # Sixteen narrow elements are packed at the start of every 16 bytes.
-            data = data.map(lambda padded: padded.reshape(len(rows), -1, 16)[..., :used].reshape(len(rows), -1))
-        return data.map(lambda packed: decode_elements(packed, type_))
+        shape = self.shape
+        type_, transposed = (shape.a, shape.transpose_a) if name == "A" else (shape.b, shape.transpose_b)
+        form = matrix_form(name, rows, k, self._bits, transposed, type_)
+        return form.read(self.warp, cta, self.read, self._register(slot))
 
     def _shared_a(self, cta: Cta, datapath: Datapath) -> Fetched | None:
         if isinstance(self.operands.a, Address):
             return None
         return self._from_shared(
-            cta, self.operands.a, "a", range(datapath.rows), self.shape.k // (1 + self.shape.sparse)
+            cta, self.operands.a, "A", range(datapath.rows), self.shape.k // (1 + self.shape.sparse)
         )
 
     def _tensor_a(self, cta: Cta, lanes: Lanes, first_lane: int) -> Fetched:
@@ -171,7 +166,7 @@ class _Issue(NamedTuple):
         if shift and shape.transpose_b:
             raise self.warp.error("unsupported", "the simulator shifts B's columns only when B is K-major")
         rows = range(shift, shift + shape.n // len(ctas))
-        halves = [self._from_shared(cta, self.operands.b, "b", rows, shape.k) for cta in ctas]
+        halves = [self._from_shared(cta, self.operands.b, "B", rows, shape.k) for cta in ctas]
         b = on_both(lambda *parts: np.concatenate(parts), *halves) if halves[1:] else halves[0]
         return b if zeros is None else b.map(lambda values: np.where(zeros[:, None], 0, values))
 
@@ -208,13 +203,16 @@ class _Issue(NamedTuple):
             x = -x if shape.negate_a != shape.negate_b else x
             return mma(warp.machine.numerics, x, y, z, (factors[0], factors[1]) if factors else None)
 
+        accumulates, disabled = self._register(operands.accumulates), 0
+        for word, slot in enumerate(operands.disabled_lanes[4 * index :][:4]):
+            disabled |= self._register(slot) << 32 * word
+        plain = not (disabled or a.twin or b.twin or operands.input_shift or shape.negate_a != shape.negate_b)
+        in_place = accumulates and plain and mma.adds_in_place(warp.machine.numerics)
+        if in_place and (sums := memory.sums_to_update(warp, self.write, block)) is not None:
+            return add_product(sums, a.value, b.value)
         # The write that follows checks everything that this read would.
-        addend = memory.read(warp, None, block) if self._register(operands.accumulates) else None
-        result = on_both(compute, a, b, addend, *scales)
-        disabled = (
-            sum(self._register(slot) << 32 * n for n, slot in enumerate(operands.disabled_lanes)) >> LANES * index
-        )
+        result = on_both(compute, a, b, memory.read(warp, None, block) if accumulates else None, *scales)
         if disabled:
             kept = [row for row, lane in enumerate(block.lanes) if not disabled >> lane & 1]
             block, result = block._replace(lanes=tuple(block.lanes[row] for row in kept)), result.map(itemgetter(kept))
-        memory.write(warp, self.write, block, result)
+        return memory.write(warp, self.write, block, result)

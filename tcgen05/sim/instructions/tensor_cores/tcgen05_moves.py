@@ -15,12 +15,13 @@ from tcgen05.sim.decode.op import Execute
 from tcgen05.sim.instructions.checks import require_whole_warp
 from tcgen05.sim.instructions.scalar.floating import pick_float
 from tcgen05.sim.instructions.scalar.integer import typed
-from tcgen05.sim.instructions.tensor_cores.matrices import read_matrix, tcgen05_descriptor
+from tcgen05.sim.instructions.tensor_cores.matrices import matrix_form
 from tcgen05.sim.instructions.tensor_cores.tcgen05_sync import group_of, require_tcgen05, single_issuer, take_cta_group
 from tcgen05.sim.lanes import WARP_SIZE, Array
 from tcgen05.sim.numerics.formats import F32, unpack_fields
 from tcgen05.sim.races.accesses import Access, Unit
 from tcgen05.sim.state.poison import on_both
+from tcgen05.sim.state.registers import Loan
 from tcgen05.sim.state.tensor_memory import LANES, QUADRANTS, Block, TensorMemory, split_address
 from tcgen05.sim.state.warp import Warp
 
@@ -107,12 +108,16 @@ def load(decoder: Decoder) -> Execute:
         slots += (decoder.destination(operands[1], "b32"),)
     append_reduction = _take_reduction(decoder) if reduces else None
     decoder.take("b32")
+    decoder.op.lends, lent = slots, frozenset(slots)
 
     def execute(warp: Warp, mask: int) -> None:
         access, memory = warp.queue(Unit.TMEM_LOAD).issue(warp, False), warp.cta.tensor_memory
         parts = [memory.read(warp, access, block) for block in transfer.blocks(warp, address, mask)]
         result = on_both(transfer.to_registers, *parts)
-        warp.deliver_later(slots, *(result.map(append_reduction) if append_reduction else result), access)
+        rows, twin = result.map(append_reduction) if append_reduction else result
+        warp.take_back(lent)
+        warp.write_block(slots, rows, mask, twin)
+        warp.loans.append(Loan(lent, access))
 
     return execute
 
@@ -154,7 +159,7 @@ def copy(decoder: Decoder) -> Execute:
     bits = int(decoder.need("b4x16_p64", "b6x16_p32")[1]) if decoder.take("b8x16") else 8
     place, source = decoder.operands(2)
     address, word, row_bytes = decoder.address(place), decoder.source(source, "b64"), int(shape[-4:-1]) // 8
-    spacing = LANES // len(rows)
+    spacing, form = LANES // len(rows), matrix_form("the source", range(int(rows.max()) + 1), row_bytes, 8, False, None)
 
     def spread(data: Array) -> Array:
         if bits < 8:
@@ -164,12 +169,11 @@ def copy(decoder: Decoder) -> Execute:
     def execute(warp: Warp, mask: int) -> None:
         lane, queue = single_issuer(warp, mask)
         write, read = queue.issue(warp, True), queue.access(warp, False)
-        descriptor = tcgen05_descriptor(warp, warp.registers[word].item(lane), "the source")
         first, column = split_address(address.at(warp, lane))
         if first >= spacing:
             raise warp.error("tmem", f"a .{shape} copy cannot start at lane {first}")
         for cta in group_of(warp, cta_group):
-            data = read_matrix(warp, cta, read, descriptor, range(int(rows.max()) + 1), row_bytes, 8, transposed=False)
+            data = form.read(warp, cta, read, warp.registers[word].item(lane))
             cta.tensor_memory.write(
                 warp, write, Block(range(first, LANES, spacing), column, row_bytes // 4), data.map(spread)
             )

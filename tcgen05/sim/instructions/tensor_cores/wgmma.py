@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from functools import partial
+from functools import lru_cache, partial
+
+import numpy as np
 
 from descriptors import Feature
 from tcgen05.sim.decode.decoder import Decoder, instruction
 from tcgen05.sim.decode.op import Execute, Flow, Wait
 from tcgen05.sim.instructions.checks import require_whole_warp
-from tcgen05.sim.instructions.tensor_cores.matrices import read_matrix, wgmma_descriptor
+from tcgen05.sim.instructions.tensor_cores.matrices import matrix_form
 from tcgen05.sim.instructions.tensor_cores.mma_sync import take_shape
-from tcgen05.sim.lanes import Array
+from tcgen05.sim.lanes import ALL_LANES, Array
 from tcgen05.sim.numerics.fragments import accumulator_matrix, accumulator_registers, expand_fragment, operand_rows
-from tcgen05.sim.numerics.tensor_core import HOPPER, HOPPER_FP8, Mma, decode_elements
+from tcgen05.sim.numerics.tensor_core import HOPPER, HOPPER_FP8, Mma, add_product, decode_elements
 from tcgen05.sim.ptx.operands import Group
+from tcgen05.sim.races.accesses import Access
 from tcgen05.sim.races.queues import Queue, Warpgroup
-from tcgen05.sim.state.poison import on_both
+from tcgen05.sim.state.poison import Fetched, on_both
+from tcgen05.sim.state.registers import Loan, RegisterFile
 from tcgen05.sim.state.warp import Warp
 
 _ROWS = 16  # of D, in each warp
@@ -29,13 +33,12 @@ def _start(decoder: Decoder) -> None:
 
 def _place(warp: Warp) -> tuple[Warpgroup, Queue]:
     number, member = divmod(warp.index, Warpgroup.SIZE)
-    if number not in warp.cta.warpgroups:
+    if (group := warp.cta.warpgroups.get(number)) is None:
         if (number + 1) * Warpgroup.SIZE > warp.launch.warps:
             raise warp.error(
                 "divergence", f"wgmma needs four whole warps, but the CTA has {warp.launch.threads} threads"
             )
-        warp.cta.warpgroups[number] = Warpgroup(warp.cluster.agenda.new_agent())
-    group = warp.cta.warpgroups[number]
+        group = warp.cta.warpgroups[number] = Warpgroup(warp.cluster.agenda.new_agent())
     return group, group.queues[member]
 
 
@@ -51,6 +54,40 @@ def _take_mma(decoder: Decoder) -> tuple[Mma, int, int]:
     return Mma(a, b, d, adder, saturate=bool(decoder.take("satfinite")), sparse=sparse), n, k
 
 
+class _Accumulator:
+    """The registers of D. While wgmmas follow each other, the sums stay in their loan as a matrix."""
+
+    def __init__(self, slots: tuple[int, ...], type_: str) -> None:
+        self.slots, self.lent, self.packed = slots, frozenset(slots), type_ == "f16"
+
+    def update(self, warp: Warp, access: Access, mma: Mma, a: Fetched, b: Fetched, accumulates: bool) -> None:
+        for loan in warp.loans:
+            if loan.slots is self.lent and loan.sums is not None:
+                if accumulates and not (a.twin or b.twin) and mma.adds_in_place(warp.machine.numerics):
+                    loan.source = access
+                    return add_product(loan.sums, a.value, b.value)
+                addend: Fetched | None = Fetched(loan.sums)
+                warp.loans.remove(loan)
+                break
+        else:
+            warp.take_back(self.lent)
+            addend = warp.fetch(self.slots).map(self._as_matrix) if accumulates else None
+        result = on_both(partial(mma, warp.machine.numerics), a, b, addend if accumulates else None)
+        if result.twin or (warp.twins and not self.lent.isdisjoint(warp.twins)):
+            rows, twin = result.map(accumulator_registers)
+            warp.write_block(self.slots, rows, ALL_LANES, twin)
+        return warp.loans.append(Loan(self.lent, access, True, None if result.twin else result.value, self._unpack))
+
+    def _as_matrix(self, registers: Array) -> Array:
+        return accumulator_matrix(registers, _ROWS, self.packed)
+
+    def _unpack(self, warp: RegisterFile, sums: Array) -> None:
+        warp.replace(self.slots, accumulator_registers(sums))
+
+
+_accumulator = lru_cache(maxsize=1024)(_Accumulator)
+
+
 @instruction("wgmma.mma_async")
 def multiply(decoder: Decoder) -> Execute:
     _start(decoder)
@@ -60,15 +97,22 @@ def multiply(decoder: Decoder) -> Execute:
     # The last operands are the two signs, for floats; then the transposes of what is in shared memory, for 16 bits.
     a_in_registers = isinstance(decoder.operands(4, 10)[1], Group)
     options = 0 if mma.d == "s32" else 2 if bits != 16 else 4 - a_in_registers
-    accumulator, a_operand, b_operand, *rest = decoder.operands(4 + 2 * mma.sparse + options)
+    target, a_operand, b_operand, *rest = decoder.operands(4 + 2 * mma.sparse + options)
     metadata = (decoder.source(rest.pop(0), "b32"), decoder.integer(rest.pop(0))) if mma.sparse else None
     count = n // (4 if mma.d == "f16" else 2)
-    c, d = decoder.data(accumulator, "b32", count), decoder.destinations(accumulator, "b32", count)
+    decoder.data(target, "b32", count)
+    d = decoder.destinations(target, "b32", count)
     a = decoder.data(a_operand, "b32", 4) if a_in_registers else (decoder.source(a_operand, "b64"),)
     b, accumulates = decoder.source(b_operand, "b64"), decoder.source(rest.pop(0), "pred")
     flags = [decoder.integer(operand) for operand in rest]
     negates = flags[:2].count(-1) == 1
     transpose_a, transpose_b = map(bool, [0, 0, *flags[2:]][-2:])
+    a_forms = [
+        matrix_form("A", range(first, first + _ROWS), stored_k, bits, transpose_a, mma.a)
+        for first in range(0, Warpgroup.SIZE * _ROWS, _ROWS)
+    ]
+    b_form, accumulator = matrix_form("B", range(n), k, bits, transpose_b, mma.b), _accumulator(d, mma.d)
+    decoder.op.lends = d
 
     def execute(warp: Warp, mask: int) -> None:
         require_whole_warp(warp, mask)
@@ -77,25 +121,16 @@ def multiply(decoder: Decoder) -> Execute:
             warp.warn("race", "the ISA asks for wgmma.fence before a warpgroup's first wgmma")
         access = queue.issue(warp, False)
         if a_in_registers:
-            left = warp.fetch(a).map(lambda block: operand_rows(block, _ROWS))
+            left = warp.fetch(a).map(lambda block: decode_elements(operand_rows(block, _ROWS), mma.a))
         else:
-            descriptor = wgmma_descriptor(warp, warp.uniform(a[0], mask), "A")
-            rows = range(member * _ROWS, (member + 1) * _ROWS)
-            left = read_matrix(warp, warp.cta, access, descriptor, rows, stored_k, bits, transpose_a)
-        descriptor = wgmma_descriptor(warp, warp.uniform(b, mask), "B")
-        right = read_matrix(warp, warp.cta, access, descriptor, range(n), k, bits, transpose_b)
-
-        def compute(x: Array, y: Array, z: Array | None) -> Array:
-            x, y = decode_elements(x, mma.a), decode_elements(y, mma.b)
-            if metadata:
-                x = expand_fragment(
-                    x, warp.registers[metadata[0]], metadata[1], mma.a, bits, partial(warp.warn, "descriptor")
-                )
-            addend = None if z is None else accumulator_matrix(z, _ROWS, mma.d == "f16")
-            return accumulator_registers(mma(warp.machine.numerics, -x if negates else x, y, addend))
-
-        result = on_both(compute, left, right, warp.fetch(c) if warp.uniform(accumulates, mask) else None)
-        warp.deliver_later(d, *result, access)
+            left = a_forms[member].read(warp, warp.cta, access, warp.uniform(a[0], mask))
+        right = b_form.read(warp, warp.cta, access, warp.uniform(b, mask))
+        if metadata:
+            words, warn = warp.registers[metadata[0]], partial(warp.warn, "descriptor")
+            left = left.map(lambda stored: expand_fragment(stored, words, metadata[1], mma.a, bits, warn))
+        if negates:
+            left = left.map(np.negative)
+        accumulator.update(warp, access, mma, left, right, bool(warp.uniform(accumulates, mask)))
 
     return execute
 

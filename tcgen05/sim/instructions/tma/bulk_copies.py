@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -66,8 +66,8 @@ def deliver(
     shared, write = cta.shared, barrier.access(warp, True, Unit.BULK_LOAD)
     write.detail, write.strong = swizzle, reduce is not None
     shared.record(write, warp, [(WHOLE_CELL, cells)])
-    for array, values in ((shared.data, data.value), (shared.twin, (data.twin or data).value)):
-        array.view(CELL)[cells] = reduce(array.view(CELL)[cells], values) if reduce else values
+    for array, values in ((shared.cells, data.value), (shared.twin_cells, (data.twin or data).value)):
+        array.put(cells, reduce(array[cells], values) if reduce else values)
     if data.twin:
         shared.poison_origin = data.twin.origin
     cta.life.must_outlive[barrier.agent] = write
@@ -98,7 +98,10 @@ def cell_range(warp: Warp, start: int, size: int) -> Array:
     if start % CELL_BYTES or size % CELL_BYTES:
         message = f"a bulk copy's addresses and size must be multiples of 16, not offset {start:#x} and {size} bytes"
         raise warp.error("out-of-bounds", message)
-    return np.arange(start // CELL_BYTES, (start + size) // CELL_BYTES)
+    return _cell_range(start // CELL_BYTES, (start + size) // CELL_BYTES)
+
+
+_cell_range = lru_cache(maxsize=256)(np.arange)  # the shadow of shared memory is quicker for an array that it knows
 
 
 def _shared_range(warp: Warp, address: int, size: int) -> Array:

@@ -27,7 +27,7 @@ from tcgen05.sim.lanes import Array, differs, signed
 from tcgen05.sim.numerics.formats import F32, FORMATS
 from tcgen05.sim.ptx.operands import Group
 from tcgen05.sim.races.accesses import Unit
-from tcgen05.sim.races.shadow import CELL_BYTES
+from tcgen05.sim.races.shadow import CELL_BYTES, WHOLE_CELL
 from tcgen05.sim.state.warp import Warp
 
 _TILE_ALIGNMENT = 128
@@ -58,6 +58,8 @@ def _is_padded(tensor: TensorMap) -> bool:
 
 
 def _as_tile(tensor: TensorMap, box: Box, found: Array) -> Array:
+    if box.whole is not None and not tensor.dtype.startswith("tf32") and not _is_padded(tensor):
+        return found.ravel()
     tile = np.zeros((box.rows, box.row_bytes), np.uint8)
     if tensor.oob_fill == "nan":
         tile.reshape(-1, CELL_BYTES)[:] = _NAN_FILL
@@ -104,6 +106,10 @@ def _store_box(warp: Warp, tensor: TensorMap, box: Box, lanes: int, tile: Array,
     if box.buffer is None:
         return
     cells, memory = box.cells(), box.buffer.data.view(CELL)
+    if box.whole is not None and not (reduce or staged.twin):
+        box.buffer.record(write, warp, [(WHOLE_CELL, cells.ravel())])
+        memory.put(cells, staged.value)
+        return
     lengths = _bytes_written(warp, tensor, box, cells).ravel()
     values, twin = staged.map(lambda data: data.reshape(box.rows, -1)[box.inside, : cells.shape[1]].ravel())
     cells, written = cells.ravel(), (np.arange(CELL_BYTES) < lengths[:, None]).ravel()
@@ -144,7 +150,6 @@ def copy_tile(decoder: Decoder) -> Execute:
     def find_box(warp: Warp, lane: int) -> tuple[TensorMap, Box]:
         found = read_tensor_map(warp, tensor_map.at(warp, lane))
         tensor = found.tensor if isinstance(found, Im2colMap) else found
-        tensor.check(warp.launch.target.architecture)
         if isinstance(found, Im2colMap) != mode.startswith("im2col"):
             raise warp.error("descriptor", "an im2col copy needs an im2col tensor map, and a tiled copy a tiled one")
         coordinates = [signed(warp.registers[slot].item(lane)) for slot in slots]

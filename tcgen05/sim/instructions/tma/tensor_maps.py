@@ -35,14 +35,17 @@ _CODED = {
 
 
 @lru_cache(maxsize=256)
-def _decode(data: bytes) -> TensorMap | Im2colMap:
+def _decode(data: bytes, arch: str) -> TensorMap | Im2colMap:
     data = (int.from_bytes(data, "little") & ~_VERSION_BITS).to_bytes(_BYTES, "little")
     try:
-        return Im2colMap.unpack(data) if Im2colMap.is_packed_in(data) else TensorMap.unpack(data)
+        found = Im2colMap.unpack(data) if Im2colMap.is_packed_in(data) else TensorMap.unpack(data)
     except DescriptorError as error:
         raise DescriptorError(f"the tensor map is not legal: {error}") from None
+    (found.tensor if isinstance(found, Im2colMap) else found).check(arch)
+    return found
 
 
+@lru_cache(maxsize=256)
 def _cells(offset: int) -> Cells:
     return [(WHOLE_CELL, np.arange(offset // CELL_BYTES, (offset + _BYTES) // CELL_BYTES))]
 
@@ -57,7 +60,7 @@ def read_tensor_map(warp: Warp, address: int) -> TensorMap | Im2colMap:
     if buffer.shadow:
         buffer.shadow.record(warp.access(False), warp, _cells(offset))
     warp.machine.work.note_access(buffer, offset, _BYTES, writes=False)
-    return _decode(buffer.data[offset : offset + _USED_BYTES].tobytes())
+    return _decode(buffer.data[offset : offset + _USED_BYTES].tobytes(), warp.launch.target.architecture.name)
 
 
 def _stored_bits(field: str, dimension: int, value: int) -> dict[str, int]:

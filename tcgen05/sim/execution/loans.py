@@ -1,0 +1,45 @@
+"""Instructions that use a register which a wgmma or a tcgen05.ld is still working on."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tcgen05.sim.decode.op import Op
+from tcgen05.sim.races.accesses import Unit
+from tcgen05.sim.state.registers import Loan
+from tcgen05.sim.state.warp import Warp
+
+
+def check_loans(warp: Warp, ops: Sequence[Op], borrowed: frozenset[int]) -> None:
+    """Before `ops` execute. `borrowed` has every register of theirs that could be lent."""
+    if all(loan.slots.isdisjoint(borrowed) for loan in warp.loans):
+        return
+    for op in ops:
+        if op.borrows and (loans := [loan for loan in warp.loans if not loan.slots.isdisjoint(op.borrows)]):
+            warp.instruction = op.instruction
+            _borrow(warp, op, loans)
+
+
+def _borrow(warp: Warp, op: Op, loans: list[Loan]) -> None:
+    for loan in loans:
+        warp.settle(loan)
+    read = [loan for loan in loans if loan.written and not loan.slots.isdisjoint(op.reads)]
+    latest = max(read, key=lambda loan: loan.source.tick, default=None)
+    if latest and not op.copies:
+        use_early(warp, latest)
+    warp.take_back(frozenset(op.writes))
+    if latest and op.copies:  # the assembler renames registers rather than copy them, so a move passes the wait on
+        latest.slots |= op.borrows.intersection(op.writes)
+        if latest not in warp.loans:
+            warp.loans.append(latest)
+
+
+def use_early(warp: Warp, loan: Loan) -> None:
+    source = loan.source
+    if source.unit is Unit.WGMMA:
+        message = "an accumulator is read while a wgmma may still be writing it: commit its group and wait for it first"
+        warp.log.fail(warp.error("race", message, source.site("writes the register")))
+    else:  # hardware holds the instruction back until the load has finished
+        message = "a register is used before tcgen05.wait::ld has waited for its load"
+        warp.warn("tmem", message, source.site("loads the register"))
+    warp.complete(source.agent, source.tick)
