@@ -14,7 +14,6 @@ import ml_dtypes
 import numpy as np
 from cutlass import Float32, Int32, Uint32, cute, select_
 
-import tmem
 from descriptors import InstructionDescriptor, TileLayout
 from tcgen05 import mma, runtime
 from tcgen05.pipeline import Columns, Mma, Pipeline, Ring, TileStore, Tma
@@ -84,10 +83,9 @@ def softmax(out, head: Uint32, row: Uint32, position: Uint32, steps: Uint32) -> 
 
     def weigh(step: Uint32, masked: bool) -> None:
         with SCORES.consume() as stage:
-            scores = tmem.load(tmem.for_warp(stage.s, threads.warp_index()), count=TILE)
-            tmem.wait_load()
+            scores = stage.read("s")
         if masked:
-            last = Int32(position + SOFTMAX.thread_index() - step * TILE)
+            last = Int32(position + SOFTMAX.tmem_lane() - step * TILE)
             scores = [select_(last >= key, score, Float32(-math.inf)) for key, score in enumerate(scores)]
         top = maximum(highest.value, row_max(scores) * SCALE)
         weights, shrink = [exp2(fma(score, SCALE, -top)) for score in scores], exp2(highest.value - top)
@@ -95,7 +93,8 @@ def softmax(out, head: Uint32, row: Uint32, position: Uint32, steps: Uint32) -> 
         with WEIGHTS.produce() as stage:
             mma.store_a(MIX, stage.p, weights)
         with only_if(step > 0), OUTPUT.consume() as stage:
-            rescale(tmem.for_warp(stage.o, threads.warp_index()), shrink)
+            for column in range(0, DEPTH, 32):
+                stage.write("o", [value * shrink for value in stage.read("o", column, 32)], column)
 
     for step in loop(0, position // TILE):
         weigh(step, masked=False)
@@ -106,13 +105,6 @@ def softmax(out, head: Uint32, row: Uint32, position: Uint32, steps: Uint32) -> 
         STORE.from_tensor_memory(MIX, stage.o, out, (head, row, 0), lambda value, *_: value * inverse)
 
 
-def rescale(output: Uint32, factor: Float32) -> None:
-    for column in range(0, DEPTH, 32):
-        values = tmem.load(output + column, count=32)
-        tmem.wait_load()
-        tmem.store(output + column, [value * factor for value in values])
-
-
 def attend(executor, q: np.ndarray, k: np.ndarray, v: np.ndarray, lengths: list[int]) -> np.ndarray:
     """Arrays are (heads, positions, DEPTH). What pads `v` beyond a head's length must be finite."""
     heads, queries, _ = q.shape
@@ -120,8 +112,8 @@ def attend(executor, q: np.ndarray, k: np.ndarray, v: np.ndarray, lengths: list[
         raise ValueError(f"lengths is {lengths}, but each of {heads} heads has {queries} to {k.shape[1]} keys")
     out = np.empty_like(q)
     maps = [QUERIES.tensor_map("q", q), KEYS.tensor_map("k", k), VALUES.tensor_map("v", v), STORE.tensor_map(out)]
-    kernel = PIPELINE.compile(attention, arch=executor.arch)
-    executor.run(runtime.Launch(kernel, [*maps, np.int32(lengths), queries], grid=(math.ceil(queries / TILE), heads)))
+    grid = math.ceil(queries / TILE), heads
+    executor.run(PIPELINE.launch(executor, attention, [*maps, np.int32(lengths), queries], grid=grid))
     return out
 
 

@@ -8,13 +8,14 @@ A row is spread over four lanes, and a thread has part of two rows. The loading 
 import math
 from functools import partial
 
+import cutlass
 import ml_dtypes
 import numpy as np
 from cutlass import Float32, Int32, Uint32, cute, select_
 
 from descriptors import TileLayout
 from tcgen05 import runtime
-from tcgen05.pipeline import Pipeline, Ring, TileStore, Tma, Wgmma
+from tcgen05.pipeline import Pipeline, Ring, Stage, TileStore, Tma, Wgmma
 from tcgen05.ptx import Global, TensorMapParameter, Variable, convert, loop, threads, wgmma
 from tcgen05.ptx.arithmetic import exp2, fma, maximum, reciprocal, row_max, row_sum
 
@@ -60,37 +61,56 @@ def load(q, k, v, head: Uint32, row: Uint32, steps: Uint32) -> None:
 
 
 def compute(out, head: Uint32, row: Uint32, position: Uint32, steps: Uint32) -> None:
-    """While one warpgroup works out its weights, the other has the tensor cores."""
+    """Each step's weights are worked out while the tensor cores mix in the values of the step before."""
     group, scores, output = COMPUTE.warp_index() // 4, wgmma.Accumulator(TILE), wgmma.Accumulator(DEPTH)
     output.values = [0.0] * (DEPTH // 2)
-    softmaxes = [RunningSoftmax() for _ in range(2)]
-    own_rows, own_keys = scores.coordinates()
+    softmaxes, (own_rows, own_keys) = [RunningSoftmax() for _ in range(2)], scores.coordinates()
 
-    def weigh(step: Uint32, masked: bool) -> None:
-        with KEYS.consume() as keys:
-            wgmma.fence()
-            wgmma.ss(scores, queries.q.band(group, wgmma.M), keys.k, k=DEPTH, accumulate=False)
-            wgmma.commit()
-            wgmma.wait(scores)
+    def start_scoring(keys: Stage) -> None:
+        wgmma.fence(scores)
+        wgmma.ss(scores, queries.q.band(group, wgmma.M), keys.k, k=DEPTH, accumulate=False)
+        wgmma.commit()
+
+    def start_mixing(weights: list[Uint32]) -> None:
+        output.rows = list(map(RunningSoftmax.shrunk, softmaxes, output.rows))
+        values = VALUES.consume()
+        wgmma.fence(output, weights)
+        wgmma.rs(output, weights, values.v)
+        wgmma.commit()
+
+    def finish_mixing(was_started=True) -> None:
+        wgmma.wait(output)
+        VALUES.consumed().release(when=was_started)
+
+    def weigh(step: Uint32, masked: bool, first: bool = False) -> None:
+        """Turn the step's scores into weights, in the same registers."""
+        keys = KEYS.consume()
+        if first:
+            start_scoring(keys)
+        else:
+            finish_mixing(was_started=step > 1)
+            weights = convert.pack(TYPE, scores.values)
+            start_scoring(keys)
+            start_mixing(weights)
+        wgmma.wait(scores, pending=0 if first else 1)
+        keys.release()
         rows = scores.rows
         for half in range(2) if masked else ():
             last = Int32(position + group * wgmma.M + own_rows[half] - step * TILE)
             pairs = zip(own_keys, rows[half], strict=True)
             rows[half] = [select_(Int32(key) <= last, score, Float32(-math.inf)) for key, score in pairs]
-        scores.rows, output.rows = zip(*map(RunningSoftmax.add, softmaxes, rows, output.rows), strict=True)
-        weights = convert.pack(TYPE, scores.values)
-        with VALUES.consume() as values:
-            wgmma.fence(output, weights)
-            wgmma.rs(output, weights, values.v)
-            wgmma.commit()
-            wgmma.wait(output)
+        scores.rows = list(map(RunningSoftmax.weights, softmaxes, rows))
 
     with QUERIES.consume() as queries:
-        for step in loop(0, position // TILE):
+        weigh(Uint32(0), masked=True, first=True)
+        for step in loop(1, position // TILE):
             weigh(step, masked=False)
-        for step in loop(position // TILE, steps):
+        for step in loop(cutlass.max(position // TILE, Uint32(1)), steps):
             weigh(step, masked=True)
-    output.rows = list(map(RunningSoftmax.finish, softmaxes, output.rows))
+    finish_mixing(was_started=steps > 1)
+    start_mixing(convert.pack(TYPE, scores.values))
+    finish_mixing()
+    output.rows = list(map(RunningSoftmax.finished, softmaxes, output.rows))
     STORE.from_registers(output.values, out, (head, row, 0))
 
 
@@ -98,32 +118,34 @@ class RunningSoftmax:
     """One row's weights count from its highest score so far. When that rises, all that came before shrinks."""
 
     def __init__(self) -> None:
-        self.highest, self.total = Variable(-math.inf), Variable(0.0)  # the total is of this lane's weights alone
+        self.highest, self.shrink = Variable(-math.inf), Variable(0.0)
+        self.total = Variable(0.0)  # of this lane's weights alone
 
-    def add(self, scores: list[Float32], output: list[Float32]) -> tuple[list[Float32], list[Float32]]:
+    def weights(self, scores: list[Float32]) -> list[Float32]:
         top = maximum(self.highest.value, row_max(scores, lanes=4) * SCALE)
-        weights, shrink = [exp2(fma(score, SCALE, -top)) for score in scores], exp2(self.highest.value - top)
-        self.highest.value, self.total.value = top, self.total.value * shrink + row_sum(weights)
-        return weights, [value * shrink for value in output]
+        weights, self.shrink.value = [exp2(fma(score, SCALE, -top)) for score in scores], exp2(self.highest.value - top)
+        self.highest.value, self.total.value = top, self.total.value * self.shrink.value + row_sum(weights)
+        return weights
 
-    def finish(self, output: list[Float32]) -> list[Float32]:
+    def shrunk(self, output: list[Float32]) -> list[Float32]:
+        return [value * self.shrink.value for value in output]
+
+    def finished(self, output: list[Float32]) -> list[Float32]:
         inverse = reciprocal(row_sum([self.total.value], lanes=4))
         return [value * inverse for value in output]
 
 
-def launch(q, k, v, out, lengths) -> runtime.Launch:
+def launch(executor, q, k, v, out, lengths) -> runtime.Launch:
     """Arrays are (heads, positions, DEPTH), on the host or a GPU. Each int32 length is at least that of `q`."""
     heads, queries, _ = q.shape
     maps = [QUERIES.tensor_map("q", q), KEYS.tensor_map("k", k), VALUES.tensor_map("v", v), STORE.tensor_map(out)]
-    return runtime.Launch(
-        PIPELINE.compile(attention), [*maps, lengths, queries], grid=(math.ceil(queries / TILE), heads)
-    )
+    return PIPELINE.launch(executor, attention, [*maps, lengths, queries], grid=(math.ceil(queries / TILE), heads))
 
 
 def check(executor, queries: int, lengths: list[int]) -> None:
     random, sizes = np.random.default_rng(0), (queries, max(lengths), max(lengths), queries)
     q, k, v, out = (random.normal(size=(len(lengths), size, DEPTH)).astype(ml_dtypes.bfloat16) for size in sizes)
-    executor.run(launch(q, k, v, out, np.int32(lengths)))
+    executor.run(launch(executor, q, k, v, out, np.int32(lengths)))
     q, k, v, out = (array.astype(np.float64) for array in (q, k, v, out))
     for head, length in enumerate(lengths):
         weights = np.tril(np.exp(q[head] @ k[head].T / math.sqrt(DEPTH)), length - queries)

@@ -1,6 +1,7 @@
 """An operand tile at a run-time shared address, from which descriptors and TMA copies follow."""
 
 import copy
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -36,10 +37,12 @@ class SharedTile(Handle):
         self.origin: tuple[int, int] = origin
         self._first, self._distance = self.address, 0
         self._end = layout.rows, layout.k
+        self._watcher: Callable[[str | None], None] = lambda way: None
 
     @property
     def start(self) -> Uint32:
         """The shared address of the first element. For a slice, `address` is still that of the whole tile."""
+        self._watcher(None)
         return self.address + self.layout.offset(*self.origin) if any(self.origin) else self.address
 
     @property
@@ -47,6 +50,12 @@ class SharedTile(Handle):
         """The layout of a tile as large as this slice or band, which gives the map and the bytes of its copies."""
         rows, k = (end - first for end, first in zip(self._end, self.origin, strict=True))
         return replace(self.layout, rows=rows, k=k)
+
+    def watched(self, watcher: Callable[[str | None], None]) -> "SharedTile":
+        """The same tile, whose every use calls `watcher` with "tcgen05", "wgmma", "threads" or None, to check it."""
+        tile = copy.copy(self)
+        tile._watcher = watcher
+        return tile
 
     def moved(self, count: Any, stride: int) -> "SharedTile":
         """The tile `count * stride` bytes further on, such as another stage of a ring. `count` may be run-time."""
@@ -85,12 +94,13 @@ class SharedTile(Handle):
                 f"bands of {rows} rows are {step} bytes apart, but each must start at a multiple of "
                 f"{self.layout.alignment}: use taller bands, or `slice` with a constant row"
             )
-        tile = SharedTile(self.layout, self.address + index * step, self.origin)
+        tile = SharedTile(self.layout, self.address + index * step, self.origin).watched(self._watcher)
         tile._end = min(self.origin[0] + rows, self._end[0] - (known(index) or 0) * rows), self._end[1]
         return tile
 
     def descriptor(self, row: int = 0, k: int = 0) -> Uint64:
         """The tcgen05 descriptor of the part from (`row`, `k`) on."""
+        self._watcher("tcgen05")
         word = self.layout.descriptor(0, self.origin[0] + row, self.origin[1] + k).pack()
         # In this order, the first term is the same for every stage and slice, and stays outside a loop of MMAs.
         low = (_start_field(self._first) | word & 0xFFFFFFFF & ~_START.mask) + self._distance + (word & _START.mask)
@@ -98,11 +108,13 @@ class SharedTile(Handle):
 
     def wgmma_descriptor(self, row: int = 0, k: int = 0) -> Uint64:
         """The wgmma descriptor of the part from (`row`, `k`) on."""
+        self._watcher("wgmma")
         word = self.layout.wgmma_descriptor(0, self.origin[0] + row, self.origin[1] + k).pack()
         return Uint64(_start_field(self.address) + (word & 0xFFFFFFFF)) | Uint64(word >> 32 << 32)
 
     def address_of(self, row: Any, k: Any) -> Uint32:
         """The shared address of element (`row`, `k`), swizzle included."""
+        self._watcher("threads")
         return self.address + self.layout.byte_of(self.origin[0] + row, self.origin[1] + k)
 
 

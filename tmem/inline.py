@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from numbers import Integral
+from traceback import walk_tb
 from types import FrameType
 from typing import Any
 
@@ -23,7 +24,7 @@ from tmem.values import predicate
 
 _INTEGER_CONSTRAINTS = {1: "b", 16: "h", 32: "r", 64: "l"}
 _FLOAT_CONSTRAINTS = {16: "h", 32: "f", 64: "d"}
-_LIBRARY_PACKAGES = ("tmem", "tcgen05", "cutlass", "contextlib")
+_LIBRARY_PACKAGES = ("descriptors", "tmem", "tcgen05", "cutlass", "contextlib")
 _LEFT_EARLY = (
     "this run-time loop was left by break or return, but its body is traced once and must reach its end: "
     "use loop_while, with the condition in a Variable"
@@ -141,13 +142,34 @@ class Region:
                     _trace_at(outside)
 
 
+class Point:
+    """The place in the kernel that is being traced now."""
+
+    def __init__(self) -> None:
+        self.line, self._block = author_line(), ir.InsertionPoint.current.block
+
+    def has_passed(self) -> bool:
+        """Whether every run that reaches the code being traced has been through this point, and not round it."""
+        block = ir.InsertionPoint.current.block
+        while block != self._block:
+            if block.owner.operation.parent is None:
+                return False
+            block = block.owner.operation.block
+        return True
+
+
 @contextmanager
 def explaining_regions() -> Iterator[None]:
-    """Wraps a trace, and restates the DSL's internal error for a misused `Region` as the author's mistake."""
+    """Wraps a trace: gives each refusal the author's line, and restates the DSL's error for a misused `Region`."""
     unfinished: list[str] = []
     token = _unfinished_regions.set(unfinished)
     try:
         yield
+    except DescriptorError as error:
+        frames = [(frame, line) for frame, line in walk_tb(error.__traceback__) if not _is_library(frame)]
+        if frames and not re.match(r".+?:\d+: ", str(error)):
+            error.args = (f"{frames[-1][0].f_code.co_filename}:{frames[-1][1]}: {error}",)
+        raise
     except Exception as error:
         report = str(getattr(error, "cause", ""))
         if unfinished and "Verification failed" in report:
@@ -244,10 +266,14 @@ def _trace_at(point: Any) -> Any:
     return previous
 
 
+def _is_library(frame: FrameType) -> bool:
+    return frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARY_PACKAGES
+
+
 def _author_frame() -> FrameType:
     """The kernel author's line, which is the one that errors and the simulator's reports should quote."""
     frame = sys._getframe()
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARY_PACKAGES:
+    while frame.f_back and _is_library(frame):
         if frame.f_globals["__name__"] == "tcgen05.runtime.compiler":  # whoever asked for the kernel is no part of it
             break
         frame = frame.f_back

@@ -14,7 +14,7 @@ from functools import partial
 from typing import Any
 
 import cutlass
-from cutlass import BFloat16, Float16, Float32, Int64, Uint32, Uint64, cute
+from cutlass import BFloat16, Float16, Float32, Int32, Int64, Uint32, Uint64, cute
 
 from gemm.kernels.configs import BlackwellConfig, Output, Shape
 from tcgen05 import mma
@@ -84,7 +84,7 @@ def store(cfg: BlackwellConfig, tiles: Iterable[Corner], output: Output, shape: 
             cfg.store.from_tensor_memory(cfg.instruction, accumulator.sums, target, corner, function)
 
 
-def finish(cfg: BlackwellConfig, output: Output, shape: Shape, total: Float32, row: Uint32, column: Uint32) -> Float32:
+def finish(cfg: BlackwellConfig, output: Output, shape: Shape, total: Float32, row: Int32, column: Int32) -> Float32:
     """One element of the result: activation(alpha * total + bias)."""
     if cfg.fusion.scaled:
         total = total * output.alpha

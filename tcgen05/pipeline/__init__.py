@@ -6,7 +6,7 @@ follow from the declarations.
 
 from typing import TYPE_CHECKING
 
-from tcgen05.pipeline.agents import Mma, Threads, Tma, Wgmma
+from tcgen05.pipeline.agents import InTurn, Mma, Threads, Tma, Wgmma
 from tcgen05.pipeline.items import Bytes, Columns
 from tcgen05.pipeline.pipeline import Pipeline
 from tcgen05.pipeline.ring import Ring
@@ -25,6 +25,7 @@ __all__ = [
     "Bytes",
     "Columns",
     "DynamicScheduler",
+    "InTurn",
     "Mma",
     "Pipeline",
     "Ring",

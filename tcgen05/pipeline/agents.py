@@ -5,6 +5,8 @@ from tcgen05.pipeline.roles import WARPGROUP, Role
 
 
 class Agent:
+    """A role, and its way of access."""
+
     def __init__(self, role: Role) -> None:
         if not isinstance(role, Role):
             raise DescriptorError(f"{type(self).__name__} was given {role!r}: pass a role from `pipeline.role`")
@@ -54,3 +56,16 @@ class Wgmma(Agent):
                 f"{role} has {role.warps} warps from warp {role.first_warp}, but wgmma takes whole warpgroups: "
                 f"declare it first, with a multiple of {WARPGROUP} warps"
             )
+
+
+class InTurn:
+    """Consumers that take turns at a ring, in this order, so that each stage goes to only one of them."""
+
+    def __init__(self, *consumers: Agent | Role) -> None:
+        self.agents = tuple(map(as_agent, consumers))
+        if len({(type(agent), agent.role.warps) for agent in self.agents}) != 1 or len(consumers) < 2:
+            raise DescriptorError("InTurn takes two or more consumers of one kind and size: make them alike")
+
+
+def as_agent(given: Agent | Role) -> Agent:
+    return given if isinstance(given, Agent) else Threads(given)

@@ -1,6 +1,7 @@
 """What a stage of a ring can hold."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from descriptors import InstructionDescriptor, ScaleLayout, TileLayout, element_type
 
@@ -25,6 +26,15 @@ class Columns:
 SharedItem = TileLayout | ScaleLayout | Bytes
 Item = SharedItem | InstructionDescriptor | Columns
 """An instruction stands for the columns of its accumulator."""
+
+
+def map_for(tile: TileLayout, array: Any, options: dict[str, Any]) -> Any:
+    """The tile's map of a host or GPU array, or of a CuTe tensor in a `cute.jit` function."""
+    if not hasattr(array, "iterator"):
+        return tile.tensor_map(array, **options)
+    from tcgen05.ptx import tensor_map_of
+
+    return tensor_map_of(tile, array, **options)
 
 
 def loaded_bytes(item: SharedItem) -> int:

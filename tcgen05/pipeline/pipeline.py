@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from tcgen05.pipeline.schedulers import DynamicScheduler
     from tcgen05.pipeline.tile_store import TileStore
     from tcgen05.pipeline.tracing.running import Running
-    from tcgen05.runtime import Kernel
+    from tcgen05.runtime import Gpu, Kernel, Launch, Simulator
 
 RUNNING: ContextVar["Running | None"] = ContextVar("running", default=None)
 
@@ -87,6 +87,36 @@ class Pipeline(Handle):
         shape: dict[str, Any] = {"block": self.threads, "shared_bytes": self.plan.nbytes}
         arch = arch or self.plan.architecture.name
         return runtime.compile(kernel, *constants, arch=arch, blocks_per_sm=self.blocks_per_sm, **shape)
+
+    def launch(
+        self,
+        executor: "Gpu | Simulator",
+        kernel: Any,
+        args: Sequence[Any],
+        *,
+        grid: int | tuple[int, ...] | None = None,
+        tiles: int | None = None,
+        pdl: bool = False,
+    ) -> "Launch":
+        """The launch for `executor.run`, in this pipeline's clusters. `kernel` is a function, or from `compile`.
+
+        Give a `grid` of CTAs, or the number of `tiles` that a scheduler is to hand out.
+        """
+        from tcgen05 import runtime
+        from tcgen05.pipeline.schedulers import StaticScheduler
+
+        if (grid is None) == (tiles is None):
+            raise DescriptorError(f"grid is {grid} and tiles is {tiles}, but each decides the launch's size: give one")
+        if not isinstance(kernel, runtime.Kernel):
+            kernel = self.compile(kernel, arch=executor.arch)
+        if tiles is not None:
+            resident = executor.resident_clusters(kernel, self.cluster)
+            grid = (self.scheduler or StaticScheduler(self)).grid(tiles, resident)
+        return runtime.Launch(kernel, args, grid=grid or 0, cluster=self.cluster, pdl=pdl)
+
+    def tensor_address(self, name: str, index: Any = 0) -> Any:
+        """In a kernel that has started: the address, at lane 0, of item `index` of a range added to `columns`."""
+        return self._running().columns + self.columns[name].at(index)
 
     def start(self, *, prefetch: Sequence[Any] = ()) -> AbstractContextManager[Any]:
         """Every warp enters: set up the barriers, fetch the tensor maps in `prefetch`, and hold the tensor memory.

@@ -1,13 +1,14 @@
 """A ring of stages between producers and consumers, and the arrivals that its two barriers a stage count."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from descriptors import DescriptorError, Feature, InstructionDescriptor, ScaleLayout, TensorMap, TileLayout
+from descriptors import DescriptorError, Feature, InstructionDescriptor, ScaleLayout, TileLayout
 from descriptors.errors import one_of, positive
-from tcgen05.pipeline.agents import Agent, Mma, Threads, Tma, Wgmma
-from tcgen05.pipeline.items import TMA_ALIGNMENT, Bytes, Columns, Item, SharedItem, loaded_bytes
+from tcgen05.pipeline.agents import Agent, InTurn, Mma, Threads, Tma, Wgmma, as_agent
+from tcgen05.pipeline.items import TMA_ALIGNMENT, Bytes, Columns, Item, SharedItem, loaded_bytes, map_for
 from tcgen05.pipeline.pipeline import Pipeline
 from tcgen05.pipeline.roles import Role
 from tmem.handle import Handle
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 
 Agents = Agent | Role | Sequence[Agent | Role]
 
-_STAGE_ATTRIBUTES = ("empty", "full", "index", "load", "release")
+_STAGE_ATTRIBUTES = ("empty", "full", "index", "load", "load_bytes", "read", "release", "write")
 
 
 class Signal(NamedTuple):
@@ -35,9 +36,10 @@ class Signal(NamedTuple):
 class Ring(Handle):
     """`stages` copies of the items in `holds`, which `producers` fill in turn and `consumers` then read.
 
-    Every producer and consumer takes every stage. With no producers, the stages are scratch space, and `consume` waits
-    until a stage's last use is over. `multicast` names the tiles that are the same in every CTA of the cluster (for
-    pairs, in every other CTA), or maps each name to the `range` of the ranks that share rank 0's tile.
+    Every producer and consumer takes every stage, unless the consumers are `InTurn`. With no producers, the stages are
+    scratch space, and `consume` waits until a stage's last use is over. `multicast` names the tiles that are the same
+    in every CTA of the cluster (for pairs, in every other CTA), or maps each name to the `range` of the ranks that
+    share rank 0's tile.
     """
 
     def __init__(
@@ -48,13 +50,17 @@ class Ring(Handle):
         *,
         stages: int,
         producers: Agents,
-        consumers: Agents,
+        consumers: Agents | InTurn,
         multicast: Sequence[str] | Mapping[str, range] = (),
     ) -> None:
         if not isinstance(pipeline, Pipeline):
             raise DescriptorError(f"a ring belongs to a Pipeline, not a {type(pipeline).__name__}: make one of that")
+        if name in pipeline.rings or not isinstance(holds, Mapping):
+            raise DescriptorError(f"the ring {name!r} needs a new name, and then a dict from names to items: give both")
         self.pipeline, self.name, self.holds, self.stages = pipeline, name, dict(holds), positive("stages", stages)
-        self.producers, self.consumers = self._agents(producers), self._agents(consumers)
+        self._in_turn = isinstance(consumers, InTurn)
+        self.producers = self._agents(producers)
+        self.consumers = self._agents(consumers.agents if isinstance(consumers, InTurn) else consumers)
         self._in_shared = {key: item for key, item in holds.items() if isinstance(item, SharedItem)}
         self._has_mma = any(isinstance(agent, Mma) for agent in (*self.producers, *self.consumers))
         self._sharers = self._multicast_ranks(multicast)
@@ -63,6 +69,9 @@ class Ring(Handle):
             self._place(key, holds[key])
         pipeline.plan.barriers(f"{name}.full", stages)
         pipeline.plan.barriers(f"{name}.empty", stages)
+        if self._in_turn:
+            pipeline.plan.barriers(f"{name}.turn", len(self.consumers))
+            pipeline.plan.raw(f"{name}.places", 4, alignment=4, count=len(self.consumers))
         for key, item in holds.items():
             if key not in self._in_shared:
                 self._place(key, item)
@@ -83,9 +92,16 @@ class Ring(Handle):
         """The stage that this role last consumed, or with `ago=1` the one before, to release it in a later step."""
         return self.pipeline._running().place(self, producing=False).taken(ago)
 
-    def tensor_map(self, name: str, array: Any, **options: Any) -> TensorMap:
+    def turn(self) -> AbstractContextManager[None]:
+        """One of the consumers that are `InTurn` enters: wait for its turn, and keep it for the stages taken inside.
+
+        Outside such a block, each `consume` is a turn of its own.
+        """
+        return self.pipeline._running().place(self, producing=False).turn()
+
+    def tensor_map(self, name: str, array: Any, **options: Any) -> Any:
         """The map through which `Stage.load` fills the tile `name` from `array`. See `TileLayout.tensor_map`."""
-        return self.share(name).tensor_map(array, **options)
+        return map_for(self.share(name), array, options)
 
     def share(self, name: str) -> TileLayout:
         """The part of the tile `name` that one CTA loads, which is all of it unless it is multicast."""
@@ -112,7 +128,8 @@ class Ring(Handle):
     def _empty(self) -> Signal:
         """A multicast writes a stage in several CTAs, so all of them must have finished with it."""
         span = self.pipeline.cluster if self._sharers else self._full().span
-        arrivals = sum(self._arrivals(agent, span) for agent in self.consumers)
+        readers = self.consumers[:1] if self._in_turn else self.consumers
+        arrivals = sum(self._arrivals(agent, span) for agent in readers)
         return Signal(arrivals, span, span == self.pipeline.cta_group == 2 and _only_mmas(self.producers))
 
     def _arrivals(self, agent: Agent, span: int) -> int:
@@ -121,7 +138,7 @@ class Ring(Handle):
 
     def _agents(self, given: Agents) -> tuple[Agent, ...]:
         listed: Any = given if isinstance(given, list | tuple) else [given]
-        agents = tuple(entry if isinstance(entry, Agent) else Threads(entry) for entry in listed)
+        agents = tuple(map(as_agent, listed))
         roles = [agent.role for agent in agents]
         if len(set(roles)) < len(roles) or any(role.pipeline is not self.pipeline for role in roles):
             raise DescriptorError(f"each side of {self} takes roles of its own pipeline, once each: change the list")
@@ -141,6 +158,8 @@ class Ring(Handle):
     def _check_agents(self) -> None:
         if not self.consumers or any(isinstance(agent, Wgmma) for agent in self.producers):
             raise DescriptorError(f"{self} needs a consumer, and wgmma cannot be a producer: change its roles")
+        if self._in_turn and not self.producers:
+            raise DescriptorError(f"{self} has no producer whose stages to take in turn: give each role its own ring")
         if self._has_mma:
             self.pipeline.plan.architecture.require(Feature.TCGEN05)
         copiers = [agent for agent in self.producers if isinstance(agent, Tma)]

@@ -35,6 +35,13 @@ class Role(Handle):
         """In the role's function: this thread's number within the role."""
         return self.pipeline._running().thread_in(self)
 
+    def tmem_lane(self) -> Any:
+        """In the role's function: this thread's lane of tensor memory, which is its row of a 128-row accumulator.
+
+        It is `thread_index` only in a role of four warps that starts at a multiple of four.
+        """
+        return self.pipeline._running().lane_of(self)
+
     def sync(self) -> None:
         """In the role's function: wait for all of its warps. The n-th role declared uses named barrier n."""
         self.pipeline._running().sync(self)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from descriptors import DescriptorError, Feature
-from descriptors.errors import positive
+from descriptors.errors import integer, positive
 from tcgen05.pipeline.agents import Threads, Tma
 from tcgen05.pipeline.items import Bytes
 from tcgen05.pipeline.pipeline import Pipeline
@@ -25,11 +25,18 @@ class StaticScheduler(Handle):
         """The CTAs to launch, along x, for `count` tiles. `resident` is from `executor.resident_clusters`."""
         return min(positive("count", count), positive("resident", resident)) * self.pipeline.cluster
 
-    def indices(self, count: Any) -> Iterator[Any]:
-        """In a role's function: a run-time loop over this cluster's tiles, which are numbered from 0 to `count` - 1."""
-        from tcgen05.pipeline.tracing.tiles import dealt
+    def indices(self, count: Any, *, first: int = 0, step: int = 1) -> Iterator[Any]:
+        """In a role's function: a run-time loop over this cluster's tiles, which are numbered from 0 to `count` - 1.
 
-        return dealt(count, self.pipeline.cluster)
+        Roles that take turns each have every `step`-th of the cluster's tiles, from their own `first` on.
+        """
+        from tcgen05.pipeline.tracing import tiles
+
+        if integer("first", first) not in range(positive("step", step)):
+            raise DescriptorError(f"first is {first}, but with step = {step} it is from 0 to {step - 1}: change either")
+        if isinstance(self, DynamicScheduler):
+            return tiles.granted(self, count, first, step)
+        return tiles.dealt(count, self.pipeline.cluster, first, step)
 
 
 class DynamicScheduler(StaticScheduler):
@@ -59,11 +66,6 @@ class DynamicScheduler(StaticScheduler):
 
     def grid(self, count: int, resident: int) -> int:
         return positive("count", count) * self.pipeline.cluster
-
-    def indices(self, count: Any) -> Iterator[Any]:
-        from tcgen05.pipeline.tracing.tiles import granted
-
-        return granted(self, count)
 
 
 class Answers(Ring):

@@ -4,15 +4,16 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from descriptors import DescriptorError, InstructionDescriptor, Swizzle, TensorMap, TileLayout, element_type
+from descriptors import DescriptorError, InstructionDescriptor, Swizzle, TileLayout, element_type
 from descriptors.errors import one_of, positive
+from tcgen05.pipeline.items import map_for
 from tcgen05.pipeline.roles import Role
 from tmem.handle import Handle
 
 CHUNK_ROWS = 16
 
 Function = Callable[[Any, Any, Any], Any]
-"""(value, row, column) -> value, where the row and the column count from the start of the whole result."""
+"""(value, row, column) -> value, where the Int32 row and column count from the start of the whole result."""
 
 _TYPES = ("f32", "f16", "bf16", "e4m3", "e5m2")
 
@@ -23,14 +24,19 @@ class TileStore(Handle):
     Each warp of `role` sends its own rows and waits for no other, in chunks of 16 rows by `chunk_n` columns, which
     pass through `buffers` staging tiles of its own. With `transposed`, the result is the transpose of the tiles.
     A method's `result` is this store's `tensor_map`, or a `tcgen05.ptx.GlobalMatrix` for plain stores.
+    With `reduce="add"`, TMA adds each tile to what the result holds, as CTAs that split K need.
     """
 
-    def __init__(self, role: Role, dtype: str, n: int, *, buffers: int = 2, transposed: bool = False) -> None:
-        legal = _TYPES[:3] if transposed else _TYPES
+    def __init__(
+        self, role: Role, dtype: str, n: int, *, buffers: int = 2, transposed: bool = False, reduce: str | None = None
+    ) -> None:
+        if not isinstance(role, Role):
+            raise DescriptorError(f"a store belongs to a role, not a {type(role).__name__}: see `pipeline.role`")
+        legal = _TYPES[:3] if transposed or reduce else _TYPES
         if dtype not in legal:
             raise DescriptorError(f"dtype is {dtype!r}, which this store cannot write: use {one_of(legal)}")
         self.role, self.dtype, self.n = role, dtype, positive("n", n)
-        self.buffers, self.transposed = positive("buffers", buffers), transposed
+        self.buffers, self.transposed, self.reduce = positive("buffers", buffers), transposed, reduce
         size = element_type(dtype).bits // 8
         if n % max(8, 16 // size):
             raise DescriptorError(f"n is {n}, but {dtype} leaves {max(8, 16 // size)} columns at a time: round it up")
@@ -42,9 +48,9 @@ class TileStore(Handle):
         self.region = pipeline.plan.tile(f"staging{len(pipeline.stores) or ''}", self.layout, role.warps * buffers)
         pipeline.stores.append(self)
 
-    def tensor_map(self, result: Any, **options: Any) -> TensorMap:
+    def tensor_map(self, result: Any, **options: Any) -> Any:
         """The map of `result`, whose last two axes are the rows and the columns."""
-        return self.layout.tensor_map(result, **options)
+        return map_for(self.layout, result, options)
 
     def from_tensor_memory(
         self,
@@ -59,6 +65,13 @@ class TileStore(Handle):
         A thread has the row in its own lane, as with `tmem.load`, so `function` may use what it knows of that row.
         """
         self._writer().from_tensor_memory(instruction, accumulator, result, corner, function)
+
+    def from_rows(self, values: Sequence[Any], result: Any, corner: Sequence[Any]) -> None:
+        """The role calls: store 128 rows, of which each thread has the `values` of its own lane, as from `Stage.read`.
+
+        They may be any multiple of `chunk_n` columns, so a wide tile can leave a part at a time.
+        """
+        self._writer().from_rows(values, result, corner)
 
     def from_registers(
         self, values: Sequence[Any], result: Any, corner: Sequence[Any], function: Function | None = None

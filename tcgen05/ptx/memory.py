@@ -3,12 +3,15 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from cutlass import Uint8, Uint32, cute
+from cutlass import Float32, Uint8, Uint32, cute
 
 from descriptors import DescriptorError, Feature
+from tcgen05.ptx import convert
+from tcgen05.tile import SharedTile
 from tmem.inline import At, InOut, Out, emit, target
 from tmem.values import (
     global_address,
+    known,
     registers,
     shared_address,
 )
@@ -19,9 +22,11 @@ __all__ = [
     "load_global",
     "load_matrices",
     "load_shared",
+    "read_tile",
     "store_global",
     "store_matrices",
     "store_shared",
+    "write_tile",
 ]
 
 
@@ -80,6 +85,31 @@ def store_matrices(row: Any, words: Sequence[Any], *, transpose: bool = False) -
         raise DescriptorError(f"got {len(words)} words, but stmatrix stores 1, 2 or 4 matrices: split them")
     opcode = f"stmatrix.sync.aligned.m8n8.x{len(words)}{'.trans' if transpose else ''}.shared.b16"
     emit(opcode, At(shared_address(row)), registers("words", words, 32))
+
+
+def read_tile(tile: SharedTile, row: Any, k: Any, count: int) -> list[Float32]:
+    """`count` neighbouring elements of a tile of floats, from (`row`, `k`) on, as fp32 values.
+
+    They run along k in a K-major tile, and down the rows otherwise. They are whole, aligned pieces of 16 bytes.
+    """
+    pieces = (load_shared(place, Uint32, 4) for place in _pieces(tile, row, k, count))
+    return [value for words in pieces for value in convert.unpack(tile.layout.dtype, words)]
+
+
+def write_tile(tile: SharedTile, row: Any, k: Any, values: Sequence[Any]) -> None:
+    """The inverse of `read_tile`, which rounds `values` to the tile's type."""
+    places, words = _pieces(tile, row, k, len(values)), convert.pack(tile.layout.dtype, values)
+    for index, place in enumerate(places):
+        store_shared(place, words[4 * index : 4 * index + 4])
+
+
+def _pieces(tile: SharedTile, row: Any, k: Any, count: int) -> list[Uint32]:
+    along_k, size = tile.layout.major == "k", 128 // tile.layout.container_bits
+    if not count or count % size or (known(k if along_k else row) or 0) % size:
+        raise DescriptorError(
+            f"got {count} elements from ({row}, {k}), but they move {size} at a time: use multiples of that"
+        )
+    return [tile.address_of(*((row, k + i) if along_k else (row + i, k))) for i in range(0, count, size)]
 
 
 def _stored(values: Sequence[Any]) -> list[Any]:

@@ -22,6 +22,7 @@ from descriptors import DescriptorError
 from tmem.values import known
 
 _DEPTH = 4  # of lists, dictionaries and objects, within one another
+_BOOKKEEPING = ("cutlass", "tcgen05.pipeline.tracing.place")  # their state is about the trace, not the run
 _ENDS_A_PATH = ("RETURN_", "RAISE_", "RERAISE")
 _ALWAYS_JUMPS = ("JUMP_FORWARD", "JUMP_BACKWARD")
 
@@ -179,6 +180,6 @@ def _parts(path: str, holder: Any) -> list[tuple[str, Any]]:
         cells = zip(holder.__code__.co_freevars, holder.__closure__ or (), strict=True)
         return [(name, value) for name, cell in cells if name in assigned for value in gc.get_referents(cell)]
     frozen = dataclasses.is_dataclass(holder) and holder.__dataclass_params__.frozen  # type: ignore[union-attr]
-    if frozen or isinstance(holder, type | ModuleType) or type(holder).__module__.startswith("cutlass"):
+    if frozen or isinstance(holder, type | ModuleType) or type(holder).__module__.startswith(_BOOKKEEPING):
         return []
     return [(f"{path}.{name}", value) for name, value in getattr(holder, "__dict__", {}).items()]

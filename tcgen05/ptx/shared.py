@@ -9,15 +9,18 @@ from tcgen05.ptx import memory
 from tcgen05.ptx.mbarrier import Mbarrier
 from tcgen05.tile import SharedTile
 from tmem.handle import Handle
-from tmem.values import known, whole
+from tmem.values import known, shared_address, whole
 
 
 class SharedMemory(Handle):
-    """The plan's regions by name, in a kernel compiled with `shared_bytes=plan.nbytes`. An index may be run-time."""
+    """The plan's regions by name, in a kernel compiled with `shared_bytes=plan.nbytes`. An index may be run-time.
 
-    def __init__(self, plan: SharedMemoryPlan) -> None:
+    The plan starts at the beginning of dynamic shared memory, or at `place`, such as bytes from CuTe's allocator.
+    """
+
+    def __init__(self, plan: SharedMemoryPlan, place: Any = None) -> None:
         self.plan = plan
-        self._base = memory.dynamic_shared()
+        self._base = memory.dynamic_shared() if place is None else shared_address(place)
 
     def address(self, name: str, index: Any = 0) -> Uint32:
         return self._base + self.plan[name].at(_index(index))

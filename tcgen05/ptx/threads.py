@@ -10,6 +10,7 @@ from tmem.inline import Out, emit
 from tmem.values import known, registers, whole
 
 __all__ = [
+    "arrive",
     "block_count",
     "block_index",
     "grow_registers",
@@ -59,10 +60,12 @@ def nanoseconds() -> Uint64:
 
 def sync(barrier: Any = 0, threads: int | None = None) -> None:
     """Whole warps call: wait until `threads` threads (by default the CTA) reach named barrier `barrier`."""
-    number = whole("barrier", barrier, legal=range(16))
-    if threads is not None and integer("threads", threads) not in range(32, 1025, 32):
-        raise DescriptorError(f"threads is {threads}, but a named barrier counts whole warps: give 32, 64, ..., 1024")
-    emit("bar.sync", number if known(number) is None else known(number), *([] if threads is None else [threads]))
+    _named_barrier("sync", barrier, *([] if threads is None else [threads]))
+
+
+def arrive(barrier: Any, threads: int) -> None:
+    """Whole warps call: count among the `threads` that others `sync` for at that named barrier, and do not wait."""
+    _named_barrier("arrive", barrier, threads)
 
 
 def shuffle(value: Any, lane: Any) -> Any:
@@ -84,6 +87,13 @@ def shrink_registers(count: int) -> None:
 def grow_registers(count: int) -> None:
     """A whole warpgroup calls: wait until the CTA's pool can raise it to `count` registers a thread."""
     _set_registers("inc", count)
+
+
+def _named_barrier(action: str, barrier: Any, *counts: int) -> None:
+    number = whole("barrier", barrier, legal=range(16))
+    for threads in (count for count in counts if integer("threads", count) not in range(32, 1025, 32)):
+        raise DescriptorError(f"threads is {threads}, but a named barrier counts whole warps: give 32, 64, ..., 1024")
+    emit(f"bar.{action}", number if known(number) is None else known(number), *counts)
 
 
 def _along(axis: int, values: tuple[Any, ...]) -> Uint32:

@@ -10,13 +10,14 @@ from typing import Any
 
 from cutlass import Int32, Uint32, Uint64
 
-from descriptors import DescriptorError, Feature
+from descriptors import DescriptorError, Feature, TensorMap
 from tcgen05.ptx import cluster
 from tcgen05.tile import SharedTile
 from tmem.inline import At, emit, target
 from tmem.values import (
     global_address,
     group_count,
+    known,
     rank_mask,
     shared_address,
     whole,
@@ -27,6 +28,7 @@ __all__ = [
     "commit_stores",
     "fence_shared_writes",
     "load",
+    "load_bytes",
     "load_tile",
     "prefetch_map",
     "store",
@@ -93,15 +95,32 @@ def load_tile(tile: SharedTile, tensor_map: Any, corner: Sequence[Any], barrier:
         load(address, tensor_map, coordinates, barrier, **options)
 
 
-def store(tensor_map: Any, coordinates: Sequence[Any], source: Any, *, eviction: Any = None) -> None:
+def load_bytes(destination: Any, source: Any, nbytes: Any, barrier: Any, *, eviction: Any = None) -> None:
+    """Copy `nbytes` contiguous bytes into shared memory, with no map and so no edge. It counts them on `barrier`.
+
+    The size and both addresses are multiples of 16.
+    """
+    if (known(nbytes) or 0) % 16:
+        raise DescriptorError(f"nbytes is {nbytes}, but TMA copies multiples of 16: round it up")
+    operands = [At(shared_address(destination)), At(global_address(source)), whole("nbytes", nbytes)]
+    opcode = "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
+    _copy(opcode, [*operands, At(shared_address(barrier))], eviction)
+
+
+def store(
+    tensor_map: Any, coordinates: Sequence[Any], source: Any, *, eviction: Any = None, reduce: str | None = None
+) -> None:
     """Copy a box at a shared address, or all of a `SharedTile`, to `coordinates`. What lies outside is left out.
 
     For a tile, or a slice or band of one, the map is `source.part.tensor_map(array)`.
     Measured on an H100: where a row of the array ends within 16 bytes, the rest of those are overwritten too.
     Its writers must first call `fence_shared_writes` and synchronise with this warp. It completes with its group:
-    see `commit_stores` and `wait_stores`.
+    see `commit_stores` and `wait_stores`. With `reduce="add"`, each element is added atomically to what is there.
     """
-    opcode = f"cp.async.bulk.tensor.{len(coordinates)}d.global.shared::cta.bulk_group"
+    if reduce not in (None, "add"):
+        raise DescriptorError(f"reduce is {reduce!r}, but a store can only 'add': use that, or leave it out")
+    copy, operation = ("cp.reduce", f".{reduce}") if reduce else ("cp", "")
+    opcode = f"{copy}.async.bulk.tensor.{len(coordinates)}d.global.shared::cta{operation}.bulk_group"
     for address, at in _boxes(source, coordinates) if isinstance(source, SharedTile) else [(source, coordinates)]:
         _copy(opcode, [_box(tensor_map, at), At(shared_address(address))], eviction)
 
@@ -174,4 +193,6 @@ def _box(tensor_map: Any, coordinates: Sequence[Any]) -> At:
 
 
 def _map_address(tensor_map: Any) -> Uint64:
+    if isinstance(tensor_map, TensorMap):
+        raise DescriptorError("this map is on the host: pass it in the launch, for a TensorMapParameter of the kernel")
     return Uint64(tensor_map.get_ptr().toint()) if hasattr(tensor_map, "get_ptr") else global_address(tensor_map)

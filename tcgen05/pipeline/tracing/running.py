@@ -12,13 +12,13 @@ from descriptors import DescriptorError, Feature
 from tcgen05.pipeline.agents import Mma, Tma
 from tcgen05.pipeline.pipeline import RUNNING, Pipeline
 from tcgen05.pipeline.ring import Ring, leads
-from tcgen05.pipeline.roles import Role, budgets, launch_registers
+from tcgen05.pipeline.roles import WARPGROUP, Role, budgets, launch_registers
 from tcgen05.pipeline.schedulers import Answers
 from tcgen05.pipeline.tile_store import TileStore
-from tcgen05.pipeline.tracing.stage import Place
+from tcgen05.pipeline.tracing.place import Place
 from tcgen05.pipeline.tracing.tiles import schedule
 from tcgen05.pipeline.tracing.writer import Writer
-from tcgen05.ptx import Mbarrier, SharedMemory, cluster, loop, only_if, threads, tma
+from tcgen05.ptx import Mbarrier, SharedMemory, cluster, emit, loop, memory, only_if, threads, tma
 from tmem.inline import COMPILED_FOR, Region, target
 
 Branch = tuple[int, Callable[[], None]]
@@ -43,6 +43,8 @@ class Running:
         pipeline = self.pipeline
         if RUNNING.get():
             raise DescriptorError("a pipeline has already started here, and a kernel has one: use that")
+        if pipeline.cluster > 1:  # in clusters of another size, barriers would wait for CTAs that do not exist
+            emit("trap", when=cluster.size() != pipeline.cluster)
         copiers = (agent for ring in pipeline.rings.values() for agent in ring.producers if isinstance(agent, Tma))
         with only_if(self.warp == next((agent.role.first_warp for agent in copiers), 0)):
             for tensor_map in tensor_maps:
@@ -108,9 +110,16 @@ class Running:
     def thread_in(self, role: Role) -> Uint32:
         return self.warp_in(role) * 32 + threads.lane_index()
 
+    def lane_of(self, role: Role) -> Uint32:
+        self._need(role)
+        return self.warp % WARPGROUP * 32 + threads.lane_index()
+
     def sync(self, role: Role) -> None:
         self._need(role)
-        threads.sync(list(self.pipeline.roles).index(role.name) + 1, 32 * role.warps)
+        if role.warps == 1:
+            threads.sync_warp()
+        else:
+            threads.sync(list(self.pipeline.roles).index(role.name) + 1, 32 * role.warps)
 
     def _need(self, role: Role) -> None:
         if role is not self.role:
@@ -121,6 +130,10 @@ class Running:
             for name, signal in (("full", ring._full()), ("empty", ring._empty())):
                 if signal.arrivals:
                     self.shared.barrier(f"{ring.name}.{name}", index).init(signal.arrivals)
+        if ring._in_turn:
+            for seat, agent in enumerate(ring.consumers):
+                self.shared.barrier(f"{ring.name}.turn", seat).init(agent.role.warps)
+            memory.store_shared(self.shared.address(f"{ring.name}.places"), [Uint32(0)], when=threads.lane_index() == 0)
 
     def _choose(self, branches: Sequence[Branch], end: int) -> None:
         """Nested `else`s, and not one `if` after another, so that no role holds registers for a later one."""

@@ -1,6 +1,7 @@
 """The loops of the tile schedulers, and an order of tiles that suits L2."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from typing import Any
 
 import cutlass
@@ -9,6 +10,7 @@ from cutlass import Boolean, Uint32
 from descriptors import DescriptorError
 from tcgen05.pipeline.schedulers import DynamicScheduler
 from tcgen05.ptx import Variable, emit, launch_control, loop, loop_while, threads
+from tmem.inline import Region
 from tmem.values import whole
 
 
@@ -29,11 +31,12 @@ def in_bands(index: Any, rows: Any, columns: Any, band: Any = 8, *, downwards: b
     return number * band + (within - along * height), across
 
 
-def dealt(count: Any, cluster: int) -> Iterator[Uint32]:
-    return loop(threads.block_index() // cluster, count, threads.block_count() // cluster)
+def dealt(count: Any, cluster: int, first: int, step: int) -> Iterator[Uint32]:
+    own, clusters = threads.block_index() // cluster, threads.block_count() // cluster
+    return loop(own + first * clusters, count, step * clusters)
 
 
-def granted(scheduler: DynamicScheduler, count: Any) -> Iterator[Uint32]:
+def granted(scheduler: DynamicScheduler, count: Any, first: int = 0, step: int = 1) -> Iterator[Uint32]:
     """The cluster's own index, then each one that it is granted."""
     running, size = scheduler.pipeline._running(), scheduler.pipeline.cluster
     if running.place(scheduler._answers, producing=False).stages:
@@ -42,10 +45,13 @@ def granted(scheduler: DynamicScheduler, count: Any) -> Iterator[Uint32]:
     if paces:  # in any other grid than `scheduler.grid` gives, tiles would be left out or invented
         emit("trap", when=threads.block_count() != whole("count", count) * size)
     first_cta, has_tile = Variable(threads.block_index()), Variable(Boolean(True))
+    seen = Variable(Uint32(0))
     for _ in loop_while(lambda: has_tile.value):
         if paces:
             scheduler._wanted.produce().release()
-        yield first_cta.value // size
+        with Region.branches(seen.value % step == first, 1)[0].filled() if step > 1 else nullcontext():
+            yield first_cta.value // size
+        seen.value += 1
         with scheduler._answers.consume() as stage:
             has_tile.value, (first_cta.value, _, _) = launch_control.read_response(stage.answer)
 

@@ -46,8 +46,22 @@ class Writer:
             tmem.wait_load()
             if function:
                 own_row = row + lane % (chunks * CHUNK_ROWS)
-                values = [function(value, own_row, column + (start + i)) for i, value in enumerate(values)]
+                values = [
+                    function(value, Int32(own_row), Int32(column) + (start + i)) for i, value in enumerate(values)
+                ]
             self._store_rows(convert.pack(store.dtype, values), chunks, result, (*batch, row, column + start))
+
+    def from_rows(self, values: Sequence[Any], result: Any, corner: Sequence[Any]) -> None:
+        store, values, (*batch, row, column) = self._store, list(values), _corner(result, corner)
+        if not values or len(values) % store.chunk_n or store.transposed or store.role.warps % WARPGROUP:
+            raise DescriptorError(
+                f"got rows of {len(values)} values from {store.role.warps} warps, but this store takes multiples of "
+                f"{store.chunk_n} from multiples of {WARPGROUP}, and does not transpose them: change what differs"
+            )
+        row += self._running.warp % WARPGROUP * 32
+        for start in range(0, len(values), store.chunk_n):
+            words = convert.pack(store.dtype, values[start : start + store.chunk_n])
+            self._store_rows(words, 2, result, (*batch, row, column + start))
 
     def from_registers(
         self, values: Sequence[Any], result: Any, corner: Sequence[Any], function: Function | None
@@ -60,13 +74,14 @@ class Writer:
             chunk = values[start // 2 : (start + store.chunk_n) // 2]
             for index in range(len(chunk)) if function else ():
                 down, across = _place_of(index)
-                chunk[index] = function(chunk[index], row + down, column + start + across)  # type: ignore[misc]
+                place = Int32(row + down), Int32(column + start + across)
+                chunk[index] = function(chunk[index], *place)  # type: ignore[misc]
             self.store_chunk(chunk, result, (*batch, row, column + start))
 
     def store_chunk(self, values: Sequence[Any], result: Any, corner: Sequence[Any]) -> None:
         *batch, row, column = _corner(result, corner)
         staging = self._stage_fragments(values)
-        _send(staging, result, (*batch, column, row) if self._store.transposed else corner)
+        self._send(staging, result, (*batch, column, row) if self._store.transposed else corner)
 
     def finish(self) -> None:
         """Keep the CTA, and so its shared memory, alive until the last stores have read it."""
@@ -84,7 +99,7 @@ class Writer:
                 memory.store_shared(place, words[i : i + 4], when=has_row)
             _publish()
             for chunk in range(together):
-                _send(self._buffer(number + chunk), result, (*batch, row + (first + chunk) * CHUNK_ROWS, column))
+                self._send(self._buffer(number + chunk), result, (*batch, row + (first + chunk) * CHUNK_ROWS, column))
 
     def _stage_fragments(self, values: Sequence[Any]) -> SharedTile:
         store, lane = self._store, threads.lane_index()
@@ -108,6 +123,15 @@ class Writer:
         _publish()
         return staging
 
+    def _send(self, staging: SharedTile, result: Any, corner: Sequence[Any]) -> None:
+        if not isinstance(result, GlobalMatrix):
+            tma.store(result, corner, staging, reduce=self._store.reduce)
+            tma.commit_stores()
+        elif self._store.reduce:
+            raise DescriptorError("this store reduces, which only TMA does: give it its `tensor_map` of the result")
+        else:
+            result.store_tile(staging, *corner)
+
     def _free_buffers(self, count: int) -> Uint32:
         """Wait until the stores that last used the next `count` buffers have read them, and give the first's number."""
         number = self._staged.value
@@ -121,11 +145,10 @@ class Writer:
         return self._running.shared.tile(self._store.region.name, self._warp * buffers + number % buffers)
 
     def _check_accumulator(self, instruction: InstructionDescriptor, columns: int, groups: int) -> None:
-        store = self._store
+        store, width = self._store, columns // max(groups, 1)
         rules = {
             f"a role whose warps are a multiple of {WARPGROUP}": store.role.warps % WARPGROUP == 0,
-            f"n = {instruction.n}, as the instruction has": store.n == instruction.n,
-            f"a multiple of {store.chunk_n} columns for each warp": columns % (max(groups, 1) * store.chunk_n) == 0,
+            f"n = {width}, the columns that each warp has": width % store.chunk_n == 0,
             "sums of type f32 or s32": instruction.d in _SUMS,
             "a result that is not transposed": not store.transposed,
         }
@@ -142,14 +165,6 @@ def _place_of(index: int) -> tuple[Uint32, Uint32]:
 def _publish() -> None:
     tma.fence_shared_writes()  # orders each lane's writes before the copy engine's reads
     threads.sync_warp()
-
-
-def _send(staging: SharedTile, result: Any, corner: Sequence[Any]) -> None:
-    if isinstance(result, GlobalMatrix):
-        result.store_tile(staging, *corner)
-    else:
-        tma.store(result, corner, staging)
-        tma.commit_stores()
 
 
 def _corner(result: Any, corner: Sequence[Any]) -> Sequence[Any]:
