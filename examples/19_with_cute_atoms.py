@@ -2,12 +2,13 @@
 
     tcgen05 run examples/19_with_cute_atoms.py
 
-That command gives it a virtual B200. On a real one, run it with `python`.
+That command gives it a virtual B200. Started with `python` where there is no real one, it calls that command itself.
 
 CuTe's TMA atom loads A, through a barrier of ours. Our TMA load fills B, from a map of a CuTe tensor. Our MMA reads
 both, since CuTe's 128-byte swizzle is that of a `TileLayout`. CuTe's copy atom then stores each thread's row.
 """
 
+import subprocess
 import sys
 
 import cutlass
@@ -19,6 +20,11 @@ from descriptors import InstructionDescriptor, TileLayout
 from tcgen05 import SharedTile, mma, runtime
 from tcgen05.pipeline import Mma, Pipeline, Ring, Tma
 from tcgen05.ptx import TensorMapParameter, threads
+
+try:
+    import torch
+except ImportError:
+    sys.exit("This example keeps its arrays in torch, whose CPU build will do: pip install torch")
 
 M, N, TILE_K = 128, 64, 64
 INSTRUCTION = InstructionDescriptor("f16", m=M, n=N, a="f16", b="f16")
@@ -90,15 +96,16 @@ def matmul(a: cute.Tensor, b: cute.Tensor, d: cute.Tensor) -> None:
     )
 
 
-if __name__ == "__main__":
-    if isinstance(runtime.executor_like("sm_100a"), runtime.Simulator):
-        sys.exit(f"The DSL launches this kernel itself, so it needs a B200 or a virtual one: tcgen05 run {sys.argv[0]}")
-    try:
-        import torch
-    except ImportError:
-        sys.exit("This example keeps its arrays in torch: pip install torch")
+def check() -> None:
     a, b = (torch.randint(-3, 4, (rows, 296), device="cuda").half() for rows in (200, N))
     d = torch.empty(len(a), N, device="cuda")
     matmul(*(from_dlpack(tensor, assumed_align=16) for tensor in (a, b, d)))
     assert torch.equal(d.cpu(), a.cpu().float() @ b.cpu().float().T)
     print("CuTe's atoms and our intrinsics together are exact on", torch.cuda.get_device_name())
+
+
+if __name__ == "__main__":
+    if "--here" in sys.argv or isinstance(runtime.executor_like("sm_100a"), runtime.Gpu):
+        check()
+    else:
+        subprocess.run([sys.executable, "-m", "tcgen05", "run", __file__, "--here"], check=True)

@@ -2,6 +2,7 @@
 
 import ast
 import runpy
+import subprocess
 import sys
 from pathlib import Path
 
@@ -10,10 +11,12 @@ import pytest
 from tcgen05.runtime import Simulator
 
 EXAMPLES = sorted((Path(__file__).parents[1] / "examples").glob("*.py"))
-PUBLIC_MODULES = {"descriptors", "tmem", "tcgen05", "tcgen05.pipeline", "tcgen05.ptx", "tcgen05.ptx.arithmetic", "gemm"}
+(LAUNCHED_BY_THE_DSL,) = (path for path in EXAMPLES if "cute_atoms" in path.stem)
+PUBLIC_MODULES = {"descriptors", "tmem", "tcgen05", "gemm"}
+PUBLIC_MODULES |= {f"tcgen05.{name}" for name in ("pipeline", "ptx", "ptx.arithmetic", "testing")}
 
 
-@pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", [path for path in EXAMPLES if path != LAUNCHED_BY_THE_DSL], ids=lambda path: path.stem)
 def test_it_runs(path, monkeypatch, capsys):
     warnings, run = [], Simulator.run
 
@@ -27,6 +30,13 @@ def test_it_runs(path, monkeypatch, capsys):
     runpy.run_path(str(path), run_name="__main__")
     assert warnings == []
     assert ("GENERATED weights" in capsys.readouterr().out) == ("real_layer" in path.stem)
+
+
+def test_the_program_that_the_dsl_launches_runs_on_a_virtual_gpu():
+    pytest.importorskip("torch")
+    command = [sys.executable, "-m", "tcgen05", "run", "--strict", LAUNCHED_BY_THE_DSL]
+    done = subprocess.run(command, cwd=LAUNCHED_BY_THE_DSL.parents[1], capture_output=True, text=True)
+    assert done.returncode == 0 and "are exact" in done.stdout, done.stderr
 
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)

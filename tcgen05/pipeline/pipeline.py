@@ -118,14 +118,15 @@ class Pipeline(Handle):
         """In a kernel that has started: the address, at lane 0, of item `index` of a range added to `columns`."""
         return self._running().columns + self.columns[name].at(index)
 
-    def start(self, *, prefetch: Sequence[Any] = ()) -> AbstractContextManager[Any]:
+    def start(self, *, prefetch: Sequence[Any] = (), place: Any = None) -> AbstractContextManager[Any]:
         """Every warp enters: set up the barriers, fetch the tensor maps in `prefetch`, and hold the tensor memory.
 
-        It gives the address of `columns`, or None. Entering is a barrier of the whole cluster.
+        It gives the address of `columns`, or None. Entering is a barrier of the whole cluster. The plan lies at the
+        start of dynamic shared memory, or at `place` if CuTe's allocator shares that.
         """
         from tcgen05.pipeline.tracing.running import Running
 
-        return Running(self).started(prefetch)
+        return Running(self, place).started(prefetch)
 
     def run(self, /, **functions: Callable[[], None]) -> None:
         """Every warp calls, once: each role runs the function under its name. Outside `start`, it does that too."""

@@ -160,6 +160,9 @@ class Ring(Handle):
             raise DescriptorError(f"{self} needs a consumer, and wgmma cannot be a producer: change its roles")
         if self._in_turn and not self.producers:
             raise DescriptorError(f"{self} has no producer whose stages to take in turn: give each role its own ring")
+        has_sums = any(isinstance(item, InstructionDescriptor) for item in self.holds.values())
+        if has_sums and any(isinstance(agent, Threads) and agent.role.warps == 1 for agent in self.producers):
+            raise DescriptorError(f"one warp's threads cannot fill an accumulator of {self}: declare it as Mma(role)")
         if self._has_mma:
             self.pipeline.plan.architecture.require(Feature.TCGEN05)
         copiers = [agent for agent in self.producers if isinstance(agent, Tma)]

@@ -1,5 +1,6 @@
 """What is fixed when a kernel is compiled. Stages, bytes, registers and columns all derive from a few choices."""
 
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from gemm.kernels.configs.base import ConfigError, Fusion
@@ -24,10 +25,10 @@ __all__ = [
     "DirectConfig",
     "Fusion",
     "HopperConfig",
-    "Output",
-    "Shape",
     "Sm100Config",
     "Sm100SplitKConfig",
     "Sm120Config",
     "WarpSplitKConfig",
 ]
+if find_spec("cutlass"):  # they are for a kernel's own source, and `import *` must work where there is no DSL
+    __all__ += ["Output", "Shape"]

@@ -26,11 +26,11 @@ Branch = tuple[int, Callable[[], None]]
 
 
 class Running:
-    def __init__(self, pipeline: Pipeline) -> None:
+    def __init__(self, pipeline: Pipeline, place: Any) -> None:
         target().require(Feature.TMA)
         _check_launch(pipeline)
         _check_leaders(pipeline)
-        self.pipeline, self.shared, self.warp = pipeline, SharedMemory(pipeline.plan), threads.warp_index()
+        self.pipeline, self.shared, self.warp = pipeline, SharedMemory(pipeline.plan, place), threads.warp_index()
         self.rank = cluster.rank() if pipeline.cluster > 1 else Uint32(0)
         self.columns: Any = None
         self.role: Role | None = None

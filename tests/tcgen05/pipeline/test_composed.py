@@ -146,7 +146,7 @@ def test_clusters_steal_ranges_of_k_and_add_them_up(blackwell, ctas, group):
     args = [operands.tensor_map("a", a), operands.tensor_map("b", b), output.tensor_map(out), 5]
     for result in results(blackwell, pipeline, split_k, args, out, start=0, tiles=5):
         np.testing.assert_array_equal(result, product(a, b))
-    with pytest.raises(SimulationError, match="trap|even number"):
+    with pytest.raises(SimulationError, match=r"trap|even number"):
         Simulator().run(Launch(pipeline.compile(split_k), args, grid=5 * ctas))
 
 
