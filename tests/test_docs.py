@@ -19,6 +19,29 @@ def test_examples(page, tmp_path):
     runpy.run_path(str(tmp_path / "example.py"))
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "said"),
+    [
+        ('stage.load("b", b_map, (column, step * TILE_K))', "", "nothing loads"),
+        ("consumers=Mma(MULTIPLY)", "consumers=MULTIPLY", "would not wait"),
+        (
+            "as sums:\n            for step in loop(0, steps)",
+            "as sums:\n            for step in loop(0, steps + 1)",
+            "deadlock",
+        ),
+        ("accumulate=step > 0", "accumulate=True", "uninitialized"),
+    ],
+)
+def test_the_guides_mistakes_are_reported_as_it_says(old, new, said, tmp_path):
+    source = (
+        PROGRAMS[ROOT / "docs" / "guide.md"].replace(old, new).replace("runtime.executor_like", "runtime.Simulator")
+    )
+    (tmp_path / "example.py").write_text(source, "utf-8")
+    with pytest.raises(Exception, match=said) as caught:
+        runpy.run_path(str(tmp_path / "example.py"))
+    assert "example.py:" in str(caught.value)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
 def test_links(page):
     targets = re.findall(
