@@ -11,7 +11,8 @@ from tcgen05.runtime import Kernel, Launch
 
 __all__ = ["Choice", "Problem", "compile_config", "gemm_launch", "timestamps_shape"]
 
-_DICTATED = ("arch", "dtype", "b_dtype", "fusion", "a_major", "b_major", "a_alignment", "b_alignment", "config")
+_DICTATED = ("arch", "dtype", "b_dtype", "fusion", "a_major", "b_major", "a_alignment", "b_alignment", "grouping")
+_LEFT_OUT = (*_DICTATED, "config")
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Choice:
             f"{field.name}={getattr(part, field.name)}"
             for part in (self.config, self)
             for field in dataclasses.fields(part)
-            if field.name not in _DICTATED
+            if field.name not in _LEFT_OUT
             and (getattr(part, field.name) != field.default or field.name in ("tile_m", "tile_n"))
         ]
         return f"{self.config.KERNEL.partition(':')[2]}({', '.join(settings)})"

@@ -102,9 +102,9 @@ def _ways_to_read(problem: Problem) -> list[Route]:
 
 def _held_routes(way: Route, problem: Problem, executor: Executor) -> Iterator[Route]:
     request = request_for(way.passes(problem).product)
-    best, *others = dict.fromkeys(
-        [*_ranked(request, executor.arch, executor.sm_count), *general_choices(request, executor.arch)]
-    )
+    if not (ranked := _ranked(request, executor.arch, executor.sm_count)):
+        return
+    best, *others = dict.fromkeys([*ranked, *general_choices(request, executor.arch)])
     if is_held(best.config):
         yield replace(way, engine=best)
     reasons = *way.reasons, "the bundle lacks the heuristic's first choice"

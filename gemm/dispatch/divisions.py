@@ -73,7 +73,8 @@ def _window(problem: Problem, axis: Axis, start: int, stop: int) -> Problem:
     """The part of the problem that makes these rows or columns of the result."""
     cuts = {"a": -2, "out": -2} if axis == "rows" else {"b": -2, "out": -1, "bias": -1}
     arrays = {name: array for name in cuts if (array := getattr(problem, name)) is not None}
-    return replace(problem, **{name: _cut(array, cuts[name], start, stop) for name, array in arrays.items()})
+    parts: dict[str, Any] = {name: _cut(array, cuts[name], start, stop) for name, array in arrays.items()}
+    return replace(problem, **parts)
 
 
 def _cut(array: Array, axis: int, start: int, stop: int) -> Array:

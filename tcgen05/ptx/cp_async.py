@@ -13,7 +13,7 @@ from tmem.values import (
     whole,
 )
 
-__all__ = ["commit", "copy", "wait"]
+__all__ = ["commit", "copy", "hold_until_done", "wait"]
 
 
 def copy(destination: Any, source: Any, nbytes: int = 16, *, valid: Any = None) -> None:
@@ -34,6 +34,11 @@ def copy(destination: Any, source: Any, nbytes: int = 16, *, valid: Any = None) 
 def commit() -> None:
     """Close a group, which may be empty, that holds this thread's copies since the last one."""
     emit("cp.async.commit_group")
+
+
+def hold_until_done(barrier: Any) -> None:
+    """Keep the mbarrier's present phase open until this thread's copies so far have landed. It counts as no arrival."""
+    emit("cp.async.mbarrier.arrive.shared.b64", At(shared_address(barrier)))
 
 
 def wait(pending: int = 0) -> None:

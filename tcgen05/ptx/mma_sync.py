@@ -10,7 +10,7 @@ from descriptors.errors import integer
 from tmem.inline import Out, emit, target
 from tmem.values import registers
 
-__all__ = ["Scales", "block_scaled", "m16n8k16"]
+__all__ = ["Scales", "block_scaled", "m16n8k16", "m16n8k32"]
 
 
 class Scales(NamedTuple):
@@ -30,6 +30,13 @@ def m16n8k16(dtype: str, a: Sequence[Any], b: Sequence[Any], c: Sequence[Any]) -
     if dtype not in ("f16", "bf16"):
         raise DescriptorError(f"dtype is {dtype!r}, but m16n8k16 multiplies 'f16' or 'bf16': use one of those")
     return _multiply(f"m16n8k16.row.col.f32.{dtype}.{dtype}.f32", a, b, c)
+
+
+def m16n8k32(types: tuple[str, str], a: Sequence[Any], b: Sequence[Any], c: Sequence[Any]) -> list[Float32]:
+    """`m16n8k16` for FP8 `types`, from sm_89 on. A row has the same 32 bytes, so a word holds four neighbours."""
+    if not set(types) <= {"e4m3", "e5m2"}:
+        raise DescriptorError(f"types is {types!r}, but m16n8k32 multiplies 'e4m3' and 'e5m2': use those")
+    return _multiply(f"m16n8k32.row.col.f32.{types[0]}.{types[1]}.f32", a, b, c)
 
 
 def block_scaled(

@@ -1,11 +1,12 @@
 """Hopper's asynchronous MMA. A whole warpgroup (four warps, from a multiple of four) calls every function."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
 from cutlass import Float32, Uint32, cute
 
-from descriptors import DescriptorError, Feature
+from descriptors import DescriptorError, Feature, TileLayout
 from descriptors.errors import positive
 from tcgen05.ptx import threads
 from tcgen05.tile import SharedTile
@@ -17,6 +18,8 @@ __all__ = ["Accumulator", "K", "M", "commit", "fence", "rs", "ss", "wait"]
 
 M = 64
 K = 16
+
+_FP8 = {"e4m3", "e5m2"}
 
 
 class Accumulator(Handle):
@@ -56,6 +59,14 @@ class Accumulator(Handle):
         upper, lower = rows
         self.values = [value for i in range(0, len(upper), 2) for value in (*upper[i : i + 2], *lower[i : i + 2])]
 
+    def narrowed(self, n: int) -> "Accumulator":
+        """The first `n` columns, in the same registers, for MMAs that need no more."""
+        if n % 8 or not 8 <= n <= self.n:
+            raise DescriptorError(f"n is {n}, but this accumulator has multiples of 8 up to {self.n}: use one of those")
+        part = copy.copy(self)
+        part.n = n
+        return part
+
     def coordinates(self) -> tuple[list[Uint32], list[Uint32]]:
         """Which two of the 64 rows this thread has, and the column of each value in one of its `rows`."""
         lane = threads.lane_index()
@@ -77,18 +88,20 @@ def fence(*written: Accumulator | Sequence[Any]) -> None:
     emit("wgmma.fence.sync.aligned")
 
 
-def ss(accumulator: Accumulator, a: SharedTile, b: SharedTile, *, accumulate: Any = True, k: int = K) -> None:
+def ss(accumulator: Accumulator, a: SharedTile, b: SharedTile, *, accumulate: Any = True, k: int | None = None) -> None:
     """Start `accumulator (+)= a @ b.T` on the first 64 rows of `a`, the first n of `b`, and their first `k` columns.
 
-    It completes with its group: see `commit` and `wait`.
+    By default `k` is that of one MMA: 16, or 32 for FP8, whose sums keep only about 13 bits. It completes with its
+    group: see `commit` and `wait`.
     """
-    dtype = a.layout.dtype
-    if dtype != b.layout.dtype or dtype not in ("f16", "bf16"):
-        raise DescriptorError(f"a is {dtype} and b is {b.layout.dtype}: wgmma.ss takes two f16 or two bf16 tiles")
+    types = a.layout.dtype, b.layout.dtype
+    if set(types) not in ({"f16"}, {"bf16"}) and not set(types) <= _FP8:
+        raise DescriptorError(f"a is {types[0]} and b is {types[1]}: wgmma.ss takes two f16 or two bf16 tiles, or FP8")
+    k = a.layout.mma_k if k is None else k
     _check_tile("a", a, M, k)
     _check_tile("b", b, accumulator.n, k)
-    for first in range(0, k, K):
-        _multiply(accumulator, a.wgmma_descriptor(k=first), b.slice(k=first), first > 0 or accumulate, a.layout.major)
+    for first in range(0, k, a.layout.mma_k):
+        _multiply(accumulator, a.wgmma_descriptor(k=first), b.slice(k=first), first > 0 or accumulate, a.layout)
 
 
 def rs(accumulator: Accumulator, a: Sequence[Any], b: SharedTile, *, accumulate: Any = True) -> None:
@@ -128,21 +141,24 @@ def _pin(accumulator: Accumulator) -> None:
 
 
 def _check_tile(name: str, tile: SharedTile, rows: int, depth: int) -> None:
-    row, k = tile.origin
+    (row, k), step = tile.origin, tile.layout.mma_k
     if (left := tile.layout.rows - row) < rows:
         raise DescriptorError(f"{name} has {left} rows, but this MMA reads {rows}: use a larger tile")
-    if k % K or positive("k", depth) % K or k + depth > tile.layout.k:
+    if k % step or positive("k", depth) % step or k + depth > tile.layout.k:
         raise DescriptorError(
-            f"{name} is read {depth} deep from k = {k}, but each MMA reads {K} of its {tile.layout.k}: "
+            f"{name} is read {depth} deep from k = {k}, but each MMA reads {step} of its {tile.layout.k}: "
             "use multiples of that, within the tile"
         )
 
 
-def _multiply(accumulator: Accumulator, a: Any, b: SharedTile, accumulate: Any, a_major: str | None = None) -> None:
+def _multiply(
+    accumulator: Accumulator, a: Any, b: SharedTile, accumulate: Any, a_layout: TileLayout | None = None
+) -> None:
     target().require(Feature.WGMMA)
-    dtype, majors = b.layout.dtype, [major for major in (a_major, b.layout.major) if major]
+    types = f"{(a_layout or b.layout).dtype}.{b.layout.dtype}"
+    majors = [layout.major for layout in (a_layout, b.layout) if layout and layout.dtype not in _FP8]
     accumulator.values = emit(
-        f"wgmma.mma_async.sync.aligned.m{M}n{accumulator.n}k{K}.f32.{dtype}.{dtype}",
+        f"wgmma.mma_async.sync.aligned.m{M}n{accumulator.n}k{b.layout.mma_k}.f32.{types}",
         [InOut(value) for value in accumulator.values],
         a,
         b.wgmma_descriptor(),

@@ -3,12 +3,12 @@
 from types import ModuleType
 
 from descriptors import Feature, architecture
-from gemm.dispatch.heuristics import ampere, blackwell, hopper, sm120
+from gemm.dispatch.heuristics import ampere, blackwell, extended, hopper, sm120
 from gemm.dispatch.heuristics.request import Request, stock_fusions
 from gemm.errors import GemmError
 from gemm.kernels.configs.base import Config
 from gemm.launches import Choice
-from gemm.problem.formats import FORMATS
+from gemm.problem.formats import FORMATS, FP8_FORMATS
 
 
 def rank(request: Request, arch: str, sm_count: int) -> list[Choice]:
@@ -16,13 +16,11 @@ def rank(request: Request, arch: str, sm_count: int) -> list[Choice]:
 
     There is none if no kernel fuses the request's epilogue.
     """
-    if request.fp8 or request.grouping:
-        raise GemmError("no kernel of this release multiplies FP8 or groups: dequantize() the operands for matmul")
-    if request.fusion.gated or request.fusion.residual or request.fusion.sees_place:
-        return []
     if request.k == 0:
         return [Choice(ampere.universal(request, arch))]
     family = _family(arch, request.dtype)
+    if request.is_extended:
+        return extended.rank(request, arch, sm_count)
     choices = (family if request.aligned else ampere).rank(request, arch, sm_count)
     return [choice for choice in choices if choice.sums_in_order or not request.batch_invariant]
 
@@ -43,5 +41,10 @@ def _family(arch: str, dtype: str) -> ModuleType:
         raise GemmError(
             f"the operands are {dtype}, but {target} has no block-scaled MMA: "
             "use a Blackwell GPU or backend='sim' with arch='sm_100a', or dequantize() them for matmul"
+        )
+    if dtype in FP8_FORMATS and not target.has_tma:
+        raise GemmError(
+            f"the operands are {dtype}, but our FP8 kernels need TMA, which {target} lacks: "
+            "use a Hopper or later GPU, or dequantize() them for matmul"
         )
     return hopper if target.has_wgmma else sm120 if target.has_tma else ampere

@@ -6,7 +6,7 @@ from typing import Any
 from descriptors import KINDS
 from descriptors.integers import ceil_div
 from gemm.dispatch.heuristics import few_rows
-from gemm.dispatch.heuristics.request import Request, stock_requests
+from gemm.dispatch.heuristics.request import Request, buildable, stock_requests
 from gemm.dispatch.heuristics.waves import by_cost
 from gemm.kernels.configs import BlackwellConfig, Sm100Config, Sm100SplitKConfig
 from gemm.kernels.configs.base import MAX_SPLITS, Config
@@ -47,9 +47,7 @@ def _tiled_choices(request: Request, arch: str, sm_count: int) -> list[Choice]:
     products_per_clock = _BITS_PER_CLOCK // _element_bits(request)
     choices = by_cost(_configs(request, arch), request, sm_count, products_per_clock, least_rows=128)
     choices += map(Choice, _worth_timing(choices[0].config))
-    if not request.block_scaled:
-        choices.append(Choice(BlackwellConfig(arch=arch, **request.persistent_options)))
-    return choices
+    return choices + [Choice(cfg) for cfg in buildable(BlackwellConfig, [{"arch": arch, **request.persistent_options}])]
 
 
 def _configs(request: Request, arch: str) -> list[Sm100Config]:

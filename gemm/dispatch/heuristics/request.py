@@ -1,10 +1,12 @@
 """What a heuristic is told about a problem."""
 
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from descriptors.smem import Major
-from gemm.kernels.configs import Fusion
+from gemm.kernels.configs import ConfigError, Fusion
 from gemm.kernels.configs.base import fusion_for
 from gemm.problem import Problem
 from gemm.problem.definition import operand_types
@@ -13,6 +15,8 @@ from gemm.problem.groups import Grouping
 from gemm.problem.views import has_aligned_rows, operand_access, tma_can_store
 
 TYPICAL_SM_COUNT = 132  # for choices that are made with no GPU at hand
+
+C = TypeVar("C")
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,11 @@ class Request:
     def fp8(self) -> bool:
         return self.dtype in FP8_FORMATS
 
+    @property
+    def is_extended(self) -> bool:
+        """Whether it needs what only the persistent kernels have."""
+        return self.fp8 or self.grouping is not None or self.fusion.gated
+
     def transposed(self) -> "Request":
         """The request as a kernel with swapped operands sees it."""
         swapped = replace(self, m=self.n, n=self.m, a_major=self.b_major, b_major=self.a_major)
@@ -59,7 +68,8 @@ class Request:
     @property
     def persistent_options(self) -> dict[str, Any]:
         """The fields of a `PersistentConfig` that the problem dictates."""
-        return {name: getattr(self, name) for name in ("dtype", "a_major", "b_major", "fusion", "tma_store")}
+        names = "dtype", "a_major", "b_major", "fusion", "tma_store", *["grouping"] * bool(self.grouping)
+        return {name: getattr(self, name) for name in names}
 
 
 def request_for(problem: Problem) -> Request:
@@ -82,6 +92,15 @@ def request_for(problem: Problem) -> Request:
         grouping=problem.grouping,
         groups=problem.groups,
     )
+
+
+def buildable(kind: type[C], candidates: Iterable[dict[str, Any]]) -> list[C]:
+    """The configurations with these options, apart from those that their own checks refuse."""
+    configs = []
+    for options in candidates:
+        with suppress(ConfigError):
+            configs.append(kind(**options))
+    return configs
 
 
 def stock_fusions(dtype: str) -> tuple[Fusion, ...]:

@@ -21,7 +21,7 @@ def by_cost(
 
     def clocks(cfg: PersistentConfig) -> float:
         m, n = cfg.oriented(request.m, request.n)
-        clusters = request.batches * ceil_div(m, cfg.tile_m * cfg.cluster_m) * ceil_div(n, cfg.tile_n * cfg.cluster_n)
+        clusters = request.batches * ceil_div(m, cfg.cover_m * cfg.cluster_m) * ceil_div(n, cfg.cover_n * cfg.cluster_n)
         waves = ceil_div(clusters, max(1, sm_count // cfg.cluster_size))
         multiplying = max(cfg.tile_m, least_rows) * cfg.tile_n / products_per_clock
         lesser, greater = sorted([multiplying, cfg.stage_bytes / cfg.tile_k / _BYTES_PER_CLOCK])

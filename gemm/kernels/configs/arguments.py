@@ -5,7 +5,7 @@ from typing import Any
 from descriptors import ScaleLayout, TensorMap, TileLayout
 from descriptors.smem import Major
 from gemm.problem import Problem
-from gemm.problem.views import Array, as_stack, batch_stride, row_stride
+from gemm.problem.views import Array, as_stack, batch_stride, repeated, row_stride
 
 _PACKED_TYPES = {("e2m1", False): "b4x16", ("e2m1", True): "b4x16_p64"} | {
     (name, True): "b6x16_p32" for name in ("e2m3", "e3m2")
@@ -37,6 +37,18 @@ def strided(operand: Array, major: Major) -> tuple[Any, ...]:
     return operand, batch_stride(operand), *(strides if major == "k" else strides[::-1])
 
 
+def stack(array: Array | None) -> tuple[Any, ...]:
+    """The same for an array as it lies. A vector is one row, and an absent array is a null pointer."""
+    return (None, 0, 0, 0) if array is None else (array, batch_stride(array), *(0, *array.strides)[-2:])
+
+
+def of_each_group(array: Any, problem: Problem) -> Any:
+    """Where groups share the rows of one matrix, a kernel sees that as a stack, in which each group has its batch."""
+    if array is None or problem.grouping != "m":
+        return array
+    return repeated(array if array.ndim > 2 else as_stack(array), problem.groups)
+
+
 def rows(operand: Array) -> tuple[Array, int]:
     """The fields of `gemm.kernels.few_rows.rows.Rows`."""
     return operand, row_stride(operand)
@@ -47,8 +59,14 @@ def output(problem: Problem, staging_tile: TileLayout | None = None) -> tuple[An
     out, bias = problem.out, problem.bias
     out_map = tensor_map(out, staging_tile) if staging_tile else None
     strides = batch_stride(out), *out.strides[-2:]
-    return out_map, out, *strides, bias, 0 if bias is None else bias.strides[0], float(problem.alpha)
+    *_, bias_group_stride, bias_stride = stack(bias)
+    fields = [out_map, out, *strides, bias, bias_stride, float(problem.alpha)]
+    fields += [bias_group_stride] if problem.grouping else []
+    fields += map(float, problem.alphas[1:])
+    return *fields, *(() if problem.residual is None else stack(problem.residual))
 
 
-def shape(problem: Problem) -> tuple[int, int, int, int]:
-    return problem.batches, problem.m, problem.n, problem.k
+def shape(problem: Problem) -> tuple[Any, ...]:
+    """The fields of `Shape`."""
+    offsets = () if problem.offsets is None else (problem.offsets, problem.offsets.strides[0])
+    return problem.groups or problem.batches, problem.m, problem.n, problem.k, *offsets

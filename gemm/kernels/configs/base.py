@@ -101,9 +101,9 @@ class Config(abc.ABC):
     KERNEL: ClassVar[str]
     FEATURES: ClassVar[tuple[Feature, ...]] = ()
     TAKES_STACKS: ClassVar[bool] = False
+    FUSES_GATE: ClassVar[bool] = False
     SUMS_IN_ORDER: ClassVar[bool] = True
     swapped = clustered = sliced = timestamps = False
-    grouping = None
 
     arch: str
     dtype: str = "bf16"
@@ -111,13 +111,14 @@ class Config(abc.ABC):
     blocks_per_sm: int = 1
 
     def __post_init__(self) -> None:
-        for name in (field.name for field in fields(self) if field.type is int):
+        for name in (field.name for field in fields(self) if field.type is int and field.default != 0):
             value = getattr(self, name)
             need(type(value) is int and value > 0, f"{name} is {value!r}, but it is a count: use an int of 1 or more")
         try:
             object.__setattr__(self, "arch", architecture(self.arch).name)  # one key for all its spellings
             architecture(self.arch).require(*self.FEATURES)
             self._check_types()
+            need(self.FUSES_GATE or not self.fusion.gated, "the fusion is gated, which this kernel lacks: use another")
             self._check()
             _ = self.plan
         except (DescriptorError, GemmError) as error:
@@ -175,7 +176,10 @@ class Config(abc.ABC):
         need(0 not in sizes, f"the result is {' x '.join(map(str, sizes))}, and a grid cannot be empty: launch nothing")
         need(problem.batches == 1 or self.TAKES_STACKS, f"{name} takes no stacks: use a persistent kernel")
         grouped = problem.grouping
-        need(grouped == self.grouping, f"the problem's grouping is {grouped!r}: use a persistent kernel with the same")
+        need(
+            grouped == getattr(self, "grouping", None),
+            f"the problem's grouping is {grouped!r}: use a persistent kernel with the same",
+        )
         given, taken = operand_types(problem), self.oriented(*self.formats)
         need(given == taken, f"the operands are {given}, but the kernel is for {taken}: change its dtype")
         self._check_epilogue(problem)
@@ -211,7 +215,7 @@ class Config(abc.ABC):
 
 
 def need_aligned_rows(problem: Problem, majors: tuple[str, str]) -> None:
-    for operand, major in zip((problem.a, problem.b), majors, strict=True):
+    for operand, major in zip([getattr(problem, x) for x in problem.operands], (*majors, majors[1]), strict=False):
         fits = problem.k == 0 or has_aligned_rows(operand if major == "k" else operand.mT)
         need(fits, f"an operand with strides {operand.strides} has no aligned {major}-major rows: copy it")
 

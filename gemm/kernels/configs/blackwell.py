@@ -16,6 +16,7 @@ class BlackwellConfig(PersistentConfig):
 
     KERNEL = "gemm.kernels.blackwell:blackwell_gemm"
     FEATURES = (Feature.TCGEN05,)
+    FUSES_GATE, GROUPINGS = False, (None,)
     ACCUMULATORS: ClassVar[int] = 2
 
     arch: str = "sm_100a"
@@ -42,6 +43,7 @@ class BlackwellConfig(PersistentConfig):
 
     def _check(self) -> None:
         need(self.tile_m == 128, f"tile_m is {self.tile_m}, but a tile has one row to a TMEM lane: use 128")
+        need(not (self.fusion.residual or self.fusion.sees_place), "the fusion is beyond this kernel: use Sm100Config")
         self._need_no_cluster()
         super()._check()
         _ = self.instruction

@@ -1,5 +1,6 @@
 """Configurations of the two wgmma kernels."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -7,6 +8,7 @@ from descriptors import Feature
 from gemm.kernels.configs.base import Job, need, plan_inbox
 from gemm.kernels.configs.persistent import PersistentConfig
 from gemm.kernels.configs.tiled import SplitKConfig, TiledConfig
+from gemm.problem.formats import FP8_BLOCK
 from gemm.problem.views import has_aligned_rows
 from tcgen05.pipeline import Pipeline, Tma, Wgmma
 from tcgen05.pipeline.tile_store import CHUNK_ROWS
@@ -20,16 +22,33 @@ _BOOKKEEPING_REGISTERS = 44  # what a consumer needs besides sums, so as not to 
 class HopperConfig(PersistentConfig):
     KERNEL = "gemm.kernels.sm90.persistent:hopper_gemm"
     FEATURES = (Feature.WGMMA,)
-    PRODUCER_REGISTERS: ClassVar[int] = 24
 
     arch: str = "sm_90a"
     swapped: bool = False
     """The tile and its majors describe the transposed problem, whose rows can be cut in steps of 16 rather than 64."""
     sliced: bool = False
     """The i-th product of a stack sums only the i-th slice of K, for `sum_slices` to add up."""
+    b_dtype: str | None = None
+    """B's FP8 format, where it is not A's."""
+    slabs: int = 1
+    """Each consumer has this many times 64 rows. A swapped kernel needs two for a gate."""
+    width_step: int = 0
+    """For groups, when swapped: an MMA is only as wide as its tile has rows to fill, in steps of this."""
+
+    def _check_types(self) -> None:
+        if not self.fp8:
+            super()._check_types()
+            need(self.b_dtype in (None, self.dtype), f"the operands are {self.formats}: use one type for both")
 
     def _check(self) -> None:
         _check_wgmma_tile(self)
+        whole_slabs = self.slabs in (1, 2) and self.tile_m % (64 * self.slabs) == 0
+        need(whole_slabs, f"slabs is {self.slabs}, but consumers share {self.tile_m} rows in 1 or 2 of 64: change it")
+        need(self.gated_side != "a" or self.slabs == 2, "a swapped kernel has its gate in a second slab: use slabs=2")
+        if self.width_step:
+            narrows = self.swapped and self.grouping and not self.fp8 and self.cluster_n == 1
+            need(bool(narrows), "width_step is set, but it is for swapped 16-bit groups, with cluster_n = 1: unset it")
+            need(self.tile_n % self.width_step == 0, f"width_step is {self.width_step}: use a divisor of tile_n")
         need(
             self._spare_registers >= 0,
             f"a {self.tile_m} x {self.tile_n} tile's sums do not fit in the register file: use a smaller one",
@@ -39,21 +58,33 @@ class HopperConfig(PersistentConfig):
     def _declare(self, pipeline: Pipeline) -> None:
         moves = self.consumer_warps > 4  # a lone consumer has all the registers that it can use already
         compute = pipeline.role("compute", self.consumer_warps, registers=self.consumer_registers if moves else None)
-        load = pipeline.role("load", registers=self.PRODUCER_REGISTERS if moves else None)
+        load = pipeline.role("load", registers=self.producer_registers if moves else None)
         self._declare_store(compute)
-        self._declare_operands(pipeline, producers=Tma(load), consumers=Wgmma(compute))
+        self._declare_rings(pipeline, producers=Tma(load), consumers=Wgmma(compute), scalers=compute)
 
     def _arguments(self, job: Job) -> list[Any]:
         return [*super()._arguments(job), self._streams_weights(job)]
 
     @property
+    def formats(self) -> tuple[str, str]:
+        return self.dtype, self.b_dtype or self.dtype
+
+    @property
+    def consumers(self) -> int:
+        return self.tile_m // 64 // self.slabs
+
+    @property
     def consumer_warps(self) -> int:
-        return self.tile_m // CHUNK_ROWS
+        return 4 * self.consumers
+
+    @property
+    def producer_registers(self) -> int:
+        return 40 if self.fp8 or self.grouping else 24
 
     @property
     def consumer_registers(self) -> int:
         threads = 32 * self.consumer_warps + 128  # registers move between whole warpgroups
-        pool = _REGISTER_FILE // threads // 8 * 8 * threads - 128 * self.PRODUCER_REGISTERS
+        pool = _REGISTER_FILE // threads // 8 * 8 * threads - 128 * self.producer_registers
         return min(pool // (32 * self.consumer_warps) // 8 * 8, _MOST_REGISTERS)
 
     @property
@@ -62,16 +93,44 @@ class HopperConfig(PersistentConfig):
 
         One's activation then runs beside the other's MMAs. Narrow tiles lose more by the waits than that saves.
         """
-        return self.fusion.activation is not None and self.tile_m > 64 and self.tile_n >= 192
+        return self.fusion.activation is not None and self.consumers > 1 and self.slabs * self.tile_n >= 192
 
     @property
     def deferred_chunks(self) -> int:
         """How many chunks of a tile wait in spare registers until the next tile is under way."""
-        return min(len(self.chunk_columns), self._spare_registers // (self.chunk_n // 2 + 1))
+        for_residual = self.chunk_n // 4 if self.fusion.residual else 0
+        return min(len(self.chunk_columns), max(self._spare_registers - for_residual, 0) // (self.sums_in_a_chunk + 1))
+
+    @property
+    def sums_in_a_chunk(self) -> int:
+        """Those of one thread, in all its slabs and with a gate's."""
+        return self.chunk_n // 2 * self.slabs * self.tile_n // self.cover_n
+
+    @property
+    def column_step(self) -> int:
+        """A ragged tile slides by multiples of this."""
+        return math.lcm(self.chunk_n, self.factor_columns) if self.fp8 else self.chunk_n
+
+    @property
+    def part_n(self) -> int:
+        """The columns of an FP8 MMA. Its sums need registers beside the totals', so a wide tile goes in halves."""
+        return self.tile_n if self.tile_n <= 192 else self.tile_n // 2
+
+    @property
+    def parts_in_flight(self) -> int:
+        """A lone consumer has no other to fill its waits, so it starts a stage's next part early if it has room."""
+        parts = self.tile_k // FP8_BLOCK * self.slabs
+        return 2 if self.consumers == 1 and parts > 1 and self.tile_n <= 64 else 1
+
+    @property
+    def holds_factors(self) -> bool:
+        """Whether there are registers for all the factors of a part."""
+        return self.part_n // self.factor_columns <= 64
 
     @property
     def _spare_registers(self) -> int:
-        return self.consumer_registers - _BOOKKEEPING_REGISTERS - self.tile_n // 2
+        sums = self.slabs * self.tile_n // 2 + (self.parts_in_flight * self.part_n // 2 - 12 if self.fp8 else 0)
+        return self.consumer_registers - _BOOKKEEPING_REGISTERS - sums
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,6 +140,7 @@ class ClusterSplitKConfig(SplitKConfig):
     KERNEL = "gemm.kernels.sm90.split_k:cluster_split_k_gemm"
     FEATURES = (Feature.WGMMA,)
     takes_turns: ClassVar[bool] = False
+    slabs: ClassVar[int] = 1
 
     arch: str = "sm_90a"
     swapped: bool = False
@@ -102,6 +162,10 @@ class ClusterSplitKConfig(SplitKConfig):
     @property
     def consumer_warps(self) -> int:
         return self.tile_m // CHUNK_ROWS
+
+    @property
+    def consumers(self) -> int:
+        return self.tile_m // 64
 
     @property
     def fragments(self) -> int:

@@ -1,24 +1,31 @@
 """What the kernels share that loop over tiles, and end each with the common epilogue."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from descriptors import TileLayout
+from descriptors.integers import ceil_div
 from gemm.kernels.configs import arguments
 from gemm.kernels.configs.base import MAX_SPLITS, Job, need, need_one_of
 from gemm.kernels.configs.tiled import TiledConfig
-from gemm.problem import Problem
-from gemm.problem.views import tma_can_store
-from tcgen05.pipeline import Role, StaticScheduler, TileStore
+from gemm.problem import Problem, scales
+from gemm.problem.formats import FP8_BLOCK, FP8_FORMATS, kernel_format
+from gemm.problem.groups import Grouping
+from gemm.problem.views import has_aligned_rows, tma_can_store
+from tcgen05.pipeline import Bytes, Pipeline, Ring, Role, StaticScheduler, TileStore
+from tcgen05.pipeline.ring import Agents
 
 
 @dataclass(frozen=True, kw_only=True)
 class PersistentConfig(TiledConfig):
     """A kernel with one CTA to an SM, which loops over tiles and ends each with the shared epilogue."""
 
-    TAKES_STACKS = True
+    TAKES_STACKS = FUSES_GATE = True
+    GROUPINGS: ClassVar[tuple[Grouping, ...]] = (None, "m")
+    width_step = 0
 
     cluster_m: int = 1
     cluster_n: int = 1
@@ -27,6 +34,7 @@ class PersistentConfig(TiledConfig):
     staging_buffers: int = 2
     raster: Literal["n", "m"] = "n"
     """The axis along which the bands of the tile order run."""
+    grouping: Grouping = None
 
     @property
     def cluster_size(self) -> int:
@@ -35,7 +43,35 @@ class PersistentConfig(TiledConfig):
     @property
     def epilogue_n(self) -> int:
         """The columns of a tile that one epilogue warp finishes."""
-        return self.tile_n
+        return self.cover_n
+
+    @property
+    def row_step(self) -> int:
+        """A group's tiles start on multiples of this."""
+        return 1
+
+    @property
+    def fp8(self) -> bool:
+        return self.dtype in FP8_FORMATS
+
+    @property
+    def scales_each_block(self) -> bool:
+        """Whether FP8's scales change along K. Otherwise they are applied once, to the finished sums."""
+        return self.fp8 and any(FP8_FORMATS[name].depth for name in self.formats)
+
+    @property
+    def factor_columns(self) -> int:
+        """How many columns of a tile are sure to share their scale."""
+        return math.gcd(self.epilogue_n, FP8_FORMATS[self.formats[1]].scale_rows)
+
+    @property
+    def factors(self) -> Ring:
+        """The ring of FP8's scales: `a` has one for each row of the tile, and `b` one for each `factor_columns`."""
+        return self.pipeline.rings["factors"]
+
+    def run(self, **functions: Callable[[], None]) -> None:
+        """In a kernel: `pipeline.run`, without the functions of the roles that this configuration lacks."""
+        self.pipeline.run(**{name: function for name, function in functions.items() if name in self.pipeline.roles})
 
     @property
     def a_share(self) -> TileLayout:
@@ -71,35 +107,74 @@ class PersistentConfig(TiledConfig):
     def _check(self) -> None:
         super()._check()
         need_one_of("raster", self.raster, ("n", "m"))
-        need(self.tile_n % 16 == 0, f"tile_n is {self.tile_n}, but the epilogue stores 16 columns at once: round it up")
+        need_one_of("grouping", self.grouping, self.GROUPINGS)
+        need(
+            self.cover_n % 16 == 0, f"tile_n is {self.tile_n}, but the epilogue stores 16 columns at once: round it up"
+        )
+        need(not (self.sliced and (self.fp8 or self.grouping)), "sliced is set, but it is for plain products: unset it")
+        if self.fusion.gated:
+            self._check_gate()
+        if self.fp8:
+            self._check_fp8()
         need(
             self.cluster_size in (1, 2, 4, MAX_SPLITS),
             f"the cluster is {self.cluster_m} x {self.cluster_n}, but it must be powers of two with at most "
             f"{MAX_SPLITS} CTAs: change it",
         )
 
+    def _check_gate(self) -> None:
+        sharing = self.cluster_n if self.swapped else self.cluster_m
+        in_turn = sharing == 1 or (sharing == 2 and not (self.swapped and self.cluster_m > 1))
+        need(in_turn, "several CTAs share the weights, but a gate's halves go to two neighbours: use a smaller cluster")
+
+    def _check_fp8(self) -> None:
+        known = all(name in FP8_FORMATS and name == kernel_format(name) for name in self.formats)
+        need(known, f"the operands are {self.formats}: use two fp8 formats, with fp8_row in place of fp8_tensor")
+        need(self.tile_k % FP8_BLOCK == 0, f"tile_k is {self.tile_k}, but FP8 is summed {FP8_BLOCK} deep: round it up")
+        need(self.a_major == self.b_major == "k", "an operand is MN-major, but FP8 is read along K: use major 'k'")
+        in_blocks = FP8_FORMATS[self.formats[1]].scale_rows > 1
+        need(not (self.grouping and self.swapped and in_blocks), "groups start within blocks of scales: unset swapped")
+
+    def _check_operands(self, job: Job) -> None:
+        super()._check_operands(job)
+        if unreadable := job.problem.formats and scales.unreadable(job.problem):
+            need(False, f"TMA cannot read {' or '.join(unreadable)} in place: use scaled_matmul, which copies")
+
     def _check_job(self, job: Job) -> None:
         super()._check_job(job)
-        storable = not self.tma_store or tma_can_store(job.problem.out)
-        need(storable, "the result's rows do not start and end on 16 bytes: set tma_store to False")
+        out, residual = job.problem.out, job.problem.residual
+        storable = not self.tma_store or (tma_can_store(out) and (residual is None or has_aligned_rows(residual)))
+        need(storable, "the result's or the residual's rows do not start and end on 16 bytes: set tma_store to False")
 
     def _arguments(self, job: Job) -> list[Any]:
         problem = job.problem
         down, across = self._cluster_counts(problem)
         band = min(job.band, down if self.raster == "n" else across)
         output = arguments.output(problem, self.store.layout if self.tma_store else None)
-        return [*self._operands(job), output, arguments.shape(problem), band]
+        band = job.band if self.grouping == "m" else band
+        return [*self._operands(job), output, arguments.shape(problem), band, *self._gate(job), *self._scales(problem)]
 
     def _operands(self, job: Job) -> list[Any]:
-        a, b = self.oriented(job.problem.a, job.problem.b)
-        a_streamed, b_streamed = self.oriented(False, self._streams_weights(job))
-        return [arguments.tensor_map(a, self.a_share, a_streamed), arguments.tensor_map(b, self.b_share, b_streamed)]
+        problem, (share, _) = job.problem, self.oriented(self.a_share, self.b_share)
+        inputs = arguments.tensor_map(arguments.of_each_group(problem.a, problem), share)
+        return [*self.oriented(inputs, arguments.tensor_map(problem.b, self.weights_box, self._streams_weights(job)))]
+
+    def _gate(self, job: Job) -> list[Any]:
+        """The fields of an `Operand`, if there is a gate."""
+        gate = job.problem.gate
+        return [] if gate is None else [arguments.tensor_map(gate, self.weights_box, self._streams_weights(job)), None]
+
+    def _scales(self, problem: Problem) -> list[Any]:
+        arrays = [*self.oriented(problem.a_scales, problem.b_scales), problem.gate_scales]
+        return [arguments.stack(array) for array in arrays if self.fp8 and array is not None]
 
     def _grid(self, job: Job) -> tuple[int, ...]:
         return (self.tiles.grid(self._clusters_of_work(job.problem), job.resident),)
 
     def _streams_weights(self, job: Job) -> bool:
         """Whether every CTA that needs a part of the weights reads it at the same time, so that L2 need not keep it."""
+        if self.grouping == "m":
+            return job.problem.m <= job.problem.groups * self.oriented(self.cover_m, self.cover_n)[0] * 2
         tiles_of_rows, _ = self.oriented(*self._cluster_counts(job.problem))
         return tiles_of_rows == 1 or self._clusters_of_work(job.problem) <= job.resident
 
@@ -107,13 +182,42 @@ class PersistentConfig(TiledConfig):
         return self.tile_counts(problem, self.cluster_m, self.cluster_n)
 
     def _clusters_of_work(self, problem: Problem) -> int:
-        return problem.batches * math.prod(self._cluster_counts(problem))
+        """For groups of rows, the most that any offsets can make: each group may end within a tile, or start in one."""
+        down, across = self.oriented(*self._cluster_counts(problem))
+        if self.grouping == "m":
+            down += min(problem.groups, problem.m) * (1 if self.row_step == 1 else 2)
+        return problem.batches * down * across
 
     def _need_no_cluster(self) -> None:
         need(self.cluster_size == 1, f"the cluster has {self.cluster_size} CTAs, but this kernel works alone: use 1")
 
     def _declare_store(self, role: Role) -> None:
         TileStore(role, self.fusion.dtype, self.epilogue_n, buffers=self.staging_buffers, transposed=self.swapped)
+
+    def _declare_rings(
+        self, pipeline: Pipeline, producers: Agents, consumers: Agents, scalers: Role, **options: Any
+    ) -> None:
+        """Add the ring of operands. For FP8, add the scale warp with its `options`, and its ring to the `scalers`."""
+        if not self.fp8:
+            self._declare_operands(pipeline, producers, consumers)
+            return
+        scale = pipeline.role("scale", **options)
+        counts = {"a": self.tile_m, "b": self.tile_n // self.factor_columns}
+        holds = {name: Bytes(ceil_div(count, 4) * 16, alignment=16) for name, count in counts.items()}
+
+        def depth(stages: int) -> int:
+            return stages if self.scales_each_block else 1
+
+        nbytes = sum(item.nbytes for item in holds.values())
+        self._declare_operands(pipeline, producers, consumers, spare=lambda stages: depth(stages) * nbytes)
+        Ring(
+            pipeline,
+            "factors",
+            holds,
+            stages=depth(pipeline.rings["operands"].stages),
+            producers=scale,
+            consumers=scalers,
+        )
 
     @property
     def _multicast(self) -> dict[str, range]:

@@ -12,6 +12,7 @@ from gemm.kernels.configs.base import Job, need, need_one_of, plan_inbox
 from gemm.kernels.configs.scalable import ScalableConfig
 from gemm.kernels.configs.tiled import SplitKConfig, TiledConfig
 from gemm.problem import Problem
+from gemm.problem.formats import FP8_BLOCK
 from tcgen05.pipeline import Columns, DynamicScheduler, Mma, Pipeline, Ring, Tma
 from tcgen05.runtime.arrays import dense_strides, view
 from tmem import COLUMNS, ColumnPlan, ScaleColumns
@@ -59,6 +60,15 @@ class Sm100Config(ScalableConfig):
             not self.block_scaled or self.tile_n % 128 == 0 or (self.swapped and self.tile_n < 128),
             f"tile_n is {self.tile_n}, but scales come 128 rows at a time: use 128 or 256, or less with swapped",
         )
+        need(self.gated_side != "a", "a swapped kernel would have a gate's sums in other warps: unset swapped")
+        if self.grouping:
+            counted = self.scheduler == "static" and not self.timestamps
+            need(counted, "only the GPU can count a group's tiles: use scheduler='static', and no timestamps")
+        if self.scales_each_block:
+            need(self.tile_k == FP8_BLOCK, f"tile_k is {self.tile_k}, but each step has its own scales: use 128")
+            need(
+                self.tile_n <= 128, f"tile_n is {self.tile_n}, but FP8's totals must fit in registers: use 128 or less"
+            )
         _ = self.instruction
 
     def _check_job(self, job: Job) -> None:
@@ -79,7 +89,7 @@ class Sm100Config(ScalableConfig):
         store = pipeline.role("store", warps=4)  # a warp can read only its own quarter of the TMEM lanes
         load, multiply = pipeline.role("load"), pipeline.role("multiply")
         self._declare_store(store)
-        self._declare_operands(pipeline, producers=Tma(load), consumers=Mma(multiply))
+        self._declare_rings(pipeline, producers=Tma(load), consumers=Mma(multiply), scalers=store)
         if self.scheduler == "dynamic":
             DynamicScheduler(pipeline, paced_by=load)
         # The accumulators may overlap, so their ring only keeps their turns: see `Accumulators`.
@@ -107,7 +117,7 @@ class Sm100Config(ScalableConfig):
     @property
     def chunks_before_release(self) -> int:
         """How many chunks of an accumulator must be in registers before the MMAs may have the next."""
-        return ceil_div(self.overlap or self.tile_n, self.chunk_n)
+        return ceil_div(self.overlap or self.cover_n, self.chunk_n)
 
     @property
     def _scale_columns(self) -> dict[str, int]:

@@ -1,7 +1,8 @@
 """What the kernels share whose operands come a tile at a time, through a ring of stages in shared memory."""
 
 import abc
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +12,7 @@ from descriptors.smem import Major
 from gemm.kernels.configs import arguments
 from gemm.kernels.configs.base import Config, Job, need, need_aligned_rows
 from gemm.problem import Problem
+from gemm.problem.formats import FP8_FORMATS
 from tcgen05.pipeline import Pipeline, Ring
 from tcgen05.pipeline.items import loaded_bytes
 from tcgen05.pipeline.ring import Agents
@@ -34,11 +36,31 @@ class TiledConfig(Config):
 
     @cached_property
     def a_tile(self) -> TileLayout:
-        return self._tile(self.tile_m, self.a_major)
+        return self._tile(self.formats[0], self.tile_m, self.a_major, self.cover_m)
 
     @cached_property
     def b_tile(self) -> TileLayout:
-        return self._tile(self.tile_n, self.b_major)
+        return self._tile(self.formats[1], self.tile_n, self.b_major, self.cover_n)
+
+    @property
+    def gated_side(self) -> str | None:
+        """The name of the tile whose first half is the weights, and whose second is the gate."""
+        return self.oriented("a", "b")[1] if self.fusion.gated else None
+
+    @property
+    def cover_m(self) -> int:
+        """The rows that a tile covers in the result, as the kernel sees that."""
+        return self.tile_m // (2 if self.gated_side == "a" else 1)
+
+    @property
+    def cover_n(self) -> int:
+        return self.tile_n // (2 if self.gated_side == "b" else 1)
+
+    @property
+    def weights_box(self) -> TileLayout:
+        """What one CTA loads of the weights at a time."""
+        share = self.operands.share(self.oriented("a", "b")[1])
+        return replace(share, rows=self.oriented(self.cover_m, self.cover_n)[1]) if self.fusion.gated else share
 
     @property
     def scale_tiles(self) -> dict[str, ScaleLayout]:
@@ -85,12 +107,19 @@ class TiledConfig(Config):
     def _declare(self, pipeline: Pipeline) -> None:
         """Add the roles, then any large buffers, then `_declare_operands`, and last any further rings."""
 
-    def _declare_operands(self, pipeline: Pipeline, producers: Agents, consumers: Agents) -> None:
-        """Add the ring of operands, with as many stages as fit."""
+    def _declare_operands(
+        self, pipeline: Pipeline, producers: Agents, consumers: Agents, spare: Callable[[int], int] = lambda _: 0
+    ) -> None:
+        """Add the ring of operands, with as many stages as leave `spare(stages)` bytes for a later ring."""
         # The hardware takes 1 KiB of the SM's memory for each CTA, and we keep another for barriers.
         budget = (architecture(self.arch).shared_bytes + _KIB) // self.blocks_per_sm - 2 * _KIB
         free = budget - round_up(pipeline.plan.nbytes, _KIB)
-        stages = min(self.max_stages, free // self.stage_bytes)
+        fitting = (
+            n
+            for n in range(self.max_stages, 0, -1)
+            if n * self.stage_bytes + spare(n) <= free + _KIB // 4 * bool(spare(n))
+        )
+        stages = next(fitting, 0)
         need(stages >= 2, f"a ring needs two stages of {self.stage_bytes} bytes, in {free} free: use a smaller tile")
         sides = {"producers": producers, "consumers": consumers}
         Ring(pipeline, "operands", self._stage, stages=stages, multicast=self._multicast, **sides)
@@ -110,7 +139,7 @@ class TiledConfig(Config):
     def tile_counts(self, problem: Problem, down: int = 1, across: int = 1) -> tuple[int, int]:
         """How many groups of `down` by `across` tiles cover the result, each way."""
         m, n = self.oriented(problem.m, problem.n)
-        return ceil_div(m, self.tile_m * down), ceil_div(n, self.tile_n * across)
+        return ceil_div(m, self.cover_m * down), ceil_div(n, self.cover_n * across)
 
     def _check_operands(self, job: Job) -> None:
         k, splits = job.problem.k, job.problem.batches if self.sliced else job.splits
@@ -130,9 +159,12 @@ class TiledConfig(Config):
             cta_group=cta_group,
         )
 
-    def _tile(self, rows: int, major: Major) -> TileLayout:
-        line_bytes = 2 * (self.tile_k if major == "k" else rows)
-        return TileLayout(rows, self.tile_k, self.dtype, major, widest_swizzle(line_bytes))
+    def _tile(self, dtype: str, rows: int, major: Major, cover: int) -> TileLayout:
+        """The swizzle is the widest that suits `cover` of its rows, which are half of them beside a gate."""
+        if dtype in FP8_FORMATS:
+            return TileLayout(rows, self.tile_k, FP8_FORMATS[dtype].element, major)
+        line_bytes = 2 * (self.tile_k if major == "k" else cover)
+        return TileLayout(rows, self.tile_k, dtype, major, widest_swizzle(line_bytes))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,6 +9,7 @@ from gemm.kernels.configs import arguments
 from gemm.kernels.configs.base import VECTOR, Job, need
 from gemm.kernels.configs.persistent import PersistentConfig
 from gemm.kernels.configs.scalable import ScalableConfig
+from gemm.problem.formats import FP8_BLOCK
 from gemm.problem.views import LOAD_BYTES, line_alignment
 from tcgen05.pipeline import Pipeline, Tma
 
@@ -35,6 +36,7 @@ class WarpMmaConfig(PersistentConfig):
                 part > 0 and part % 16 == 0 and whole % part == 0,
                 f"warp_{axis} is {part}, but it must be a multiple of 16 that divides tile_{axis} = {whole}: change it",
             )
+        need(self.epilogue_n % 16 == 0, f"warp_n is {self.warp_n}, but half of it is the gate's: use 32 or more")
         warps_in_quarter = ceil_div(self.threads // 32 * self.blocks_per_sm, 4)
         registers = min(_QUARTER_OF_REGISTERS // (32 * warps_in_quarter), _MOST_REGISTERS)
         need(
@@ -53,12 +55,13 @@ class WarpMmaConfig(PersistentConfig):
 
     @property
     def epilogue_n(self) -> int:
-        return self.warp_n
+        return self.cover_n // self.warps_n
 
 
 @dataclass(frozen=True, kw_only=True)
 class AmpereConfig(WarpMmaConfig):
     KERNEL = "gemm.kernels.mma_sync.ampere:ampere_gemm"
+    GROUPINGS = None, "m", "k"
 
     arch: str = "sm_80"
     max_stages: int = 4
@@ -70,7 +73,7 @@ class AmpereConfig(WarpMmaConfig):
     def _check(self) -> None:
         super()._check()
         need(not self.tma_store, "tma_store is set, but this kernel does without TMA: leave it out")
-        for tile, alignment in ((self.a_tile, self.a_alignment), (self.b_tile, self.b_alignment)):
+        for tile, alignment in ((self.a_tile, self.a_alignment), (self.weights_box, self.b_alignment)):
             need(alignment in LOAD_BYTES, f"an alignment is {alignment}, but loads take {LOAD_BYTES} bytes: use one")
             vectors = (tile.k if tile.major == "k" else tile.rows) // VECTOR
             need(
@@ -92,13 +95,16 @@ class AmpereConfig(WarpMmaConfig):
         problem = job.problem
         for operand, major, size in (
             (problem.a, self.a_major, self.a_alignment),
-            (problem.b, self.b_major, self.b_alignment),
+            *((getattr(problem, name), self.b_major, self.b_alignment) for name in problem.operands[1:]),
         ):
             fits = problem.k == 0 or line_alignment(operand, major) >= size
             need(fits, f"an operand with strides {operand.strides} has no {size}-byte {major}-major loads: use fewer")
 
     def _operands(self, job: Job) -> list[Any]:
         return [arguments.strided(job.problem.a, self.a_major), arguments.strided(job.problem.b, self.b_major)]
+
+    def _gate(self, job: Job) -> list[Any]:
+        return [] if job.problem.gate is None else [arguments.strided(job.problem.gate, self.b_major)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,6 +116,7 @@ class Sm120Config(WarpMmaConfig, ScalableConfig):
     def _check(self) -> None:
         architecture(self.arch).require(Feature.MMA_SYNC_SCALED if self.block_scaled else Feature.TMA)
         super()._check()
+        need(not self.fp8 or self.tile_k == FP8_BLOCK, f"tile_k is {self.tile_k}, but FP8 is summed 128 deep: use that")
         need(self.cta_group == 1, f"cta_group is {self.cta_group}, but only tcgen05 has CTA pairs: use 1")
         need(
             not self.block_scaled or self.tile_n % ScaleLayout.BLOCK_ROWS == 0,
@@ -119,4 +126,4 @@ class Sm120Config(WarpMmaConfig, ScalableConfig):
     def _declare(self, pipeline: Pipeline) -> None:
         compute, load = pipeline.role("compute", self.warps), pipeline.role("load")
         self._declare_store(compute)
-        self._declare_operands(pipeline, producers=Tma(load), consumers=compute)
+        self._declare_rings(pipeline, producers=Tma(load), consumers=compute, scalers=compute)

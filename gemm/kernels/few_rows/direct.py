@@ -21,10 +21,12 @@ def direct_gemm(cfg: cutlass.Constexpr[DirectConfig], a: Rows, b: Rows, output: 
     column = threads.block_index(0) * cfg.warps + threads.warp_index()
     result = Result(cfg.fusion, output, shape)
     dependent_launch.wait_for_previous()
-    bias = result.bias(column)
+    bias, is_first = result.bias(column), threads.lane_index() == 0
     for row in loop(threads.block_index(1) * cfg.tile_m, shape.m, threads.block_count(1) * cfg.tile_m):
         for index, total in enumerate(dot_products(cfg, a, b, shape, row, column)):
-            result.store(row + index, column, result.finish(total, bias), when=threads.lane_index() == 0)
+            residual = result.residual(row + index, column, when=is_first)
+            value = result.finish(total, bias, row + index, column, residual=residual)
+            result.store(row + index, column, value, when=is_first)
 
 
 def dot_products(cfg: DirectConfig, a: Rows, b: Rows, shape: Shape, row: Uint32, column: Uint32) -> list[Float32]:

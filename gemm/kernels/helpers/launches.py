@@ -10,7 +10,7 @@ from gemm.kernels.configs import arguments
 from gemm.kernels.configs.base import ACTIVATION_CODES, TYPE_CODES, VECTOR, Fusion, fusion_for
 from gemm.problem import Problem
 from gemm.problem.checks import RESULT_TYPES
-from gemm.problem.views import Array, batch_stride
+from gemm.problem.views import Array
 from tcgen05.runtime import Kernel, Launch
 from tcgen05.runtime.compiling import traced
 
@@ -42,13 +42,13 @@ def slice_sum_launch(partials: Array, problem: Problem, arch: str) -> Launch:
     """Write the problem's result, given a stack of fp32 partial sums with aligned rows."""
     shape = partials.shape[0], problem.m, problem.n, problem.k
     kernel, grid = compile_slice_sum(arch, fusion_for(problem)), ceil_div(problem.m * round_up(problem.n, 4), _THREADS)
-    return Launch(kernel, [_stack(partials), arguments.output(problem), shape], grid=grid, pdl=True)
+    return Launch(kernel, [arguments.stack(partials), arguments.output(problem), shape], grid=grid, pdl=True)
 
 
 def copy_launch(source: Array, target: Array, arch: str) -> Launch:
     """Fill `target`, whose rows are aligned and are `source`'s rounded up to 16 bytes."""
     walk, grid = _walk(target.shape[:-1], source.shape[-1])
-    return Launch(compile_copy(arch), [_stack(source), _stack(target), walk], grid=grid)
+    return Launch(compile_copy(arch), [arguments.stack(source), arguments.stack(target), walk], grid=grid)
 
 
 def epilogue_launch(sums: Sequence[Array], problem: Problem, arch: str) -> Launch:
@@ -57,10 +57,12 @@ def epilogue_launch(sums: Sequence[Array], problem: Problem, arch: str) -> Launc
     arrays = totals, problem.bias, problem.out
     activation = 0 if callable(problem.activation) else ACTIVATION_CODES.index(problem.activation)
     walk, grid = _walk(problem.out.shape[:-1], problem.n)
-    args = [*map(_stack, arrays), walk, (*map(_type_code, arrays), activation, float(problem.alpha))]
+    args = [*map(arguments.stack, arrays), walk, (*map(_type_code, arrays), activation, float(problem.alpha))]
     if _has_extras(problem):
         grouped = problem.grouping == "m"
-        args += map(_stack, (gate_totals, problem.residual, problem.offsets if grouped and problem.groups else None))
+        args += map(
+            arguments.stack, (gate_totals, problem.residual, problem.offsets if grouped and problem.groups else None)
+        )
         gate = int(problem.gate is not None), float(problem.alphas[-1])
         args += [(*gate, _type_code(problem.residual), int(grouped), problem.groups * grouped)]
     return Launch(epilogue_kernel(problem, arch), args, grid=grid)
@@ -72,10 +74,6 @@ def _has_extras(problem: Problem) -> bool:
 
 def _type_code(array: Array | None) -> int:
     return len(TYPE_CODES) if array is None else TYPE_CODES.index(RESULT_TYPES[array.dtype])
-
-
-def _stack(array: Array | None) -> tuple[Any, ...]:
-    return (None, 0, 0, 0) if array is None else (array, batch_stride(array), *(0, *array.strides)[-2:])
 
 
 def _walk(outer: tuple[int, ...], columns: int) -> tuple[tuple[int, ...], tuple[int, int, int]]:

@@ -26,7 +26,7 @@ def sum_slices(fusion: cutlass.Constexpr[Fusion], partials: Stack, output: Outpu
     dependent_launch.wait_for_previous()
     dependent_launch.release_next()
     bias = result.bias(column)
-    result.store(row, column, result.finish(total(partials, shape, row, column), bias))
+    result.store(row, column, result.finish(total(partials, shape, row, column), bias, row, column))
 
 
 def total(partials: Stack, shape: Shape, row: Uint32, column: Uint32) -> Float32:

@@ -12,33 +12,58 @@ import cutlass
 from cutlass import Int32, Int64, Uint32, Uint64, cute
 
 from descriptors import TileLayout
+from descriptors.integers import ceil_div
 from gemm.kernels.configs import AmpereConfig, Output, Shape
 from gemm.kernels.configs.base import VECTOR
+from gemm.kernels.configs.parameters import when_gated
 from gemm.kernels.mma_sync.warp_tile import WarpTile
 from gemm.kernels.parts.epilogue import PlainEpilogue
+from gemm.kernels.parts.groups import GroupedTiles, end_of, make_tiles
 from gemm.kernels.parts.output import Result
-from gemm.kernels.parts.scheduler import PersistentTiles, Tile, divmod_
+from gemm.kernels.parts.scheduler import divmod_
 from gemm.kernels.parts.strided import Stack, gather_vector
 from tcgen05.ptx import Handle, SharedMemory, cp_async, dependent_launch, loop, memory, threads
 from tcgen05.tile import SharedTile
 
+_Gate: Any = when_gated(Stack)
+
 
 @cute.kernel
 def ampere_gemm(
-    cfg: cutlass.Constexpr[AmpereConfig], a: Stack, b: Stack, output: Output, shape: Shape, band: Uint32
+    cfg: cutlass.Constexpr[AmpereConfig], a: Stack, b: Stack, output: Output, shape: Shape, band: Uint32, gate: _Gate
 ) -> None:
-    shared, warp = SharedMemory(cfg.plan), threads.warp_index()
-    tile = PersistentTiles(cfg, shape, band).tile(threads.block_index())
-    a_copier = Copier(cfg.threads, cfg.a_alignment, a, (tile.batch, tile.row), (shape.m, shape.k))
-    b_copier = Copier(cfg.threads, cfg.b_alignment, b, (tile.batch, tile.column), (shape.n, shape.k))
-    sums = WarpTile(cfg, warp)
     dependent_launch.wait_for_previous()
     dependent_launch.release_next()
-    multiply(cfg, shared, tile, a_copier, b_copier, sums)
-    sums.store(PlainEpilogue(cfg, Result(cfg.fusion, output, shape), shared.tile(cfg.store.region.name, warp)), tile)
+    compute(cfg, a, [b] if cutlass.const_expr(gate is None) else [b, gate], Result(cfg.fusion, output, shape), band)
 
 
-def multiply(cfg: AmpereConfig, shared: SharedMemory, tile: Tile, a: "Copier", b: "Copier", sums: WarpTile) -> None:
+def compute(cfg: AmpereConfig, a: Stack, weights: list[Stack], result: Result, band: Uint32) -> None:
+    """The grid has a CTA for every tile that there can be, so with groups of rows some CTAs find none."""
+    shared, warp, shape = SharedMemory(cfg.plan), threads.warp_index(), result.shape
+    tiles = make_tiles(cfg, shape, band)
+    epilogue = PlainEpilogue(cfg, result, shared.tile(cfg.store.region.name, warp))
+    for tile in tiles if isinstance(tiles, GroupedTiles) else [tiles.tile(threads.block_index())]:
+        start, end = _range_of_k(cfg, shape, tile.batch)
+        a_copier = Copier(cfg.threads, cfg.a_alignment, a, (tile.batch, tile.row, start), (shape.m, end))
+        b_copiers = [
+            Copier(cfg.threads, cfg.b_alignment, x, (tile.batch, tile.column, start), (shape.n, end)) for x in weights
+        ]
+        sums = WarpTile(cfg, warp)
+        multiply(cfg, shared, ceil_div(end - start, cfg.tile_k), a_copier, b_copiers, sums)
+        sums.store(epilogue, tile)
+    epilogue.close(tiles, warp)
+
+
+def _range_of_k(cfg: AmpereConfig, shape: Shape, batch: Uint32) -> tuple[Any, Uint32]:
+    if cfg.grouping != "k":
+        return 0, shape.k
+    start = end_of(shape, batch - 1, shape.k)
+    return start, cutlass.max(end_of(shape, batch, shape.k), start)
+
+
+def multiply(
+    cfg: AmpereConfig, shared: SharedMemory, k_steps: Uint32, a: "Copier", weights: list["Copier"], sums: WarpTile
+) -> None:
     """Every warp calls. Copy groups and one CTA barrier a step do the work of the ring's mbarriers."""
     ahead = cfg.stages - 1
 
@@ -48,12 +73,13 @@ def multiply(cfg: AmpereConfig, shared: SharedMemory, tile: Tile, a: "Copier", b
     def fill(step: Uint32) -> None:
         stage = stage_of(step)
         a.copy(stage["a"], step * cfg.tile_k)
-        b.copy(stage["b"], step * cfg.tile_k)
+        for half, copier in enumerate(weights):
+            copier.copy(stage["b"].band(half, cfg.cover_n), step * cfg.tile_k)
         cp_async.commit()
 
     for step in loop(0, ahead):
         fill(step)
-    for step in loop(0, tile.k_steps):
+    for step in loop(0, k_steps):
         cp_async.wait(pending=ahead - 1)
         threads.sync()  # everyone's copies for this step have landed, and everyone has read the last step's stage
         sums.multiply(stage_of(step), meanwhile=partial(fill, step + ahead))
@@ -61,22 +87,22 @@ def multiply(cfg: AmpereConfig, shared: SharedMemory, tile: Tile, a: "Copier", b
 
 
 class Copier(Handle):
-    """Fills tiles from the rows of `operand` that start at `corner` = (batch, row), with zeros beyond `extent`.
+    """Fills tiles from `operand`, counting from `corner` = (batch, row, k), with zeros beyond `extent`.
 
     A thread has the same 16 bytes of every n-th line of the tile, and takes them in loads of `alignment` bytes.
     """
 
     def __init__(
-        self, threads: int, alignment: int, operand: Stack, corner: tuple[Uint32, Uint32], extent: tuple[Uint32, ...]
+        self, threads: int, alignment: int, operand: Stack, corner: tuple[Uint32, ...], extent: tuple[Uint32, ...]
     ) -> None:
         self._threads, self._alignment, self._operand, self._extent = threads, alignment, operand, extent
         self._matrix = memory.global_address(operand.data) + Uint64(Int64(corner[0]) * operand.batch_stride)
-        self._row = corner[1]
+        self._row, self._k = corner[1:]
 
     def copy(self, tile: SharedTile, k: Uint32) -> None:
-        layout = tile.layout
+        layout = tile.part
         length, lines = _oriented(layout, layout.rows, layout.k)
-        corner, extent = _oriented(layout, self._row, k), _oriented(layout, *self._extent)
+        corner, extent = _oriented(layout, self._row, self._k + k), _oriented(layout, *self._extent)
         stride, line_stride = _oriented(layout, self._operand.row_stride, self._operand.column_stride)
         stride = stride if self._alignment == 2 else Int64(2)
 

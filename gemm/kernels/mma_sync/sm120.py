@@ -11,37 +11,56 @@ import cutlass
 from cutlass import Uint32, cute
 
 from gemm.kernels.configs import Output, Shape, Sm120Config
-from gemm.kernels.mma_sync.warp_tile import WarpTile
+from gemm.kernels.mma_sync.warp_tile import Fp8WarpTile, WarpTile
 from gemm.kernels.parts.epilogue import Epilogue
-from gemm.kernels.parts.loader import Operand, load_operands, maps_in_use
+from gemm.kernels.parts.factors import Scales, load_factors
+from gemm.kernels.parts.groups import Tiles, make_tiles
+from gemm.kernels.parts.loader import Gate, Operand, load_operands, maps_in_use
 from gemm.kernels.parts.output import Result
-from gemm.kernels.parts.scheduler import PersistentTiles
 from tcgen05.ptx import dependent_launch, loop
 
 
 @cute.kernel
 def sm120_gemm(
-    cfg: cutlass.Constexpr[Sm120Config], a: Operand, b: Operand, output: Output, shape: Shape, band: Uint32
+    cfg: cutlass.Constexpr[Sm120Config],
+    a: Operand,
+    b: Operand,
+    output: Output,
+    shape: Shape,
+    band: Uint32,
+    gate: Gate,
+    scales: Scales,
 ) -> None:
-    tiles, result = PersistentTiles(cfg, shape, band), Result(cfg.fusion, output, shape)
-    with cfg.pipeline.start(prefetch=maps_in_use(cfg, a, b)):
+    tiles, result = make_tiles(cfg, shape, band), Result(cfg.fusion, output, shape)
+    with cfg.pipeline.start(prefetch=maps_in_use(cfg, a, b, gate)):
         dependent_launch.wait_for_previous()
         dependent_launch.release_next()
-        cfg.pipeline.run(load=partial(load, cfg, tiles, a, b), compute=partial(compute, cfg, tiles, result))
+        cfg.run(
+            load=partial(load, cfg, tiles, a, b, gate),
+            scale=partial(scale, cfg, tiles, shape, scales),
+            compute=partial(compute, cfg, tiles, result),
+        )
 
 
-def load(cfg: Sm120Config, tiles: PersistentTiles, a: Operand, b: Operand) -> None:
+def load(cfg: Sm120Config, tiles: Tiles, a: Operand, b: Operand, gate: Gate) -> None:
     """TMA warp: keep the ring full."""
     for tile in tiles:
-        load_operands(cfg, a, b, tile)
+        load_operands(cfg, a, b, tile, gate=gate)
 
 
-def compute(cfg: Sm120Config, tiles: PersistentTiles, result: Result) -> None:
+def scale(cfg: Sm120Config, tiles: Tiles, shape: Shape, scales: Scales) -> None:
+    """Scale warp: keep the ring of FP8's scales full."""
+    for tile in tiles:
+        load_factors(cfg, scales, shape, tile)
+
+
+def compute(cfg: Sm120Config, tiles: Tiles, result: Result) -> None:
     """Consumer warp: multiply and store its part of each tile."""
     epilogue, warp = Epilogue(cfg, result), cfg.store.role.warp_index()
     for tile in tiles:
-        sums = WarpTile(cfg, warp)
+        sums = (Fp8WarpTile if cfg.fp8 else WarpTile)(cfg, warp)
         for _ in loop(0, tile.k_steps):
             with cfg.operands.consume() as stage:
                 sums.multiply(stage)
         sums.store(epilogue, tile)
+    epilogue.close(tiles, warp)

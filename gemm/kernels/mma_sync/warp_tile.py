@@ -1,5 +1,6 @@
 """One warp's part of a tile, for the kernels that multiply with `mma.sync`: shared memory -> registers -> sums."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,7 @@ from descriptors import element_type
 from gemm.kernels.configs import Sm120Config
 from gemm.kernels.configs.warp_mma import WarpMmaConfig
 from gemm.kernels.parts.epilogue import Epilogue
+from gemm.kernels.parts.factors import factors_of, promoted, scaled
 from gemm.kernels.parts.scheduler import Tile
 from gemm.problem.formats import FORMATS
 from tcgen05.pipeline import Stage
@@ -30,8 +32,10 @@ class WarpTile(Handle):
 
     def __init__(self, cfg: WarpMmaConfig, warp: Uint32) -> None:
         self._cfg, self._scaled = cfg, cfg if isinstance(cfg, Sm120Config) and cfg.block_scaled else None
-        self._row, self._column = warp // cfg.warps_n * cfg.warp_m, warp % cfg.warps_n * cfg.warp_n
-        rows, columns, scale_words = range(0, cfg.warp_m, 16), range(0, cfg.warp_n, 8), bool(self._scaled)
+        self._row, self._column = warp // cfg.warps_n * cfg.warp_m, warp % cfg.warps_n * cfg.epilogue_n
+        self._halves = range(0, cfg.tile_n, cfg.cover_n)  # with a gate, the warp has the same columns of each
+        columns = [half + j for half in self._halves for j in range(0, cfg.epilogue_n, 8)]
+        rows, scale_words = range(0, cfg.warp_m, 16), bool(self._scaled)
         self._sums = {(i, j): _zeros(Float32, 4) for i in rows for j in columns}
         self._a = {i: _zeros(Uint32, 4 + scale_words) for i in rows}
         self._b = {j: _zeros(Uint32, 2 + scale_words) for j in columns}
@@ -51,12 +55,16 @@ class WarpTile(Handle):
     def store(self, epilogue: Epilogue, tile: Tile) -> None:
         """Multiply the last slice, then finish and store the sums."""
         row, column, width = tile.row + self._row, tile.column + self._column, self._cfg.chunk_n
-        biases = epilogue.load_bias(column)
-        self._multiply_held(self._slices[-1])
+        biases = epilogue.load_bias(tile.batch, column)
+        self._complete()
         for first, bias in zip(self._cfg.chunk_columns, biases, strict=True):
+            columns = [half + j for half in self._halves for j in range(first, first + width, 8)]
             for i in self._a:
-                sums = [total.value for j in range(first, first + width, 8) for total in self._sums[i, j]]
-                epilogue.store((tile.batch, row + i, column + first), sums, bias)
+                sums = [total.value for j in columns for total in self._sums[i, j]]
+                epilogue.store((tile.batch, row + i, column + first), sums, bias, tile.rows)
+
+    def _complete(self) -> None:
+        self._multiply_held(self._slices[-1])
 
     def _load(self, stage: Items, k: int) -> tuple[Fragments, Fragments]:
         a, b = {i: _load_block(stage["a"], self._row, i, k, rows_first=True) for i in self._a}, {}
@@ -79,6 +87,40 @@ class WarpTile(Handle):
                 _assign(sums, mma_sync.block_scaled(cfg.kind, (cfg.a_tile.dtype, cfg.b_tile.dtype), a, b, c, *scales))
             else:
                 _assign(sums, mma_sync.m16n8k16(self._cfg.dtype, a, b, c))
+
+
+class Fp8WarpTile(WarpTile):
+    """For FP8 with float32 scales. Each fragment's product over a stage starts from zero, and is added to its total."""
+
+    def multiply(self, stage: Items, meanwhile: Callable[[], None] = lambda: None) -> None:
+        cfg, types = self._cfg, (self._cfg.a_tile.dtype, self._cfg.b_tile.dtype)
+        scales = cfg.factors.consume() if cfg.scales_each_block else None
+        a = {i: [_load_block(stage["a"], self._row, i, k, rows_first=True) for k in self._slices] for i in self._a}
+        for j in list(self._b)[::2]:
+            b = [_load_block(stage["b"], self._column, j, k, rows_first=False) for k in self._slices]
+            for i in a:
+                left, right = [Float32(0)] * 4, [Float32(0)] * 4
+                for a_words, b_words in zip(a[i], b, strict=True):
+                    left = mma_sync.m16n8k32(types, a_words, b_words[:2], left)
+                    right = mma_sync.m16n8k32(types, a_words, b_words[2:], right)
+                factors = [None] * 8 if scales is None else self._factors(scales, i, j)
+                for total, value, factor in zip(self._pair(i, j), left + right, factors, strict=True):
+                    total.value = promoted(total.value, value, factor)
+        if scales is not None:
+            scales.release()
+
+    def _complete(self) -> None:
+        if not self._cfg.scales_each_block:
+            with self._cfg.factors.consume() as scales:
+                for i, j in itertools.product(self._a, list(self._b)[::2]):
+                    for total, factor in zip(self._pair(i, j), self._factors(scales, i, j), strict=True):
+                        total.value = scaled(total.value, factor)
+
+    def _pair(self, i: int, j: int) -> list[Variable]:
+        return self._sums[i, j] + self._sums[i, j + 8]
+
+    def _factors(self, scales: Stage, i: int, j: int) -> Any:
+        return factors_of(self._cfg, scales, self._row + i, self._column + j, 16)
 
 
 def _scale_column(cfg: Sm120Config, k: int) -> int:

@@ -58,11 +58,11 @@ def store_fragment(
     down, across = fragment_corner()
     row, column = row + down, column + across
     bias = [result.bias(row + 8 * i if swapped else column + i) for i in range(2)]
-    for half in range(2):
-        values = [result.finish(sums[2 * half + i], bias[half if swapped else i]) for i in range(2)]
+    places = [(row + 8 * half, column + i) for half in range(2) for i in range(2)]
+    places = [(y, x) for x, y in places] if swapped else places
+    values = [result.finish(sums[i], bias[i // 2 if swapped else i % 2], *place) for i, place in enumerate(places)]
+    for i in range(0, 4, 1 + paired):
         if paired:
-            result.store_pair(row + 8 * half, column, values)
-            continue
-        for i, value in enumerate(values):
-            place = row + 8 * half, column + i
-            result.store(*(place[::-1] if swapped else place), value)
+            result.store_pair(*places[i], values[i : i + 2])
+        else:
+            result.store(*places[i], values[i])

@@ -1,7 +1,7 @@
 """Which tiles of the result a persistent CTA computes, and in what order."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import cutlass
 from cutlass import Uint32
@@ -13,10 +13,23 @@ from tcgen05.pipeline import in_bands
 from tcgen05.ptx import Handle, threads
 
 
-class Tile(Handle):
-    """A tile's matrix, its first row and column there, and the steps along K that its product takes."""
+class Rows(NamedTuple):
+    """A range of the result's rows."""
 
-    def __init__(self, batch: Uint32, row: Uint32, column: Uint32, k_steps: Uint32, first_step: Any = 0) -> None:
+    first: Uint32
+    end: Uint32
+
+
+class Tile(Handle):
+    """A tile's matrix, its first row and column there, and the steps along K that its product takes.
+
+    A tile of a group stores nothing outside `rows`.
+    """
+
+    def __init__(
+        self, batch: Uint32, row: Uint32, column: Uint32, k_steps: Uint32, first_step: Any = 0, rows: Rows | None = None
+    ) -> None:
+        self.rows = rows
         self.batch, self.row, self.column, self.k_steps, self.first_step = batch, row, column, k_steps, first_step
 
 
@@ -25,8 +38,8 @@ class PersistentTiles(Handle):
 
     def __init__(self, cfg: PersistentConfig, shape: Shape, band: Uint32) -> None:
         self._cfg, self._band, self._batches = cfg, band, shape.batches
-        self._rows = ceil_div(shape.m, cfg.tile_m * cfg.cluster_m)
-        self._columns = ceil_div(shape.n, cfg.tile_n * cfg.cluster_n)
+        self._rows = ceil_div(shape.m, cfg.cover_m * cfg.cluster_m)
+        self._columns = ceil_div(shape.n, cfg.cover_n * cfg.cluster_n)
         self._k_steps = ceil_div(shape.k, cfg.tile_k)
 
     def __iter__(self) -> Iterator[Tile]:
@@ -41,7 +54,7 @@ class PersistentTiles(Handle):
         row = down * cfg.cluster_m + rank % cfg.cluster_m
         column = across * cfg.cluster_n + rank // cfg.cluster_m
         steps = share_of(self._k_steps, batch, self._batches) if cfg.sliced else (self._k_steps,)
-        return Tile(batch, row * cfg.tile_m, column * cfg.tile_n, *steps)
+        return Tile(batch, row * cfg.cover_m, column * cfg.cover_n, *steps)
 
 
 def share_of(steps: Uint32, index: Uint32, shares: Uint32) -> tuple[Uint32, Uint32]:

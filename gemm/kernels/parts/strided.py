@@ -3,19 +3,11 @@
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from cutlass import Int64, Uint8, Uint16, Uint32, Uint64
+from cutlass import Int64, Uint16, Uint32, Uint64
 
 from gemm.kernels.configs.base import VECTOR
-from tcgen05.ptx import Global, Out, emit, loop, memory, threads
-
-
-class Stack(NamedTuple):
-    """Matrices with any strides, in bytes."""
-
-    data: Global[Uint8]
-    batch_stride: Int64
-    row_stride: Int64
-    column_stride: Int64
+from gemm.kernels.configs.parameters import Stack as Stack
+from tcgen05.ptx import Out, emit, loop, memory, threads
 
 
 class Walk(NamedTuple):

@@ -14,7 +14,7 @@ from tcgen05.pipeline.tile_store import CHUNK_ROWS
 from tcgen05.ptx import Handle, Variable
 
 Slab = tuple[Uint32, list[Float32]]
-"""A chunk's first row in the tile, and its sums."""
+"""A chunk's first row in the tile, and its sums, followed by any gate's."""
 
 
 class Accumulators(Handle):
@@ -47,14 +47,16 @@ class Accumulators(Handle):
         cfg, stage = self._cfg, self._ring.consume()
         own_lanes, rows = tmem.for_warp(self._take(), warp), cfg.tile_m // cfg.store.role.warps
         for count, column in enumerate(offsets, 1):
-            slabs = [
-                (warp * rows + lane, tmem.load(own_lanes + tmem.address(lane, column), "16x256b", cfg.chunk_n // 8))
-                for lane in range(0, rows, CHUNK_ROWS)
-            ]
+            slabs = [(warp * rows + lane, self._load(own_lanes, lane, column)) for lane in range(0, rows, CHUNK_ROWS)]
             tmem.wait_load()
             if count == cfg.chunks_before_release:
                 stage.release()
             yield slabs
+
+    def _load(self, own_lanes: Uint32, lane: int, column: Any) -> list[Float32]:
+        cfg = self._cfg
+        places = (own_lanes + tmem.address(lane, column + half) for half in range(0, cfg.tile_n, cfg.cover_n))
+        return [value for place in places for value in tmem.load(place, "16x256b", cfg.chunk_n // 8)]
 
     def _take(self) -> Uint32:
         turn = self._turn.value

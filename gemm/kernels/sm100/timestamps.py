@@ -23,7 +23,7 @@ class Timestamps(Handle):
         if not cfg.timestamps:
             return
         row = tile.batch * ceil_div(shape.m, cfg.tile_m) + tile.row // cfg.tile_m
-        record = Uint64(row * ceil_div(shape.n, cfg.tile_n) + tile.column // cfg.tile_n)
+        record = Uint64(row * ceil_div(shape.n, cfg.cover_n) + tile.column // cfg.cover_n)
         place = memory.global_address(self._records) + (record * len(TIMESTAMPS) + TIMESTAMPS.index(event)) * 8
         exists = (tile.row < shape.m) & (tile.column < shape.n)  # a cluster may hang over an edge
         memory.store_global(place, [threads.nanoseconds()], when=exists & (threads.lane_index() == 0) & when)

@@ -12,33 +12,42 @@ from cutlass import Float32, Uint32, cute
 
 from gemm.kernels.configs import HopperConfig, Shape
 from gemm.kernels.parts.epilogue import Epilogue
-from gemm.kernels.parts.scheduler import Tile
+from gemm.kernels.parts.scheduler import Rows, Tile
+from gemm.kernels.sm90.consumer import Slabs
 from gemm.kernels.sm90.edges import unless_repeated
-from tcgen05.ptx import Handle, Variable, loop
+from tcgen05.ptx import Handle, Variable, loop, wgmma
 
 
 class Backlog(Handle):
-    """One warp's queue of finished chunks, each its sums followed by its bias."""
+    """One warp's queue. An entry is all its sums for some columns, a gate's included, followed by their bias."""
 
     def __init__(self, cfg: HopperConfig, epilogue: Epilogue, shape: Shape) -> None:
-        self._epilogue, self._width, self._sums = epilogue, cfg.chunk_n, cfg.chunk_n // 2
-        blank = [Float32(0)] * self._sums + [Uint32(0)] * epilogue.bias_words
+        self._cfg, self._epilogue, self._shape = cfg, epilogue, shape
+        blank = [Float32(0)] * cfg.sums_in_a_chunk + [Uint32(0)] * epilogue.bias_words
         self._chunks = [[Variable(value) for value in blank] for _ in range(cfg.deferred_chunks)]
-        self._batch, self._row, self._column, self._first_column, self._left = (Variable(Uint32(0)) for _ in range(5))
-        self._shape = shape
+        self._batch, self._column, self._first_column, self._left = (Variable(Uint32(0)) for _ in range(4))
+        self._slab_rows = [Variable(Uint32(0)) for _ in range(cfg.cover_m // cfg.consumers // wgmma.M)]
+        self._group_rows = [Variable(Uint32(0)) for _ in Rows._fields if cfg.grouping]
 
-    def add(
-        self, tile: Tile, row: Uint32, column: Uint32, sums: Sequence[Float32], bias: Sequence[Sequence[Uint32]]
-    ) -> None:
-        """Take 16 rows of `tile`, from (`row`, `column`) on. What does not fit in the queue is stored at once."""
+    def add(self, tile: Tile, row: Uint32, column: Uint32, slabs: Slabs, bias: Sequence[Sequence[Uint32]]) -> None:
+        """Take 16 rows of each slab, from (`row`, `column`) on. What does not fit in the queue is stored at once."""
         self.flush()
-        chunks = [[*sums[i * self._sums : (i + 1) * self._sums], *words] for i, words in enumerate(bias)]
+        cfg, count = self._cfg, self._cfg.chunk_n // 2
+        strips = [
+            slab[first : first + cfg.cover_n // 2] for slab in slabs for first in range(0, len(slab), cfg.cover_n // 2)
+        ]
+        chunks = [
+            [*(x for strip in strips for x in strip[i * count : (i + 1) * count]), *words]
+            for i, words in enumerate(bias)
+        ]
         urgent = len(chunks) - len(self._chunks)
         self._batch.value, self._column.value, self._first_column.value = tile.batch, column, tile.column
-        self._row.value = unless_repeated(row, tile.row, self._shape.m)
+        for slab, first_row in enumerate(self._slab_rows):
+            first_row.value = unless_repeated(row + slab * cfg.consumers * wgmma.M, tile.row, self._shape.m)
+        _assign(self._group_rows, tile.rows or ())
         for chunk in chunks[:urgent]:
             self._store(chunk)
-        self._assign(chunks[urgent:])
+        self._queue(chunks[urgent:])
         self._left.value = len(self._chunks)
 
     @cute.jit
@@ -54,16 +63,24 @@ class Backlog(Handle):
         if self._chunks:
             first, *rest = ([variable.value for variable in chunk] for chunk in self._chunks)
             self._store(first)
-            self._assign(rest)  # registers cannot be indexed at run time, so the queue itself moves up
+            self._queue(rest)  # registers cannot be indexed at run time, so the queue itself moves up
             self._left.value -= 1
 
     def _store(self, chunk: list[Any]) -> None:
-        column = self._column.value
-        row = cutlass.select_(column < self._first_column.value, self._shape.m, self._row.value)
-        self._epilogue.store((self._batch.value, Uint32(row), column), chunk[: self._sums], chunk[self._sums :])
-        self._column.value += self._width
+        column, total = self._column.value, self._cfg.sums_in_a_chunk
+        rows = Rows(*(bound.value for bound in self._group_rows)) if self._group_rows else None
+        for first, slab_row in zip(
+            range(0, total, each := total // len(self._slab_rows)), self._slab_rows, strict=True
+        ):
+            row = Uint32(cutlass.select_(column < self._first_column.value, self._shape.m, slab_row.value))
+            self._epilogue.store((self._batch.value, row, column), chunk[first : first + each], chunk[total:], rows)
+        self._column.value += self._cfg.chunk_n
 
-    def _assign(self, chunks: list[list[Any]]) -> None:
+    def _queue(self, chunks: list[list[Any]]) -> None:
         for variables, values in zip(self._chunks, chunks, strict=False):
-            for variable, value in zip(variables, values, strict=True):
-                variable.value = value
+            _assign(variables, values)
+
+
+def _assign(variables: Sequence[Variable], values: Sequence[Any]) -> None:
+    for variable, value in zip(variables, values, strict=True):
+        variable.value = value

@@ -15,9 +15,11 @@ from tcgen05.pipeline.tile_store import CHUNK_ROWS
 
 def slid_inside(tile: Tile, cfg: TiledConfig, shape: Shape, column_step: int) -> Tile:
     """What is computed for `tile`. It moves by whole warps' rows, and by whole `column_step`s."""
-    row = _slide(tile.row, cfg.tile_m, shape.m, CHUNK_ROWS)
-    column = _slide(tile.column, cfg.tile_n, shape.n, column_step)
-    return Tile(tile.batch, row, column, tile.k_steps, tile.first_step)
+    row = _slide(tile.row, cfg.cover_m, shape.m, CHUNK_ROWS)
+    column = _slide(tile.column, cfg.cover_n, shape.n, column_step)
+    if tile.rows is not None:  # a group's tiles keep their rows, since the next group's are there to be loaded
+        row, column = (row, tile.column) if cfg.swapped else (tile.row, column)
+    return Tile(tile.batch, row, column, tile.k_steps, tile.first_step, tile.rows)
 
 
 def _slide(start: Uint32, size: int, extent: Uint32, step: int) -> Uint32:

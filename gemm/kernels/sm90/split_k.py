@@ -16,8 +16,8 @@ from gemm.kernels.parts.output import Result
 from gemm.kernels.parts.reduction import ClusterSum, store_fragment
 from gemm.kernels.parts.scheduler import Tile
 from gemm.kernels.parts.split_k import finished_fragments, own_tile
+from gemm.kernels.sm90.consumer import multiply
 from gemm.kernels.sm90.edges import slid_inside, unless_repeated
-from gemm.kernels.sm90.persistent import multiply
 from tcgen05.ptx import SharedMemory, TensorMapParameter, cluster, dependent_launch, threads, tma
 
 
@@ -55,7 +55,7 @@ def load(cfg: ClusterSplitKConfig, a: Operand, b: Operand, computed: Tile) -> No
 def compute(cfg: ClusterSplitKConfig, tile: Tile, computed: Tile, partials: ClusterSum | None, result: Result) -> None:
     """Consumer warpgroup: multiply, hand the partial sums round, and finish this CTA's share of them."""
     warp = threads.warp_index()
-    sums, shape = multiply(cfg, warp // 4, tile.k_steps), result.shape.seen_by(cfg)
+    (sums,), shape = multiply(cfg, warp // 4, tile), result.shape.seen_by(cfg)
     if cfg.clustered:
         cluster.wait()
     for down, across, totals in finished_fragments(cfg, sums, partials, warp):
