@@ -174,7 +174,7 @@ class PersistentConfig(TiledConfig):
     def _streams_weights(self, job: Job) -> bool:
         """Whether every CTA that needs a part of the weights reads it at the same time, so that L2 need not keep it."""
         if self.grouping == "m":
-            return job.problem.m <= job.problem.groups * self.oriented(self.cover_m, self.cover_n)[0] * 2
+            return False  # a group of several tiles would lose them too soon, and the host cannot rule one out
         tiles_of_rows, _ = self.oriented(*self._cluster_counts(job.problem))
         return tiles_of_rows == 1 or self._clusters_of_work(job.problem) <= job.resident
 
