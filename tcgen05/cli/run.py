@@ -42,7 +42,8 @@ def run(
         path = report and _checked_report_path(user_path(report), program)
         settings = Settings(target, sms, seed, strict, keep_going, cache=str(cache))
         status = session.run(program, settings, found)
-        say(found.summary())
+        for line in found.summary():
+            say(line)
         if path:
             document = found.as_json(program=program, arch=target, seed=seed, status=status)
             path.write_text(json.dumps(document, indent=2) + "\n", encoding="utf-8")

@@ -151,6 +151,7 @@ def get_cache_preference(gpu: Gpu, preference: OutInt) -> None:
 
 
 @call("cuCtxSetCacheConfig cudaDeviceSetCacheConfig cuCtxResetPersistingL2Cache cudaCtxResetPersistingL2Cache")
+@call("cuCtxSetSharedMemConfig cudaDeviceSetSharedMemConfig")
 @call("cuProfilerStart cuProfilerStop cudaProfilerStart cudaProfilerStop")
 def take_hint(gpu: Gpu) -> None:
     """These affect only speed, or a profiler."""

@@ -1,19 +1,18 @@
 """Copying and filling memory."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from cuda.bindings import driver
 
 from tcgen05.virtual.calls import registered
-from tcgen05.virtual.calls.arguments import Int, Unsigned, Word
+from tcgen05.virtual.calls.arguments import Device, Int, Unsigned, Word
 from tcgen05.virtual.calls.table import call
-from tcgen05.virtual.device.errors import lacking, require
+from tcgen05.virtual.device.errors import require
 from tcgen05.virtual.device.gpu import Gpu
 from tcgen05.virtual.device.streams import Stream
 
-_HOST_TO_HOST, _TO_DEVICE, _TO_HOST, _WITHIN_DEVICE, _INFERRED = range(5)  # cudaMemcpyKind
+_HOST_TO_HOST, _TO_DEVICE, _TO_HOST, _WITHIN_DEVICE, INFERRED = range(5)  # cudaMemcpyKind
 
 
 class Rows(NamedTuple):
@@ -28,7 +27,7 @@ class Rows(NamedTuple):
 
 
 def checked_copy(gpu: Gpu, target: Rows, source: Rows, width: int, height: int, kind: int) -> Callable[[], None]:
-    require(0 <= kind <= _INFERRED, f"{kind} is no direction", in_runtime="cudaErrorInvalidMemcpyDirection")
+    require(0 <= kind <= INFERRED, f"{kind} is no direction", in_runtime="cudaErrorInvalidMemcpyDirection")
     if not width or not height:
         return lambda: None
     gpu.memory.holding(target.address, target.span(width, height), may_be_host=kind not in (_TO_DEVICE, _WITHIN_DEVICE))
@@ -58,8 +57,8 @@ def checked_fill(gpu: Gpu, target: Rows, value: int, element_bytes: int, width: 
 
 @call("cudaMemcpyAsync")
 @call("cudaMemcpy", stream=0)
-@call("cuMemcpyAsync", kind=_INFERRED)
-@call("cuMemcpy", kind=_INFERRED, stream=0)
+@call("cuMemcpyAsync", kind=INFERRED)
+@call("cuMemcpy", kind=INFERRED, stream=0)
 @call("cuMemcpyHtoDAsync_v2", kind=_TO_DEVICE)
 @call("cuMemcpyHtoD_v2", kind=_TO_DEVICE, stream=0)
 @call("cuMemcpyDtoHAsync_v2", kind=_TO_HOST)
@@ -87,19 +86,10 @@ def copy_rows(
     gpu.submit(stream, "MEMCPY", work)
 
 
-@call("cuMemcpy2DAsync_v2")
-@call("cuMemcpy2D_v2 cuMemcpy2DUnaligned_v2", stream=0)
-def copy_described_rows(gpu: Gpu, described: driver.CUDA_MEMCPY2D, stream: Stream) -> None:
-    target, source = _described_rows(described, "dst"), _described_rows(described, "src")
-    gpu.submit(stream, "MEMCPY", checked_copy(gpu, target, source, described.WidthInBytes, described.Height, _INFERRED))
-
-
-def _described_rows(described: Any, side: str) -> Rows:
-    memory_type, x, y, pitch = (getattr(described, side + field) for field in ("MemoryType", "XInBytes", "Y", "Pitch"))
-    if memory_type == driver.CUmemorytype.CU_MEMORYTYPE_ARRAY:
-        raise lacking("CUDA arrays")
-    field = "Host" if memory_type == driver.CUmemorytype.CU_MEMORYTYPE_HOST else "Device"
-    return Rows(int(getattr(described, side + field)) + y * pitch + x, pitch)
+@call("cudaMemcpyPeerAsync")
+@call("cudaMemcpyPeer", stream=0)
+def copy_to_peer(gpu: Gpu, target: Word, to: Device, source: Word, of: Device, size: Word, stream: Stream) -> None:
+    copy(gpu, target, source, size, _WITHIN_DEVICE, stream)
 
 
 @call("cudaMemcpyToSymbolAsync")

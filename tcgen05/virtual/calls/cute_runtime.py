@@ -3,6 +3,8 @@
 import ctypes
 from ctypes import c_char_p, c_int32, c_uint64, c_void_p
 
+from cuda.bindings.runtime import cudaError_t
+
 from tcgen05.virtual.calls.arguments import Int, OutWord, Unsigned, Word
 from tcgen05.virtual.calls.launches import launch
 from tcgen05.virtual.calls.table import call, call_anywhere
@@ -61,6 +63,7 @@ def unload_once(gpu: Gpu, state: OutWord) -> None:
 
 
 @call_anywhere("CuteDSLRT_TVMFFISetRaisedCudaError")
+@call_anywhere("CuteDSLRT_TVMFFISetRaisedCudaLaunchError", status=int(cudaError_t.cudaErrorInvalidConfiguration))
 def raise_in_caller(gpu: Gpu, raise_error: Word, status: Int) -> None:
     parts = (c_char_p * 1)(_message(status))
     ctypes.CFUNCTYPE(None, c_char_p, c_void_p, c_int32)(raise_error)(_ERROR_KIND, parts, len(parts))

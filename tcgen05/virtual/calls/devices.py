@@ -80,6 +80,12 @@ def get_bus_id(gpu: Gpu, bus_id: Word, length: Int, device: Device) -> None:
     _write_text(bus_id, length, _BUS_ID)
 
 
+@call_anywhere("cuDeviceGetByPCIBusId cudaDeviceGetByPCIBusId")
+def get_by_bus_id(gpu: Gpu, device: OutInt, bus_id: str) -> None:
+    require(bus_id and bus_id in _BUS_ID, f"no device is at {bus_id!r}", "INVALID_DEVICE")
+    device.set(0)
+
+
 @call_anywhere("cuDeviceGetUuid cuDeviceGetUuid_v2")
 def get_uuid(gpu: Gpu, uuid: Word, device: Device) -> None:
     write_bytes(uuid, _UUID)

@@ -6,7 +6,7 @@ import traceback
 
 from tcgen05.virtual.calls import arguments
 from tcgen05.virtual.calls.table import CALLS
-from tcgen05.virtual.device.errors import CannotRun, CudaError, Fault, lacking, require
+from tcgen05.virtual.device.errors import CannotRun, CudaError, Fault, Lacking, require
 from tcgen05.virtual.device.gpu import Gpu, the_gpu
 from tcgen05.virtual.device.streams import LEGACY_STREAM, PER_THREAD_STREAM
 
@@ -37,7 +37,7 @@ def _perform(gpu: Gpu, name: str, words: list[int], is_driver: bool) -> int | No
     gpu.thread.default_stream = PER_THREAD_STREAM if is_per_thread else LEGACY_STREAM
     found = CALLS.get(name) or CALLS.get(name.removeprefix("_"))  # the CuTe DSL adds an underscore
     if found is None:
-        raise lacking("this call")
+        raise Lacking("this call")
     if not is_driver:
         gpu.is_initialized = True
     elif not name.startswith(_BEFORE_INITIALIZING):
@@ -56,18 +56,20 @@ def _perform(gpu: Gpu, name: str, words: list[int], is_driver: bool) -> int | No
 
 
 def _report(gpu: Gpu, name: str, error: CudaError) -> None:
+    message = f"{name} failed: {error.reason}"
     if isinstance(error, CannotRun):
-        message = f"{name} failed: {error.reason}"
         gpu.journal.write("error", kind="unsupported", message=message, text=f"unsupported: {message}")
+    elif isinstance(error, Lacking):
+        gpu.journal.write("warning", kind="unsupported", message=message, text=f"unsupported: {message}")
     elif error.reason and not isinstance(error, Fault):
-        gpu.note(f"{name} failed: {error.reason}")
+        gpu.note(message)
 
 
 @ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.POINTER(ctypes.c_uint64), ctypes.POINTER(ctypes.c_int64))
 def _callback(
     name: bytes, words: "ctypes._Pointer[ctypes.c_uint64]", result: "ctypes._Pointer[ctypes.c_int64]"
 ) -> None:
-    # No exception can pass through the caller's C frames. With no result, the shim ends the process as Ctrl-C would.
+    # No exception can pass through the caller's C frames. Given no result, the shim repeats the interrupt.
     try:
         result[0] = answer(name.decode(), words[:_WORDS])
     except KeyboardInterrupt:

@@ -27,7 +27,7 @@ def destroy(gpu: Gpu, event: Event) -> None:
 @call("cuEventRecord cudaEventRecord", flags=0)
 def record(gpu: Gpu, event: Event, stream: Stream, flags: Unsigned) -> None:
     if stream.capture and flags == _EXTERNAL:
-        gpu.submit(stream, "EVENT_RECORD", lambda: setattr(event, "time", gpu.milliseconds))
+        gpu.submit(stream, "EVENT_RECORD", lambda: gpu.stamp(event))
     else:
         gpu.record(event, stream)
 

@@ -2,7 +2,7 @@
 
 import functools
 
-from tcgen05.virtual.calls.arguments import OutInt, OutWord, Word, write_words
+from tcgen05.virtual.calls.arguments import OutInt, OutWord
 from tcgen05.virtual.calls.table import call, call_anywhere
 from tcgen05.virtual.device.errors import require
 from tcgen05.virtual.device.gpu import Gpu
@@ -19,14 +19,6 @@ def run_all(gpu: Gpu, works: list[Work]) -> None:
         gpu.perform(inner, work)
 
 
-def list_handles(nodes: list[Node], handles: int, count: OutWord) -> None:
-    """With no array, give the count. With one, fill as much of it as `count` says."""
-    if handles:
-        nodes = nodes[: count.get()]
-        write_words(handles, [node.handle for node in nodes])
-    count.set(len(nodes))
-
-
 @call_anywhere("cuGraphCreate cudaGraphCreate")
 def create(gpu: Gpu, graph: OutWord) -> None:
     graph.set(Graph().handle)
@@ -39,22 +31,13 @@ def clone(gpu: Gpu, result: OutWord, graph: Graph) -> None:
         twins[node] = cloned.add(node.kind, work, [])
     for node, twin in twins.items():
         twin.dependencies = [twins[earlier] for earlier in node.dependencies]
+    cloned.owners = list(graph.owners)
     result.set(cloned.handle)
 
 
 @call_anywhere("cuGraphDestroy cudaGraphDestroy")
 def destroy(gpu: Gpu, graph: Graph) -> None:
     graph.destroy()
-
-
-@call_anywhere("cuGraphGetNodes cudaGraphGetNodes")
-def list_nodes(gpu: Gpu, graph: Graph, handles: Word, count: OutWord) -> None:
-    list_handles(graph.nodes, handles, count)
-
-
-@call_anywhere("cuGraphGetRootNodes cudaGraphGetRootNodes")
-def list_roots(gpu: Gpu, graph: Graph, handles: Word, count: OutWord) -> None:
-    list_handles([node for node in graph.nodes if not node.dependencies], handles, count)
 
 
 @call("cuGraphInstantiateWithFlags cuGraphInstantiateWithParams cuGraphInstantiate cuGraphInstantiate_v2")

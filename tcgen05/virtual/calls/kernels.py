@@ -1,5 +1,6 @@
 """A kernel's attributes, and how many of its CTAs fit."""
 
+import bisect
 import ctypes
 import math
 
@@ -73,6 +74,7 @@ def set_library_kernel_attribute(gpu: Gpu, attribute: Int, value: Int, kernel: K
 
 
 @call_anywhere("cuFuncSetCacheConfig cuKernelSetCacheConfig cudaFuncSetCacheConfig cuFuncLoad")
+@call_anywhere("cuFuncSetSharedMemConfig cudaFuncSetSharedMemConfig")
 def take_hint(gpu: Gpu, kernel: Kernel) -> None:
     """These affect only speed."""
 
@@ -80,6 +82,16 @@ def take_hint(gpu: Gpu, kernel: Kernel) -> None:
 @call_anywhere("cuFuncGetName cuKernelGetName cudaFuncGetName")
 def get_name(gpu: Gpu, name: OutWord, kernel: Kernel) -> None:
     name.set(ctypes.addressof(kernel.c_name))
+
+
+@call_anywhere("cuFuncIsLoaded")
+def get_loading_state(gpu: Gpu, is_loaded: OutInt, kernel: Kernel) -> None:
+    is_loaded.set(True)
+
+
+@call_anywhere("cuFuncGetParamCount cuKernelGetParamCount cudaFuncGetParamCount")
+def count_parameters(gpu: Gpu, kernel: Kernel, count: OutWord) -> None:
+    count.set(len(kernel.parameter_spans))
 
 
 @call_anywhere("cuFuncGetParamInfo cuKernelGetParamInfo cudaFuncGetParamInfo")
@@ -95,6 +107,14 @@ def get_parameter(gpu: Gpu, kernel: Kernel, index: Word, offset: OutWord, size: 
 def count_resident_ctas(gpu: Gpu, count: OutInt, kernel: Kernel, threads: Int, shared_bytes: Word) -> None:
     require(threads > 0, f"the block has {threads} threads")
     count.set(kernel.resident_ctas(threads, shared_bytes))
+
+
+@call("cuOccupancyAvailableDynamicSMemPerBlock cudaOccupancyAvailableDynamicSMemPerBlock")
+def get_available_shared_bytes(gpu: Gpu, size: OutWord, kernel: Kernel, ctas: Int, threads: Int) -> None:
+    fits = ctas > 0 and threads > 0 and ctas <= kernel.resident_ctas(threads, 0)
+    require(fits, f"an SM cannot hold {ctas} CTAs of {threads} threads")
+    sizes = range(kernel.attributes["MAX_DYNAMIC_SHARED_SIZE_BYTES"] + 1)
+    size.set(bisect.bisect(sizes, False, key=lambda nbytes: kernel.resident_ctas(threads, nbytes) < ctas) - 1)
 
 
 @call("cuOccupancyMaxPotentialBlockSize cuOccupancyMaxPotentialBlockSizeWithFlags")

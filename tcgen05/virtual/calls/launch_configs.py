@@ -6,7 +6,7 @@ from ctypes import c_size_t, c_uint, c_uint64
 from cuda.bindings.driver import CUlaunchAttributeID
 
 from tcgen05.virtual.calls.arguments import array_at
-from tcgen05.virtual.device.errors import lacking
+from tcgen05.virtual.device.errors import Lacking
 from tcgen05.virtual.device.launches import Dim3
 from tcgen05.virtual.device.streams import Event
 
@@ -42,7 +42,7 @@ class _Config(ctypes.Structure):
         for attribute in array_at(self.attributes, _Attribute, self.attribute_count):
             key = _NAMES.get(attribute.id, str(attribute.id))
             if key not in _UNDERSTOOD + _HINTS and attribute.value.flag:
-                raise lacking(f"the launch attribute {key}")
+                raise Lacking(f"the launch attribute {key}")
             given[key] = attribute.value
         return given.get(name, _Value())
 

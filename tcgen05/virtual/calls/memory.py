@@ -1,25 +1,13 @@
 """Allocating and freeing."""
 
 from descriptors.integers import round_up
-from tcgen05.virtual.calls.arguments import Device, Int, OutWord, Word, given
-from tcgen05.virtual.calls.table import call, call_anywhere
-from tcgen05.virtual.device.errors import CudaError, lacking, require
+from tcgen05.virtual.calls.arguments import OutWord, Word, given
+from tcgen05.virtual.calls.table import call
+from tcgen05.virtual.device.errors import CudaError, require
 from tcgen05.virtual.device.gpu import Gpu
-from tcgen05.virtual.device.handles import Handled
 from tcgen05.virtual.device.memory import Block, Kind, bytes_at
-from tcgen05.virtual.device.streams import Stream
 
 _PITCH_ALIGNMENT = 512
-_RELEASE_THRESHOLD = 4  # the attribute of a pool that programs set
-
-
-class Pool(Handled):
-    """Pools keep no memory here: a freed block must stay out of bounds."""
-
-    release_threshold = 0
-
-
-_default_pool = Pool()
 
 
 def _allocate(gpu: Gpu, address: OutWord, size: int, kind: Kind) -> None:
@@ -27,7 +15,7 @@ def _allocate(gpu: Gpu, address: OutWord, size: int, kind: Kind) -> None:
     address.set(gpu.memory.allocate(size, kind, gpu.context).address if size else 0)
 
 
-def _block_to_free(gpu: Gpu, address: int, *kinds: Kind) -> Block:
+def block_to_free(gpu: Gpu, address: int, *kinds: Kind) -> Block:
     block = gpu.memory.find(address)
     if block is None:
         raise CudaError("INVALID_VALUE", gpu.memory.describe_stray(address))
@@ -67,13 +55,13 @@ def allocate_pinned(gpu: Gpu, address: OutWord, size: Word) -> None:
 def free(gpu: Gpu, address: Word) -> None:
     if address:
         gpu.refuse_unsafe_during_capture("freeing memory")
-        gpu.memory.free(_block_to_free(gpu, address, "device", "managed"))
+        gpu.memory.free(block_to_free(gpu, address, "device", "managed"))
 
 
 @call("cuMemFreeHost cudaFreeHost")
 def free_pinned(gpu: Gpu, address: Word) -> None:
     if address:
-        gpu.memory.free(_block_to_free(gpu, address, "pinned"))
+        gpu.memory.free(block_to_free(gpu, address, "pinned"))
 
 
 @call("cuMemHostRegister_v2 cudaHostRegister")
@@ -87,7 +75,7 @@ def register(gpu: Gpu, address: Word, size: Word) -> None:
 @call("cuMemHostUnregister cudaHostUnregister")
 def unregister(gpu: Gpu, address: Word) -> None:
     require(gpu.memory.find(address), f"the memory at {address:#x} is not registered", "HOST_MEMORY_NOT_REGISTERED")
-    gpu.memory.free(_block_to_free(gpu, address, "registered"))
+    gpu.memory.free(block_to_free(gpu, address, "registered"))
 
 
 @call("cuMemGetInfo_v2 cudaMemGetInfo")
@@ -100,48 +88,3 @@ def get_usage(gpu: Gpu, free: OutWord, total: OutWord) -> None:
 def advise(gpu: Gpu, address: Word, size: Word) -> None:
     block = gpu.memory.holding(address, size)
     require(block and block.kind in ("managed", "variable"), f"{address:#x} is not in managed memory")
-
-
-@call("cuMemAllocFromPoolAsync cudaMallocFromPoolAsync")
-@call("cuMemAllocAsync cudaMallocAsync", pool=_default_pool.handle)
-def allocate_in_stream(gpu: Gpu, address: OutWord, size: Word, pool: Pool, stream: Stream) -> None:
-    address.set(0)
-    if size:
-        block = gpu.memory.allocate(size, context=gpu.context)
-        address.set(block.address)
-        if stream.capture:
-            gpu.submit(stream, "MEM_ALLOC", lambda: gpu.memory.restore(block))
-
-
-@call("cuMemFreeAsync cudaFreeAsync")
-def free_in_stream(gpu: Gpu, address: Word, stream: Stream) -> None:
-    if address:
-        block = _block_to_free(gpu, address, "device", "managed")
-        if stream.capture:
-            gpu.submit(stream, "MEM_FREE", lambda: gpu.memory.free(block))
-        else:
-            gpu.memory.free(block)
-
-
-@call_anywhere("cuDeviceGetDefaultMemPool cuDeviceGetMemPool cudaDeviceGetDefaultMemPool cudaDeviceGetMemPool")
-def get_default_pool(gpu: Gpu, pool: OutWord, device: Device) -> None:
-    pool.set(_default_pool.handle)
-
-
-@call_anywhere("cuMemPoolGetAttribute cudaMemPoolGetAttribute")
-def get_pool_attribute(gpu: Gpu, pool: Pool, attribute: Int, value: OutWord) -> None:
-    if attribute != _RELEASE_THRESHOLD:
-        raise lacking(f"attribute {attribute} of a memory pool")
-    value.set(pool.release_threshold)
-
-
-@call_anywhere("cuMemPoolSetAttribute cudaMemPoolSetAttribute")
-def set_pool_attribute(gpu: Gpu, pool: Pool, attribute: Int, value: OutWord) -> None:
-    if attribute != _RELEASE_THRESHOLD:
-        raise lacking(f"attribute {attribute} of a memory pool")
-    pool.release_threshold = value.get()
-
-
-@call_anywhere("cuMemPoolTrimTo cudaMemPoolTrimTo")
-def trim_pool(gpu: Gpu, pool: Pool) -> None:
-    """A pool holds nothing that could be given back."""

@@ -6,7 +6,7 @@ from cuda.bindings import driver, runtime
 
 from tcgen05.virtual.calls.arguments import Int, Out, OutInt, OutWord, Unsigned, Word, array_at
 from tcgen05.virtual.calls.table import call, call_anywhere
-from tcgen05.virtual.device.errors import CudaError, lacking, require
+from tcgen05.virtual.device.errors import CudaError, Lacking, require
 from tcgen05.virtual.device.gpu import Gpu
 from tcgen05.virtual.device.memory import Block
 
@@ -62,7 +62,7 @@ def get_attributes(gpu: Gpu, count: Unsigned, attributes: Word, results: Word, a
 def _write_attribute(gpu: Gpu, result: int, attribute: int, address: int) -> None:
     name = _NAMES.get(attribute, str(attribute))
     if name not in _RESULT_TYPES:
-        raise lacking(f"the pointer attribute {name}")
+        raise Lacking(f"the pointer attribute {name}")
     _RESULT_TYPES[name](result).set(_attributes(gpu, gpu.memory.find(address), address).get(name, 0))
 
 

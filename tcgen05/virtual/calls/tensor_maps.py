@@ -5,7 +5,7 @@ import ctypes
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 
-from descriptors import DescriptorError, TensorMap
+from descriptors import DescriptorError, Im2colMap, TensorMap
 from descriptors.tensor_map_bits import (
     FILL_CODES,
     INTERLEAVE_CODES,
@@ -46,6 +46,34 @@ def encode_tiled(
         tensor_map = TensorMap(box=_axes(box, ctypes.c_uint32, rank), **tensor, **modes)
         tensor_map.check(gpu.model.architecture)
         write_bytes(result, tensor_map.pack())
+
+
+@call("cuTensorMapEncodeIm2col")
+def encode_im2col(
+    gpu: Gpu,
+    result: Word,
+    data_type: Int,
+    rank: Unsigned,
+    address: Word,
+    sizes: Word,
+    strides: Word,
+    lower_corner: Word,
+    upper_corner: Word,
+    channels: Unsigned,
+    pixels: Unsigned,
+    element_strides: Word,
+    interleave: Int,
+    swizzle: Int,
+    l2_promotion: Int,
+    oob_fill: Int,
+) -> None:
+    with _encoding(gpu):
+        tensor = _tensor(data_type, rank, address, sizes, strides, element_strides)
+        modes = _modes(interleave, swizzle, l2_promotion, oob_fill)
+        one_pixel = TensorMap(box=(*[1] * (rank - 1), channels), **tensor, **modes)
+        one_pixel.check(gpu.model.architecture)
+        lower, upper = (_axes(corner, ctypes.c_int32, max(rank - 2, 0)) for corner in (lower_corner, upper_corner))
+        write_bytes(result, Im2colMap(one_pixel, lower, upper, pixels).pack())
 
 
 @call("cuTensorMapReplaceAddress")

@@ -8,14 +8,12 @@ import linecache
 import os
 import traceback
 from collections.abc import Callable
-from ctypes import POINTER, c_char_p, c_int, c_size_t, c_void_p, py_object
+from ctypes import POINTER, c_char_p, c_int, c_size_t, c_void_p
 from typing import Any
 
 from tcgen05.virtual import known_ptx
+from tcgen05.virtual.clients import capsules
 
-_capsule_name = ctypes.PYFUNCTYPE(c_char_p, py_object)(("PyCapsule_GetName", ctypes.pythonapi))
-_get_pointer = ctypes.PYFUNCTYPE(c_void_p, py_object, c_char_p)(("PyCapsule_GetPointer", ctypes.pythonapi))
-_set_pointer = ctypes.PYFUNCTYPE(c_int, py_object, c_void_p)(("PyCapsule_SetPointer", ctypes.pythonapi))
 _NVRTC_SIGNATURES = {
     "nvrtcCreateProgram": (c_void_p, c_char_p, c_char_p, c_int, c_void_p, c_void_p),
     "nvrtcCompileProgram": (c_void_p, c_int, POINTER(c_char_p)),
@@ -32,7 +30,7 @@ def answer_runtime(cyruntime: Any) -> None:
     shim = ctypes.CDLL("libcudart.so.13")
     for name, capsule in cyruntime.__pyx_capi__.items():
         if name.startswith("cuda"):
-            _set_pointer(capsule, ctypes.cast(getattr(shim, name), c_void_p))
+            capsules.set_pointer(capsule, getattr(shim, name))
 
 
 def watch_nvrtc(cynvrtc: Any) -> None:
@@ -40,13 +38,13 @@ def watch_nvrtc(cynvrtc: Any) -> None:
     table = cynvrtc.__pyx_capi__
     # These keep the GIL, so that an exception from loading NVRTC is seen.
     real = {
-        name: ctypes.PYFUNCTYPE(c_int, *parameters)(_get_pointer(table[name], _capsule_name(table[name])))
+        name: ctypes.PYFUNCTYPE(c_int, *parameters)(capsules.pointer(table[name]))
         for name, parameters in _NVRTC_SIGNATURES.items()
     }
 
     def replace(name: str, function: Callable[..., int]) -> None:
         _callbacks.append(ctypes.CFUNCTYPE(c_int, *_NVRTC_SIGNATURES[name])(function))
-        _set_pointer(table[name], ctypes.cast(_callbacks[-1], c_void_p))
+        capsules.set_pointer(table[name], _callbacks[-1])
 
     def output(program: int, what: str) -> bytes:
         size = c_size_t()

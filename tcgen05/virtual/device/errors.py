@@ -22,6 +22,13 @@ class CannotRun(CudaError):
     """Code that the simulator cannot run. The whole run fails, since a program may go on as if it had run."""
 
 
+class Lacking(CudaError):
+    """A real GPU could do this. The call fails, and the program may find another way."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__("NOT_SUPPORTED", f"the virtual GPU lacks {what}")
+
+
 class Fault(CudaError):
     """An earlier kernel failed, and has been reported. As on a real GPU, the context can do nothing more."""
 
@@ -29,7 +36,3 @@ class Fault(CudaError):
 def require(condition: object, reason: str, status: str = "INVALID_VALUE", in_runtime: str = "") -> None:
     if not condition:
         raise CudaError(status, reason, in_runtime)
-
-
-def lacking(what: str) -> CudaError:
-    return CudaError("NOT_SUPPORTED", f"the virtual GPU lacks {what}")

@@ -111,6 +111,10 @@ class Gpu:
         event.capture, event.frontier = stream.capture, stream.frontier
         event.time = None if stream.capture else self.milliseconds
 
+    def stamp(self, event: Event) -> None:
+        """What a graph does to an event that belongs outside it."""
+        event.time = self.milliseconds
+
     def synchronize(self, stream: Stream | None = None) -> None:
         """Wait for one stream, or for all."""
         for waited in [stream] if stream else [capture.origin for capture in self.captures]:

@@ -9,13 +9,17 @@ from tcgen05.virtual.device.handles import Handled
 from tcgen05.virtual.device.launches import Launch
 
 Work = Launch | Callable[[], object]
-NodeType = Literal["KERNEL", "MEMCPY", "MEMSET", "HOST", "GRAPH", "EMPTY", "EVENT_RECORD", "MEM_ALLOC", "MEM_FREE"]
+NodeType = Literal[
+    "KERNEL", "MEMCPY", "MEMSET", "HOST", "GRAPH", "EMPTY", "EVENT_RECORD", "WAIT_EVENT", "MEM_ALLOC", "MEM_FREE"
+]
 
 
 class Node(Handled):
-    def __init__(self, kind: NodeType, work: Work, dependencies: Iterable["Node"]) -> None:
+    def __init__(self, graph: "Graph", kind: NodeType, work: Work, dependencies: Iterable["Node"]) -> None:
         super().__init__()
-        self.kind, self.work, self.dependencies = kind, work, list(dependencies)
+        self.graph, self.kind, self.work, self.dependencies = graph, kind, work, list(dependencies)
+        self.lent: list[object] = []
+        """Memory that the program was given pointers to, which lasts as long as the node."""
 
 
 class Graph(Handled):
@@ -26,8 +30,12 @@ class Graph(Handled):
         """Whatever must live as long as the graph may run."""
 
     def add(self, kind: NodeType, work: Work, dependencies: Iterable[Node]) -> Node:
-        self.nodes.append(Node(kind, work, dependencies))
+        self.nodes.append(Node(self, kind, work, dependencies))
         return self.nodes[-1]
+
+    @property
+    def edges(self) -> list[tuple[Node, Node]]:
+        return [(earlier, node) for node in self.nodes for earlier in node.dependencies]
 
     def in_order(self) -> dict[Node, Work]:
         """Each node's present work, after that of the nodes that it depends on."""

@@ -112,12 +112,9 @@ class Kernel(Handled):
         return spans
 
     def resident_ctas(self, threads: int, dynamic_shared_bytes: int) -> int:
-        """How many CTAs one SM holds at once."""
+        """How many CTAs one SM holds at once. Like the driver, this takes no notice of launch bounds."""
         model, warps = self.module.model, ceil_div(threads, _WARP_SIZE)
-        if (
-            threads > self.attributes["MAX_THREADS_PER_BLOCK"]
-            or dynamic_shared_bytes > self.attributes["MAX_DYNAMIC_SHARED_SIZE_BYTES"]
-        ):
+        if threads > models.MAX_THREADS or dynamic_shared_bytes > self.attributes["MAX_DYNAMIC_SHARED_SIZE_BYTES"]:
             return 0
         shared_bytes = self.info.static_shared_bytes + dynamic_shared_bytes + models.RESERVED_SHARED_BYTES
         return min(

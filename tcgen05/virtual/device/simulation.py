@@ -3,8 +3,11 @@
 import contextlib
 import ctypes
 import dataclasses
+import math
 import sys
+import threading
 import time
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -13,12 +16,14 @@ from tcgen05 import sim
 from tcgen05.virtual.device.errors import Fault
 from tcgen05.virtual.device.launches import Launch
 from tcgen05.virtual.device.memory import Memory, bytes_at
+from tcgen05.virtual.device.repeats import Repeats
 from tcgen05.virtual.device.streams import Span
 from tcgen05.virtual.journal import Journal, Topic
 from tcgen05.virtual.settings import Settings
 
 # What a real GPU would say. Most mistakes that it would not notice at all become an unspecified launch failure.
 _STATUSES = {"out-of-bounds": "ILLEGAL_ADDRESS", "deadlock": "LAUNCH_TIMEOUT", "assert": "ASSERT"}
+_SLOW_SECONDS, _FEW_SMS = 10, 2
 
 
 class Outcome(NamedTuple):
@@ -30,17 +35,24 @@ class Outcome(NamedTuple):
 class Simulation:
     def __init__(self, settings: Settings, memory: Memory, journal: Journal) -> None:
         self._settings, self._memory, self._journal = settings, memory, journal
+        self._repeats = Repeats(memory)
 
     def run(self, launch: Launch, in_use: list[Span]) -> Outcome:
+        """`in_use` is what the stream's kernel before this one wrote."""
+        in_use = in_use if launch.is_dependent else []
         started = time.perf_counter()
+        repeated = None if in_use else self._repeats.recall(launch)
         result: sim.Report | sim.SimulationError
         try:
-            result = self._simulate(launch, in_use)
+            with self._saying_if_slow(launch):
+                result = repeated or self._simulate(launch, in_use)
             errors, outcome = result.errors, Outcome(result.instructions, [Span(*span) for span in result.written])
+            if not (repeated or in_use):
+                self._repeats.remember(launch, result, time.perf_counter() - started)
         except sim.SimulationError as error:
             result, last = error, self._explained(error, launch)
             errors = [*error.errors, last]
-            fault = Fault(_STATUSES.get(error.kind, "LAUNCH_FAILED"), f"{launch.kernel.name} failed. {last}")
+            fault = Fault(_STATUSES.get(error.kind, "LAUNCH_FAILED"), _summary(last))
             outcome = Outcome(0, [], None if self._settings.keep_going else fault)
         _print(result.output)
         self._journal.write(
@@ -50,6 +62,7 @@ class Simulation:
             block=launch.block,
             instructions=outcome.instructions,
             seconds=round(time.perf_counter() - started, 4),
+            is_repeat=repeated is not None,
         )
         self._record("warning", result.warnings, launch)
         self._record("error", errors, launch)
@@ -70,11 +83,26 @@ class Simulation:
             cooperative=launch.is_cooperative,
             multiprocessors=module.model.sms,
             buffers=[sim.Allocation(block.name, block.data, block.written) for block in blocks],
-            in_use=[bytes_at(span.start, span.end - span.start) for span in in_use if launch.is_dependent],
+            in_use=[bytes_at(span.start, span.end - span.start) for span in in_use],
             seed=self._settings.seed,
             strict=self._settings.strict,
             keep_going=self._settings.keep_going,
         )
+
+    @contextlib.contextmanager
+    def _saying_if_slow(self, launch: Launch) -> Iterator[None]:
+        ctas, sms = math.prod(launch.grid), launch.kernel.module.model.sms
+        message = f"a launch of {ctas:,} CTAs is taking long"
+        if sms > _FEW_SMS and ctas % sms == 0:
+            message += f". Its grid seems to follow the number of SMs, so `--sms {_FEW_SMS}` may shorten it"
+        fields = {"kernel": launch.kernel.name, "message": message}
+        timer = threading.Timer(_SLOW_SECONDS, self._journal.write, ["note"], fields)
+        timer.daemon = True
+        timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
 
     def _explained(self, error: sim.SimulationError, launch: Launch) -> sim.Finding:
         """The simulator sees only living memory, so it cannot tell that a stray address was once valid."""
@@ -89,6 +117,12 @@ class Simulation:
     def _record(self, topic: Topic, findings: list[sim.Finding], launch: Launch) -> None:
         for finding in findings:
             self._journal.write(topic, kernel=launch.kernel.name, text=str(finding), **dataclasses.asdict(finding))
+
+
+def _summary(error: sim.Finding) -> str:
+    """For the program's own exception. The whole report is printed by `tcgen05 run`."""
+    places = [f" at {site.source[0].file}:{site.source[0].line}" for site in error.sites if site.source]
+    return f"an earlier kernel failed{''.join(places[:1])}. {error.kind}: {error.message}"
 
 
 def _print(output: str) -> None:

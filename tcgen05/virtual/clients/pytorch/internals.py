@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 
 import torch
 
+from tcgen05.virtual.clients import capsules
+
 _DLPACK_CUDA, _DLPACK_DEVICE_OFFSET = 2, 8
 _GUARDS = "_ZN3c104impl26device_guard_impl_registryE"  # c10::impl::device_guard_impl_registry
 _CUDA_HOOKS = "_ZN2at6detail12getCUDAHooksEv"  # at::detail::getCUDAHooks()
 _HOOKS_TABLE_LENGTH, _DESTRUCTOR_SLOTS = 64, 2
+_ExchangeTable = ctypes.c_void_p * 7  # DLPackExchangeAPI, which ends with `current_work_stream`
 
-_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
 _kept: list[Any] = []  # what C++ now points to
 
 
@@ -47,6 +47,7 @@ def enable_cuda_in_cpu_build() -> None:
     libraries = Path(torch.__file__).parent / "lib"
     c10, aten = ctypes.CDLL(str(libraries / "libc10.so")), ctypes.CDLL(str(libraries / "libtorch_cpu.so"))
     _register_guard(c10)
+    _give_dlpack_the_current_stream()
     shim = ctypes.CDLL("libcuda.so.1")
     _override_hooks(
         aten,
@@ -69,6 +70,21 @@ def _register_guard(c10: ctypes.CDLL) -> None:
     guards = (ctypes.c_void_p * (int(types.PrivateUse1) + 1)).in_dll(c10, _GUARDS)
     guards[int(types.CUDA)], guards[int(types.PrivateUse1)] = guards[int(types.PrivateUse1)], None
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(guard))  # tensors use it until the process ends
+
+
+def _give_dlpack_the_current_stream() -> None:
+    """TVM-FFI asks for it through DLPack's table of C functions, and our guard knows no streams."""
+
+    @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.POINTER(ctypes.c_void_p))
+    def current_work_stream(device_type: int, device: int, result: Any) -> int:
+        result[0] = current_stream() if device_type == _DLPACK_CUDA else None
+        return 0
+
+    capsule = torch.Tensor.__dlpack_c_exchange_api__
+    table = _ExchangeTable.from_buffer_copy(_ExchangeTable.from_address(capsules.pointer(capsule)))
+    table[-1] = ctypes.cast(current_work_stream, ctypes.c_void_p)
+    capsules.set_pointer(capsule, table)
+    _kept.extend((table, current_work_stream))
 
 
 def _override_hooks(aten: ctypes.CDLL, overrides: dict[str, Any]) -> None:
@@ -144,7 +160,7 @@ def plain_torch() -> Iterator[None]:
 def cuda_bytes(array: Any) -> torch.Tensor:
     """A CUDA tensor over a NumPy array of bytes, which it keeps alive."""
     capsule = array.__dlpack__()
-    ctypes.c_int32.from_address(_capsule_pointer(capsule, b"dltensor") + _DLPACK_DEVICE_OFFSET).value = _DLPACK_CUDA
+    ctypes.c_int32.from_address(capsules.pointer(capsule) + _DLPACK_DEVICE_OFFSET).value = _DLPACK_CUDA
     return torch._C._from_dlpack(capsule)
 
 

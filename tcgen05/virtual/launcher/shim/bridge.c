@@ -13,7 +13,7 @@
 /* Python's stable ABI, found by name so that one build serves every version and needs no headers. */
 #define PYTHON(result, name) ((result(*)())dlsym(RTLD_DEFAULT, #name))
 
-enum { DEINITIALIZED = 4, UNANSWERED = -1 };
+enum { DEINITIALIZED = 4, UNKNOWN = 999, UNANSWERED = -1 };
 
 const word tcgen05_no_words[16];
 
@@ -31,7 +31,13 @@ static void start_python(void) {
         fail("an executable needs Python as a shared library, and none was found: install libpython3 for this Python");
     if (!dlopen(library, RTLD_NOW | RTLD_GLOBAL)) fail(dlerror());
     PYTHON(void, Py_SetProgramName)(PYTHON(void *, Py_DecodeLocale)(program, NULL)); /* selects its environment */
-    PYTHON(void, Py_InitializeEx)(0);                                                /* leaves signals alone */
+    PYTHON(void, Py_InitializeEx)(0);
+
+    /* Python's signal module takes over Ctrl-C when it is first imported, and that belongs to the program. */
+    struct sigaction own;
+    sigaction(SIGINT, NULL, &own);
+    PYTHON(void *, PyImport_ImportModule)("signal");
+    sigaction(SIGINT, &own, NULL);
     PYTHON(void *, PyEval_SaveThread)();
 }
 
@@ -61,12 +67,9 @@ word tcgen05_answer(const char *name, const word *words) {
     }
     int64_t result = UNANSWERED;
     callback(name, words, &result);
-    if (result == UNANSWERED) { /* Ctrl-C */
-        signal(SIGINT, SIG_DFL);
-        kill(getpid(), SIGINT);
-        _exit(128 + SIGINT);
-    }
-    return result;
+    if (result != UNANSWERED) return result;
+    PYTHON(void, PyErr_SetInterrupt)(); /* Ctrl-C cut the call short, so let the program's own Python code see it */
+    return UNKNOWN;
 }
 
 /* For the tables of C++ virtual functions that an adapter fills in. */
