@@ -22,7 +22,8 @@ class Rows(NamedTuple):
     pitch: int = 0
 
     def span(self, width: int, height: int) -> int:
-        require(height == 1 or width <= self.pitch, f"the width {width} exceeds the pitch {self.pitch}")
+        reason = f"the width {width} exceeds the pitch {self.pitch}"
+        require(height == 1 or width <= self.pitch, reason, in_runtime="cudaErrorInvalidPitchValue")
         return self.pitch * (height - 1) + width
 
 

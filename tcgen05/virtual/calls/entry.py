@@ -10,13 +10,14 @@ from tcgen05.virtual.device.errors import CannotRun, CudaError, Fault, Lacking, 
 from tcgen05.virtual.device.gpu import Gpu, the_gpu
 from tcgen05.virtual.device.streams import LEGACY_STREAM, PER_THREAD_STREAM
 
-_WORDS = 16
+_WORDS = 16  # of arguments; the caller's address follows them
 _PER_THREAD_SUFFIX = re.compile(r"_pt(sz|ds)$")  # in such a call, stream 0 is the thread's own
 _BEFORE_INITIALIZING = ("cuInit", "cuDriverGetVersion", "cuGetProcAddress", "cuGetError", "cuGetExportTable")
 
 
-def answer(name: str, words: list[int]) -> int:
+def answer(name: str, words: list[int], caller: int) -> int:
     gpu = the_gpu()
+    gpu.thread.caller = caller
     is_driver = re.match(r"cu[A-Z]", name) is not None
     with gpu.lock:
         try:
@@ -71,7 +72,7 @@ def _callback(
 ) -> None:
     # No exception can pass through the caller's C frames. Given no result, the shim repeats the interrupt.
     try:
-        result[0] = answer(name.decode(), words[:_WORDS])
+        result[0] = answer(name.decode(), words[:_WORDS], words[_WORDS])
     except KeyboardInterrupt:
         return
 

@@ -1,6 +1,5 @@
 """A kernel's attributes, and how many of its CTAs fit."""
 
-import bisect
 import ctypes
 import math
 
@@ -113,8 +112,8 @@ def count_resident_ctas(gpu: Gpu, count: OutInt, kernel: Kernel, threads: Int, s
 def get_available_shared_bytes(gpu: Gpu, size: OutWord, kernel: Kernel, ctas: Int, threads: Int) -> None:
     fits = ctas > 0 and threads > 0 and ctas <= kernel.resident_ctas(threads, 0)
     require(fits, f"an SM cannot hold {ctas} CTAs of {threads} threads")
-    sizes = range(kernel.attributes["MAX_DYNAMIC_SHARED_SIZE_BYTES"] + 1)
-    size.set(bisect.bisect(sizes, False, key=lambda nbytes: kernel.resident_ctas(threads, nbytes) < ctas) - 1)
+    share = gpu.model.shared_bytes_per_sm // ctas - kernel.info.static_shared_bytes  # the driver forgets its reserve
+    size.set(min(share, kernel.attributes["MAX_DYNAMIC_SHARED_SIZE_BYTES"]))
 
 
 @call("cuOccupancyMaxPotentialBlockSize cuOccupancyMaxPotentialBlockSizeWithFlags")

@@ -3,11 +3,12 @@
 import ctypes
 import itertools
 from collections.abc import Callable
+from typing import Any
 
 from tcgen05.virtual.calls.arguments import Int, OutWord, Unsigned, Word, array_at, given
 from tcgen05.virtual.calls.launch_configs import DriverConfig, RuntimeConfig
 from tcgen05.virtual.calls.table import call
-from tcgen05.virtual.device.errors import require
+from tcgen05.virtual.device.errors import CudaError, require
 from tcgen05.virtual.device.gpu import Gpu
 from tcgen05.virtual.device.launches import Dim3, Launch
 from tcgen05.virtual.device.modules import Kernel
@@ -38,6 +39,16 @@ def host_work(function: int, *arguments: int) -> Callable[[], object]:
     return lambda: callback(*arguments)
 
 
+def _submit(gpu: Gpu, stream: Stream, *fields: Any, **flags: bool) -> None:
+    try:
+        work = Launch(*fields, **flags)
+    except CudaError:
+        if stream.capture:
+            stream.capture.is_valid = False
+        raise
+    gpu.submit(stream, "KERNEL", work)
+
+
 @call("cudaLaunchKernel __cudaLaunchKernel", is_cooperative=False)
 @call("cudaLaunchCooperativeKernel", is_cooperative=True)
 def launch(
@@ -51,7 +62,7 @@ def launch(
     is_cooperative: Int,
 ) -> None:
     arguments = read_arguments(kernel, pointers)
-    gpu.submit(stream, "KERNEL", Launch(kernel, grid, block, shared_bytes, arguments, None, bool(is_cooperative)))
+    _submit(gpu, stream, kernel, grid, block, shared_bytes, arguments, is_cooperative=bool(is_cooperative))
 
 
 @call("cuLaunchKernel", is_cooperative=False)
@@ -73,7 +84,7 @@ def launch_by_sizes(
 ) -> None:
     grid, block = Dim3(grid_x, grid_y, grid_z), Dim3(block_x, block_y, block_z)
     arguments = read_arguments(kernel, pointers, extra)
-    gpu.submit(stream, "KERNEL", Launch(kernel, grid, block, shared_bytes, arguments, None, bool(is_cooperative)))
+    _submit(gpu, stream, kernel, grid, block, shared_bytes, arguments, is_cooperative=bool(is_cooperative))
 
 
 @call("cuLaunchKernelEx")
@@ -90,7 +101,9 @@ def _launch_with_config(
     gpu: Gpu, config: DriverConfig | RuntimeConfig, kernel: Kernel, arguments: tuple[bytes, ...]
 ) -> None:
     stream, events = gpu.stream(config.stream), config.events
-    work = Launch(
+    _submit(
+        gpu,
+        stream,
         kernel,
         Dim3(*config.grid),
         Dim3(*config.block),
@@ -100,7 +113,6 @@ def _launch_with_config(
         is_cooperative=bool(config.attribute("COOPERATIVE").flag),
         is_dependent=bool(config.attribute("PROGRAMMATIC_STREAM_SERIALIZATION").flag),
     )
-    gpu.submit(stream, "KERNEL", work)
     for event in events:
         gpu.record(event, stream)
 

@@ -2,13 +2,14 @@
 
 import ctypes
 import functools
+import os
 import re
 
 from cuda.bindings import driver, runtime
 
 from tcgen05.virtual.calls.arguments import Int, OutInt, OutWord, Unsigned, Word
 from tcgen05.virtual.calls.table import CALLS, call_anywhere
-from tcgen05.virtual.device.errors import CannotRun, require
+from tcgen05.virtual.device.errors import CannotRun, Lacking, require
 from tcgen05.virtual.device.gpu import Gpu
 
 _DESCRIPTIONS = {
@@ -25,6 +26,7 @@ _DESCRIPTIONS = {
     701: "too many resources requested for launch",
     702: "the launch timed out and was terminated",
     710: "device-side assert triggered",
+    715: "an illegal instruction was encountered",
     719: "unspecified launch failure",
     720: "too many blocks in cooperative launch",
     801: "operation not supported",
@@ -76,12 +78,30 @@ def find_entry_point(gpu: Gpu, name: str, address: OutWord, version: Int, flags:
 
 @call_anywhere("cuGetExportTable cudaGetExportTable")
 def refuse_private_interface(gpu: Gpu) -> None:
-    raise CannotRun(
-        "NOT_SUPPORTED",
-        "the program uses the driver's private interface, as a statically linked CUDA runtime does. Link your own code "
-        "with CUDA 13's `nvcc -cudart shared`. A closed library such as cuBLAS has no PTX and cannot run here: do its "
-        "work on the CPU",
-    )
+    """NVIDIA's own libraries cannot start without this undocumented table."""
+    found = (ctypes.c_void_p * 4)()  # a Dl_info, which begins with the file's name
+    ctypes.CDLL(None).dladdr(ctypes.c_void_p(gpu.thread.caller), found)
+    caller = os.path.basename(os.fsdecode(ctypes.string_at(found[0]))) if found[0] else "the program"
+    if caller.startswith("libcupti"):
+        raise Lacking("CUPTI, so a profiler sees no kernels")
+    if caller.startswith("libcudart"):
+        remedy = f"{caller} is not CUDA 13's runtime: build the program with CUDA 13, and `nvcc -cudart shared`"
+    elif re.match("lib(cublas|cudnn|cufft|curand|cusolver|cusparse|cutensor|nccl)", caller):
+        remedy = f"{caller} is closed machine code with no PTX, which cannot be simulated: do its work on the CPU"
+    else:
+        remedy = f"{caller} has the static CUDA runtime linked into it: build it again with `nvcc -cudart shared`"
+    raise CannotRun("NOT_SUPPORTED", remedy)
+
+
+@call_anywhere("cuLogsRegisterCallback cudaLogsRegisterCallback")
+def listen_to_log(gpu: Gpu, callback: Word, data: Word, handle: OutWord) -> None:
+    """The log stays empty, since `tcgen05 run` itself says why a call failed."""
+    handle.set_if_wanted(1)
+
+
+@call_anywhere("cuLogsUnregisterCallback cudaLogsUnregisterCallback")
+def stop_listening(gpu: Gpu) -> None:
+    pass
 
 
 @call_anywhere("cudaPeekAtLastError")

@@ -40,6 +40,8 @@ class ThreadState(threading.local):
         self.capture_mode = CaptureMode.GLOBAL
         self.default_stream = LEGACY_STREAM
         """What stream 0 means in the call that is being answered."""
+        self.caller = 0
+        """The address that it came from."""
         self.own_stream: Stream | None = None
 
 

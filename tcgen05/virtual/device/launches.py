@@ -45,9 +45,9 @@ class Launch:
         for name, sizes, limits in (("grid", self.grid, models.MAX_GRID), ("block", self.block, models.MAX_BLOCK)):
             fits = all(1 <= size <= limit for size, limit in zip(sizes, limits, strict=True))
             reason = f"the {name} is {sizes}, but its sizes must be from 1 to {limits}"
-            require(fits, reason, in_runtime="cudaErrorInvalidConfiguration")
+            require(fits, reason)
         reason = f"the block {self.block} has {threads} threads, but a CTA may have {models.MAX_THREADS}"
-        require(threads <= models.MAX_THREADS, reason, in_runtime="cudaErrorInvalidConfiguration")
+        require(threads <= models.MAX_THREADS, reason)
 
         directives, most = self.kernel.info.directives, attributes["MAX_THREADS_PER_BLOCK"]
         if required := directives.get("reqntid"):

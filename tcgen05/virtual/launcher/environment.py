@@ -41,5 +41,6 @@ def environment(settings: Settings) -> dict[str, str]:
         "NVCC_PREPEND_FLAGS": f"-cudart shared -lineinfo {os.environ.get('NVCC_PREPEND_FLAGS', '')}".strip(),
         "CUTE_DSL_LIBS": str(shim / library.CUTE_RUNTIME),
         "CUTE_DSL_LINEINFO": "1",
+        "TORCHINDUCTOR_USE_STATIC_CUDA_LAUNCHER": "0",  # it would load cubins behind Triton's back
         "TRITON_LIBCUDA_PATH": str(shim),
     }

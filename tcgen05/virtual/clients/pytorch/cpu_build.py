@@ -221,6 +221,9 @@ def missing_names(extension: Any) -> dict[str, Any]:
         "_cuda_getStreamFromExternal": lambda handle, device: (handle, 0, _CUDA),
         "_cuda_setStream": lambda stream_id, **device: setattr(_thread, "stream", stream_id),
         "_cuda_isCurrentStreamCapturing": lambda: bool(_call("cudaStreamIsCapturing", _current_stream())),
+        "_accelerator_synchronizeDevice": lambda device: _call("cudaDeviceSynchronize") or None,
+        "_accelerator_getStream": lambda device: torch.cuda.current_stream(),
+        "_accelerator_setStream": lambda stream: setattr(_thread, "stream", stream.stream_id),
         "_graph_pool_handle": lambda: (0, next(_turns)),
         # These affect only speed, or memory that torch's own allocator would cache.
         "_cuda_sleep": lambda cycles: None,

@@ -53,6 +53,7 @@ def enable_cuda_in_cpu_build() -> None:
         aten,
         {
             **dict.fromkeys(("isBuilt", "isAvailable", "hasPrimaryContext", "deviceCount"), shim.tcgen05_one),
+            "getDeviceFromPtr": shim.tcgen05_one,  # the bytes of cuda:0
             **dict.fromkeys(("init", "setCurrentDevice", "getCurrentDevice"), shim.tcgen05_zero),
             **dict.fromkeys(("exchangeDevice", "maybeExchangeDevice"), shim.tcgen05_zero),
             "getPinnedMemoryAllocator": c10["_ZN3c1015GetCPUAllocatorEv"],

@@ -45,19 +45,23 @@ def _refuse_waiting(op: Any, arguments: Arguments, stream: Any) -> None:
 
 
 def _check_devices(op: Any, arguments: Arguments) -> None:
-    for name, is_tensor, _ in internals.parameters(op):
-        value = arguments.get(name)
+    """As on a GPU, only a scalar, an index or one side of a copy may stay on the CPU."""
+    check_device(arguments.get("device"))
+    for name, value in arguments.items():
         if (
-            is_tensor
-            and isinstance(value, torch.Tensor)
-            and value.is_cpu
-            and value.dim()
-            and op.name() != "aten::copy_"
+            name != "indices"
+            and "copy" not in op.name()
+            and any(each.is_cpu and each.dim() for each in _tensors(value))
         ):
             raise RuntimeError(
                 f"Expected all tensors to be on the same device, but found at least two devices, cuda:0 and cpu! "
                 f"(when checking argument {name} of {op})"
             )
+
+
+def check_device(device: torch.device | None) -> None:
+    if device is not None and device.index not in (None, 0):
+        raise torch.AcceleratorError(f"CUDA error: invalid device ordinal: the virtual GPU is cuda:0, not {device}")
 
 
 def _execute(op: Any, kernel: Kernel, arguments: Arguments, is_rehearsal: bool = False) -> Any:
@@ -84,7 +88,7 @@ def _execute(op: Any, kernel: Kernel, arguments: Arguments, is_rehearsal: bool =
                 if isinstance(value, torch.device)
                 else _map(value, writable if is_written else _on_cpu)
             )
-    with _random_numbers(op, on_cpu):
+    with _random_numbers(op, on_cpu, is_rehearsal):
         result = kernel(**on_cpu)
     for tensor, alias in written:
         if alias.shape != tensor.shape and tensor.is_cuda:
@@ -104,13 +108,15 @@ def _replay(op: Any, kernel: Kernel, arguments: Arguments, outputs: Any) -> None
 
 
 @contextlib.contextmanager
-def _random_numbers(op: Any, arguments: Arguments) -> Iterator[None]:
+def _random_numbers(op: Any, arguments: Arguments, is_rehearsal: bool) -> Iterator[None]:
     """Draw from the device's generator, and leave the CPU's as it was."""
     if torch.Tag.nondeterministic_seeded not in op.tags:
         yield
         return
     generator = arguments.pop("generator", None) or torch.cuda.default_generators[0]
-    if generator.device.type == "cuda":  # the CUDA build's own, which is a seed and a counter
+    if is_rehearsal:
+        generator = torch.Generator()
+    elif generator.device.type == "cuda":  # the CUDA build's own, which is a seed and a counter
         seed = hash((generator.initial_seed(), generator.get_offset()))
         generator.set_offset(generator.get_offset() + 4)
         generator = torch.Generator().manual_seed(seed % 2**63)

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from tcgen05.virtual.clients.pytorch import internals, on_cpu, tensors
+from tcgen05.virtual.clients.pytorch import internals, on_cpu, substitutes, tensors
 from tcgen05.virtual.device.gpu import the_gpu
 
 # These have one kernel for all devices, which looks for CUDA's libraries inside.
@@ -23,7 +23,7 @@ def install(module: Any) -> None:
     kernels: dict[str, Callable[..., Any]] = {
         **{name: functools.partial(_without_cpu_kernel, name) for name in only_for_cuda},
         **{name: functools.partial(_with_cpu_kernel, name) for name in with_cpu_kernel},
-        **{name: functools.partial(_widened_product, name) for name in ("mm.dtype", "bmm.dtype", "addmm.dtype")},
+        **{name: functools.partial(_with_substitute, name) for name in substitutes.KERNELS},
         "empty.memory_format": functools.partial(_empty, torch.ops.aten.empty.memory_format),
         "empty_strided": functools.partial(_empty, torch.ops.aten.empty_strided.default),
         "resize_": _resize,
@@ -35,6 +35,7 @@ def install(module: Any) -> None:
             internals.register({"scaled_dot_product_attention": _attention}, key)
     internals.report_memory_from(_memory_statistics, _reset_peak)
     _allocate_storages_here()
+    torch.backends.cudnn.enabled = False
     # A backward pass then runs where Ctrl-C arrives, and in the caller's stream.
     torch.autograd.set_multithreading_enabled(False)
 
@@ -61,15 +62,12 @@ def _without_cpu_kernel(name: str, /, *args: Any, **kwargs: Any) -> Any:
     raise NotImplementedError(f"the virtual GPU runs torch's operators on the CPU, and {op} has no kernel there")
 
 
-def _widened_product(name: str, /, *args: Any, **kwargs: Any) -> Any:
-    def kernel(*, out_dtype: Any, **operands: Any) -> torch.Tensor:
-        widened = {key: value.float() if isinstance(value, torch.Tensor) else value for key, value in operands.items()}
-        return internals.operator(name.removesuffix(".dtype"))(**widened).to(out_dtype)
-
-    return on_cpu.run(internals.operator(name), kernel, *args, **kwargs)
+def _with_substitute(name: str, /, *args: Any, **kwargs: Any) -> Any:
+    return on_cpu.run(internals.operator(name), substitutes.KERNELS[name], *args, **kwargs)
 
 
 def _empty(op: Any, *args: Any, **options: Any) -> torch.Tensor:
+    on_cpu.check_device(options.get("device"))
     with internals.plain_torch():
         return tensors.empty_like(op(*args, **{**options, "device": torch.device("meta"), "pin_memory": None}))
 

@@ -49,6 +49,8 @@ def empty_like(model: torch.Tensor) -> torch.Tensor:
 
 
 def to_device(tensor: torch.Tensor) -> torch.Tensor:
+    if tensor.layout != torch.strided:
+        raise NotImplementedError(f"the virtual GPU lacks tensors of layout {tensor.layout}: keep them on the CPU")
     result = empty_like(tensor)
     if nbytes := result.untyped_storage().nbytes():
         ctypes.memmove(result.data_ptr(), tensor.data_ptr(), nbytes)

@@ -15,7 +15,7 @@
 
 enum { DEINITIALIZED = 4, UNKNOWN = 999, UNANSWERED = -1 };
 
-const word tcgen05_no_words[16];
+const word tcgen05_no_words[17];
 
 static void (*callback)(const char *name, const word *words, int64_t *result);
 static pthread_mutex_t starting = PTHREAD_MUTEX_INITIALIZER;

@@ -57,7 +57,7 @@ void __cudaRegisterManagedVar(void **fat_binary, void **host_pointer, const char
 char __cudaInitModule(void **fat_binary) {
     for (const Registration *each = registrations; each; each = each->next)
         if (each->is_managed && each->fat_binary == fat_binary)
-            if (tcgen05_answer("cudaGetSymbolAddress", (word[16]){(word)each->host_address, (word)each->host_address}))
+            if (tcgen05_answer("cudaGetSymbolAddress", (word[17]){(word)each->host_address, (word)each->host_address}))
                 return 0;
     return 1;
 }
