@@ -44,8 +44,8 @@ def _perform(gpu: Gpu, name: str, words: list[int], is_driver: bool) -> int | No
     elif not name.startswith(_BEFORE_INITIALIZING):
         require(gpu.is_initialized, "cuInit must be called first", "NOT_INITIALIZED")
     if found.needs_context:
-        if not is_driver and not gpu.thread.contexts:
-            gpu.thread.contexts.append(gpu.primary_context)
+        if not is_driver:
+            gpu.ensure_context()
         require(gpu.thread.contexts, "this thread has no current context", "INVALID_CONTEXT")
         gpu.raise_fault()
     remaining = iter(words)

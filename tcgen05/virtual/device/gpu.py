@@ -66,6 +66,12 @@ class Gpu:
     def context(self) -> Context:
         return self.thread.contexts[-1]
 
+    def ensure_context(self) -> None:
+        """What the runtime does on a thread's first use of the GPU."""
+        self.is_initialized = True
+        if not self.thread.contexts:
+            self.thread.contexts.append(self.primary_context)
+
     def note(self, message: str) -> None:
         """Tell the user something, once."""
         if message not in self._notes:
@@ -75,6 +81,12 @@ class Gpu:
     def raise_fault(self) -> None:
         if self.fault:
             raise self.fault.with_traceback(None)
+
+    def recover(self) -> list[str]:
+        """Go on after a kernel's error, which no real GPU can. Returns the errors since the last time."""
+        self.fault, self.thread.last_error = None, 0
+        errors, self._simulation.errors = self._simulation.errors, []
+        return errors
 
     def reset(self, context: Context) -> None:
         self.fault = None

@@ -36,6 +36,7 @@ class Simulation:
     def __init__(self, settings: Settings, memory: Memory, journal: Journal) -> None:
         self._settings, self._memory, self._journal = settings, memory, journal
         self._repeats = Repeats(memory)
+        self.errors: list[str] = []
 
     def run(self, launch: Launch, in_use: list[Span]) -> Outcome:
         """`in_use` is what the stream's kernel before this one wrote."""
@@ -66,6 +67,7 @@ class Simulation:
         )
         self._record("warning", result.warnings, launch)
         self._record("error", errors, launch)
+        self.errors += map(str, errors)
         return outcome
 
     def _simulate(self, launch: Launch, in_use: list[Span]) -> sim.Report:

@@ -19,6 +19,7 @@ _CACHES = {
     "TORCHINDUCTOR_CACHE_DIR": "inductor",
     "TORCH_EXTENSIONS_DIR": "torch-extensions",
 }
+_PYTEST_PLUGIN = "tcgen05.virtual.clients.pytest_plugin"
 
 
 def environment(settings: Settings) -> dict[str, str]:
@@ -42,5 +43,6 @@ def environment(settings: Settings) -> dict[str, str]:
         "CUTE_DSL_LIBS": str(shim / library.CUTE_RUNTIME),
         "CUTE_DSL_LINEINFO": "1",
         "TORCHINDUCTOR_USE_STATIC_CUDA_LAUNCHER": "0",  # it would load cubins behind Triton's back
+        "PYTEST_PLUGINS": ",".join(filter(None, (_PYTEST_PLUGIN, os.environ.get("PYTEST_PLUGINS")))),
         "TRITON_LIBCUDA_PATH": str(shim),
     }

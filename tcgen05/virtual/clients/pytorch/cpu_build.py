@@ -206,7 +206,7 @@ def missing_names(extension: Any) -> dict[str, Any]:
             **dict.fromkeys(("rangePushA", "rangePop", "rangeStartA", "rangeEnd", "markA"), lambda *args: 0)
         ),
         "_cuda_init": _initialize,
-        "_cuda_getDeviceCount": lambda: 1,
+        "_cuda_getDeviceCount": lambda: _call("cudaGetDeviceCount"),
         "_cuda_getDevice": lambda: 0,
         "_cuda_setDevice": lambda device: _call("cudaSetDevice", device),
         "_cuda_exchangeDevice": _exchange_device,

@@ -21,6 +21,7 @@ def allocate(nbytes: int) -> torch.Tensor:
     gpu = the_gpu()
     try:
         with gpu.lock:
+            gpu.ensure_context()
             block = gpu.memory.allocate(nbytes)
             capture = gpu.stream(internals.current_stream()).capture
     except CudaError as error:
