@@ -17,6 +17,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+pytest_plugins = ["tests.forwarding"]
+
 EXECUTORS = ["sim", pytest.param("gpu", marks=pytest.mark.gpu)]
 
 

@@ -11,7 +11,7 @@ import pytest
 import gemm
 from gemm import reference
 from tcgen05.runtime import Bundle, only_from
-from tests.gemm.conftest import fake_gpu, fresh  # noqa: F401
+from tests.gemm.conftest import fresh, virtual_gpu  # noqa: F401
 from tests.gemm.operands import small_integers
 
 pytest.importorskip("cutlass")
@@ -34,7 +34,7 @@ from activations import doubled
 app("build --arch sm_90a --out bundle --dtype fp16 --no-stock --jobs 1".split(), standalone_mode=False)
 Bundle("bundle").add(compile_epilogue("sm_90a", doubled))
 winner = describe_engine(rank(Request(70, 64, 256, "f16", fusion=Fusion("f16")), "sm_90a", 4)[3])
-key = "Fake GPU, 4 SMs", "n=64 k=256 batches=1 f16 a=k b=k out=f16,rows", 70
+key = "NVIDIA H100 80GB HBM3, 4 SMs", "n=64 k=256 batches=1 f16 a=k b=k out=f16,rows", 70
 table.merge_into(Path("tuning.json"), {key: table.Verdict(70, winner, {winner: 1.0})})
 Path("winner").write_text(winner)
 """
@@ -60,7 +60,7 @@ def release(tmp_path_factory):
     return folder
 
 
-def test_its_bundle_serves_matmul_and_its_tuning_file_is_followed(release, tmp_path, fake_gpu):  # noqa: F811
+def test_its_bundle_serves_matmul_and_its_tuning_file_is_followed(release, tmp_path, virtual_gpu):  # noqa: F811
     (tmp_path / "activations.py").write_text("def doubled(x):\n    return x * 2\n")
     python(["-c", STORE], tmp_path, release)
     with only_from(Bundle(tmp_path / "bundle")):
@@ -70,7 +70,10 @@ def test_its_bundle_serves_matmul_and_its_tuning_file_is_followed(release, tmp_p
         result = gemm.matmul(A, B, activation=doubled, out_dtype="float32", backend="sim", arch="sm_90a")
         np.testing.assert_array_equal(result, 2 * A.astype(np.float32) @ B)
     gemm.load_tuning(tmp_path / "tuning.json")
-    assert f"1. {(tmp_path / 'winner').read_text()} on" in gemm.plan(fake_gpu.upload(A), fake_gpu.upload(B)).explain()
+    assert (
+        f"1. {(tmp_path / 'winner').read_text()} on"
+        in gemm.plan(virtual_gpu.upload(A), virtual_gpu.upload(B)).explain()
+    )
 
 
 @pytest.mark.parametrize("number", range(1, 17))

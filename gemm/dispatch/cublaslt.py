@@ -19,6 +19,7 @@ from gemm.problem.checks import RESULT_TYPES
 from gemm.problem.views import ALIGNMENT, Array, batch_stride, row_stride
 from tcgen05.runtime import DriverError, Gpu, driver, streams
 from tcgen05.runtime.arrays import address_of
+from tcgen05.virtual import settings
 
 WORKSPACE_BYTES = 32 * 2**20
 
@@ -42,6 +43,8 @@ class Algorithm:
 
 @functools.cache
 def why_unavailable() -> str | None:
+    if settings.is_active():
+        return "the virtual GPU cannot run cuBLASLt, which has no PTX"
     try:
         _bindings().get_version()
     except ImportError:

@@ -12,7 +12,7 @@ from tcgen05.runtime.errors import CompileError
 _TESTED_DSL = "4.9"
 _BACK_ENDS = ("nvidia-cutlass-dsl-libs-cu12", "nvidia-cutlass-dsl-libs-cu13")
 # The DSL's settings that say where files go, or that `compile` overrides. Any other may change the code.
-_HARMLESS_SETTINGS = {f"CUTE_DSL_{name}" for name in ("ARCH", "CACHE_DIR", "DUMP_DIR", "KEEP", "LIBS")}
+_HARMLESS_SETTINGS = {f"CUTE_DSL_{name}" for name in ("ARCH", "CACHE_DIR", "DUMP_DIR", "KEEP", "LIBS", "LINEINFO")}
 
 _ROOT = Path(__file__).parents[2]
 _TOOLKIT = ("descriptors", "tmem", "tcgen05")

@@ -9,6 +9,11 @@ from typing import Self
 VARIABLE = "TCGEN05_VIRTUAL_GPU"
 
 
+def is_active() -> bool:
+    """Whether this process has the virtual GPU."""
+    return VARIABLE in os.environ
+
+
 @dataclass(frozen=True)
 class Settings:
     arch: str = "sm_100a"

@@ -6,8 +6,8 @@ from typer.testing import CliRunner
 from gemm import plans
 from gemm.cli import app
 from gemm.dispatch import cublaslt
-from gemm.dispatch.tuning import trial, tuner
-from tcgen05.runtime import Bundle, Gpu, driver, gpu, memory, only_from, streams, tensor_maps
+from gemm.dispatch.tuning import tuner
+from tcgen05.runtime import Bundle, Gpu, driver, gpu, only_from, tensor_maps
 
 
 @pytest.fixture
@@ -19,22 +19,16 @@ def fresh(monkeypatch):
 
 
 @pytest.fixture
-def fake_gpu(monkeypatch, fresh):
-    """The driver is a `FakeDriver`, even on a machine that has a real one."""
-    from tests.gemm.fake_driver import FakeDriver
+def virtual_gpu(monkeypatch, fresh):
+    """A virtual H100 of four SMs, even on a machine that has a real GPU. `tests/forwarding.py` says how."""
+    from tests.gemm.watched_gpu import WatchedGpu
 
-    fake, load = FakeDriver(), Gpu._function
-    monkeypatch.setattr(driver, "api", lambda: fake)
+    watched = WatchedGpu()
+    monkeypatch.setattr(driver, "api", lambda: watched)
     monkeypatch.setattr(gpu, "_open", functools.cache(Gpu))
-    monkeypatch.setattr(gpu, "_has_driver", lambda: True)
-    monkeypatch.setattr(Gpu, "_function", lambda self, kernel: fake.know(kernel) or load(self, kernel))
     monkeypatch.setattr(tensor_maps, "encode_arguments", tensor_maps.encode_arguments.__wrapped__)
-    monkeypatch.setattr(memory, "_freeing_stream", lambda context: 0)
-    monkeypatch.setattr(trial, "_stream", lambda device: 99)
-    monkeypatch.setattr(cublaslt, "why_unavailable", lambda: "the driver is a fake")
-    monkeypatch.setattr(streams, "_in_flight", type(streams._in_flight)())
-    yield fake
-    streams._in_flight.clear()
+    yield watched
+    watched.close()
 
 
 @pytest.fixture(params=["generated", "cublaslt"])

@@ -2,7 +2,14 @@
 
 import pytest
 
+from tcgen05.virtual import settings
+
 torch = pytest.importorskip("torch")
+
+
+def sized(real, virtual):
+    """A size for a real GPU, and one that the virtual GPU is quick with."""
+    return virtual if settings.is_active() else real
 
 
 def integers(*shape, dtype=torch.bfloat16):

@@ -46,7 +46,7 @@ def test_unaligned_operands_are_copied_at_any_size():
     assert "batch_invariant" in explained
 
 
-def test_cublaslt_is_refused(fake_gpu):
+def test_cublaslt_is_refused(virtual_gpu):
     with pytest.raises(gemm.GemmError, match="batch_invariant is set, but cuBLASLt"):
         gemm.matmul(random(8, 8), random(8, 8), backend="cublaslt", batch_invariant=True)
 

@@ -79,6 +79,7 @@ def test_a_thousand_unsynchronised_calls_give_the_same_bits(backend):
     torch.testing.assert_close(first, exact(a, b.T), rtol=2**-7, atol=0.05)
 
 
+@pytest.mark.gpu(or_virtual=True)
 def test_numpy_arrays_go_there_and_back(backend):
     a, b = small_integers((3, 40, 64))[::-1], small_integers((64, 48))
     np.testing.assert_array_equal(

@@ -1,4 +1,4 @@
-"""Streams, graphs, threads, processes and faults on a GPU."""
+"""Streams, graphs, threads, processes and faults on a GPU. The virtual one runs what needs no timing."""
 
 import subprocess
 import sys
@@ -9,11 +9,12 @@ import pytest
 
 import gemm
 from tcgen05.runtime import DeviceArray, Gpu, Kernel, Launch
-from tests.gemm.on_gpu import captured, exact, integers, torch
+from tests.gemm.on_gpu import captured, exact, integers, sized, torch
 
 pytestmark = pytest.mark.gpu
 
 BUSY = 200_000_000  # clock cycles: about a tenth of a second
+LONG_K, WIDTH = sized((16384, 256), (2048, 32))
 
 # Lets the next kernel start, idles for 200 microseconds, and only then fills `count` words.
 LATE_WRITER = """
@@ -71,13 +72,15 @@ def test_a_given_stream_waits_for_inputs_from_the_current_one(backend):
     assert torch.equal(result, exact(a, b))
 
 
+@pytest.mark.gpu(or_virtual=True)
 def test_a_captured_split_k_call_outlives_a_larger_one(backend):
-    a, b = (torch.randn(rows, 16384, dtype=torch.bfloat16, device="cuda") for rows in (16, 256))
+    a, b = (torch.randn(rows, LONG_K, dtype=torch.bfloat16, device="cuda") for rows in (16, WIDTH))
     graph, result = captured(lambda: gemm.matmul(a, b.T, backend=backend))  # planned during the capture
     graph.replay()
     first = result.clone()
     torch.testing.assert_close(first, exact(a, b.T), rtol=2**-7, atol=0.05)
-    gemm.matmul(integers(512, 65536), integers(512, 65536).T, backend=backend)
+    larger = sized((512, 65536), (64, 4096))
+    gemm.matmul(integers(*larger), integers(*larger).T, backend=backend)
     bystanders = [torch.zeros(2**20, device="cuda") for _ in range(16)]
     result.zero_()
     graph.replay()
@@ -85,8 +88,10 @@ def test_a_captured_split_k_call_outlives_a_larger_one(backend):
     assert not any(tensor.any() for tensor in bystanders)
 
 
+@pytest.mark.gpu(or_virtual=True)
 def test_a_graph_with_a_copy_and_a_separate_epilogue_follows_its_inputs(backend):
-    a, b, bias = integers(1024, 2 * 1025)[:, ::2], integers(1025, 1024), integers(1024, dtype=torch.float32)
+    size = sized(1024, 64)
+    a, b, bias = integers(size, 2 * size + 2)[:, ::2], integers(size + 1, size), integers(size, dtype=torch.float32)
     graph, result = captured(lambda: gemm.matmul(a, b, bias=bias, activation="relu", backend=backend))
     for _ in range(2):
         a.copy_(integers(*a.shape))
@@ -94,29 +99,32 @@ def test_a_graph_with_a_copy_and_a_separate_epilogue_follows_its_inputs(backend)
         assert torch.equal(result, exact(a, b, bias).relu())
 
 
+@pytest.mark.gpu(or_virtual=True)
 def test_threads_on_their_own_streams_share_a_split_k_plan(backend):
-    pairs = [(integers(16, 16384), integers(256, 16384).T) for _ in range(4)]
+    pairs = [(integers(16, LONG_K), integers(WIDTH, LONG_K).T) for _ in range(4)]
     torch.cuda.synchronize()
 
     def mistakes(pair):
         with torch.cuda.stream(torch.cuda.Stream()):
-            results = torch.stack([gemm.matmul(*pair, backend=backend) for _ in range(200)])
+            results = torch.stack([gemm.matmul(*pair, backend=backend) for _ in range(sized(200, 2))])
             return int((results != exact(*pair)).sum())
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(mistakes, pairs)) == [0] * 4
 
 
+@pytest.mark.gpu(or_virtual=True)
 @pytest.mark.parametrize("m", [1, 8, 64, 512])
 def test_a_dependent_launch_sees_what_the_kernel_before_writes_late(m):
     gpu = Gpu.get()
     if gpu.capability < (9, 0):
         pytest.skip("needs dependent launch")
-    inputs, b = integers(m * 2048 + 1024), integers(1024, 2048).T
-    a, bias = inputs[:-1024].view(m, 2048), inputs[-1024:]
+    n, k = sized((1024, 2048), (64, 64))
+    inputs, b = integers(m * k + n), integers(n, k).T
+    a, bias = inputs[:-n].view(m, k), inputs[-n:]
     ones = np.uint32(0x3F803F80)
     fill = Launch(Kernel.from_ptx(LATE_WRITER, block=128), [DeviceArray.of(inputs), np.uint32(len(inputs) // 2), ones])
-    for _ in range(3):  # the first loads both kernels, which hides any race
+    for _ in range(sized(3, 1)):  # the first loads both kernels, which hides any race
         inputs.zero_()
         gpu.run(fill)
         result = gemm.matmul(a, b, bias=bias, activation="silu", pdl=True, backend="generated")
@@ -128,6 +136,7 @@ def python(code):
     return subprocess.Popen([sys.executable, "-c", code], text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
 
 
+@pytest.mark.gpu(or_virtual=True)
 def test_a_fault_surfaces_at_the_next_call_and_names_the_launch():
     errors = python("""
 import time, ml_dtypes, numpy as np, gemm

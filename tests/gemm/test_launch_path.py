@@ -1,5 +1,6 @@
-"""The GPU path, on a fake driver: packed arguments, moved addresses, streams and faults."""
+"""The GPU path, on the virtual GPU: packed arguments, moved addresses, streams and faults."""
 
+import contextlib
 import re
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,8 +10,9 @@ import pytest
 import gemm
 from descriptors import architecture
 from gemm import reference
-from tcgen05.runtime import DeviceArray, DriverError, Gpu, prepared, tensor_maps
+from tcgen05.runtime import DeviceArray, DriverError, Gpu, driver, prepared, tensor_maps
 from tcgen05.runtime.arrays import numpy_view
+from tcgen05.virtual.models import MODELS
 from tests.gemm.operands import small_integers
 
 pytest.importorskip("cutlass")
@@ -25,12 +27,12 @@ def exact(a, b):
 
 
 @pytest.mark.parametrize("maps_lead_with_address", [True, False])
-def test_one_plan_follows_its_arrays_from_several_threads(fake_gpu, monkeypatch, maps_lead_with_address):
+def test_one_plan_follows_its_arrays_from_several_threads(virtual_gpu, monkeypatch, maps_lead_with_address):
     if not maps_lead_with_address:
         monkeypatch.setattr(prepared, "address_field", tensor_maps._MovedByDriver)
     pairs = [operands(seed) for seed in range(4)]
     outs = [np.zeros((70, 48), a.dtype) for a, _ in pairs]
-    calls = [tuple(map(fake_gpu.upload, (*pair, out))) for pair, out in zip(pairs, outs, strict=True)]
+    calls = [tuple(map(virtual_gpu.upload, (*pair, out))) for pair, out in zip(pairs, outs, strict=True)]
     plan = gemm.plan(*calls[0][:2], out=calls[0][2])
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda call: plan(*call[:2], out=call[2]), calls))
@@ -38,26 +40,32 @@ def test_one_plan_follows_its_arrays_from_several_threads(fake_gpu, monkeypatch,
         np.testing.assert_array_equal(out, exact(*pair))
 
 
-def test_another_stream_waits_for_the_inputs_and_a_reader_waits_for_the_result(fake_gpu):
+def test_another_stream_waits_for_the_inputs_and_a_reader_waits_for_the_result(virtual_gpu):
     a, b = operands()
-    result = gemm.matmul(fake_gpu.upload(a), fake_gpu.upload(b), stream=55)
+    own, readers = virtual_gpu.new_stream(), virtual_gpu.new_stream()
+    result = gemm.matmul(virtual_gpu.upload(a), virtual_gpu.upload(b), stream=own)
     assert isinstance(result, DeviceArray)
-    result.__dlpack__(stream=66)
-    assert [(kind, *rest[-2 if kind == "wait" else -1 :]) for kind, *rest in fake_gpu.log] == [
-        ("wait", 55, 0),
-        ("launch", 55),
-        ("wait", 66, 55),
+    result.__dlpack__(stream=readers)
+    assert [(kind, *rest[-2 if kind == "wait" else -1 :]) for kind, *rest in virtual_gpu.log] == [
+        ("wait", own, 0),
+        ("launch", own),
+        ("wait", readers, own),
     ]
     np.testing.assert_array_equal(numpy_view(result), exact(a, b))
 
 
-def test_a_capturing_stream_waits_for_nothing_outside_it(fake_gpu):
-    a, b = map(fake_gpu.upload, operands())
-    fake_gpu.capturing[55] = []
-    gemm.matmul(a, b, out=fake_gpu.upload(np.zeros((70, 48), a.dtype)), stream=55)
-    assert [kind for kind, *_ in fake_gpu.log] == ["launch"]
+def test_a_capturing_stream_waits_for_nothing_outside_it(virtual_gpu):
+    a, b = map(virtual_gpu.upload, operands())
+    out = np.zeros((70, 48), a.dtype)
+    virtual_gpu.begin_capture(own := virtual_gpu.new_stream())
+    gemm.matmul(a, b, out=virtual_gpu.upload(out), stream=own)
+    assert [kind for kind, *_ in virtual_gpu.log] == ["launch"]
     with pytest.raises(gemm.GemmError, match="pass `out`"):
-        gemm.matmul(a, b, stream=55)
+        gemm.matmul(a, b, stream=own)
+    graph = driver.call("cuGraphInstantiate", driver.call("cuStreamEndCapture", own), 0)
+    assert not out.any()
+    driver.call("cuGraphLaunch", graph, own)
+    np.testing.assert_array_equal(out, exact(*operands()))
 
 
 @pytest.mark.parametrize("m", [8, 200])
@@ -68,43 +76,37 @@ def test_a_dependent_launch_touches_nothing_before_it_has_waited(fresh, m):
     assert reference.compare(result, a, b, bias).wrong == 0
 
 
-def test_host_arrays_are_copied_there_and_back(fake_gpu):
+def test_host_arrays_are_copied_there_and_back(virtual_gpu):
     a, b = operands()
+    before = virtual_gpu.device.memory.used
     np.testing.assert_array_equal(gemm.matmul(a, b), exact(a, b))
-    assert [kind for kind, *_ in fake_gpu.log] == ["launch"]
-    assert fake_gpu.memory == {}
+    assert [kind for kind, *_ in virtual_gpu.log] == ["launch"]
+    assert virtual_gpu.device.memory.used == before
 
 
-def test_a_fault_names_the_launch_before_it(fake_gpu):
-    a, b = map(fake_gpu.upload, operands())
-    gemm.matmul(a, b)
-    fake_gpu.fault = fake_gpu.CUresult.CUDA_ERROR_ILLEGAL_ADDRESS
+def test_a_fault_names_the_launch_before_it(virtual_gpu):
+    a, b = map(virtual_gpu.upload, operands())
+    with contextlib.suppress(DriverError):  # the kernel may fail before the call has returned
+        gemm.matmul(a, b, out=DeviceArray(1 << 40, (70, 48), (96, 2), a.dtype))
     for later in (lambda: gemm.matmul(a, b), Gpu.get().synchronize):
         with pytest.raises(DriverError, match=r"ILLEGAL_ADDRESS.*newest first, were: gemm.kernels.\w+:\w+ on a grid"):
             later()
+    assert len(virtual_gpu.device.recover()) == 1
 
 
-@pytest.mark.parametrize(
-    ("capability", "arch"),
-    [
-        *(((8, minor), f"sm_8{minor}") for minor in (0, 6, 7, 9)),
-        *((divmod(sm, 10), f"sm_{sm}a") for sm in (90, 100, 103, 110, 120, 121)),
-    ],
-    ids=str,
-)
-def test_each_architecture_runs_its_own_target_within_its_memory(fake_gpu, capability, arch):
-    fake_gpu.capability = capability
+@pytest.mark.parametrize("arch", [model.arch for model in MODELS])
+def test_each_architecture_runs_its_own_target_within_its_memory(virtual_gpu, arch):
+    """The virtual GPU refuses more shared memory than the real one has."""
+    virtual_gpu.become(arch)
     a, b = operands()
     np.testing.assert_array_equal(gemm.matmul(a, b, backend="generated", pdl=True), exact(a, b))
-    (kernel,) = fake_gpu.kernels.values()
+    (kernel,) = Gpu.get()._functions
     assert architecture(re.search(r"\.target (\w+)", kernel.ptx)[1]).name == arch
-    limit = {"sm_80": 163, "sm_87": 163, "sm_86": 99, "sm_89": 99, "sm_120a": 99, "sm_121a": 99}.get(arch, 227)
-    assert kernel.shared_bytes <= limit * 1024
 
 
-def test_an_unknown_architecture_is_a_clear_error(fake_gpu):
-    fake_gpu.capability = (13, 7)
-    a, b = map(fake_gpu.upload, operands())
+def test_an_unknown_architecture_is_a_clear_error(virtual_gpu, monkeypatch):
+    monkeypatch.setattr(Gpu.get(), "capability", (13, 7))
+    a, b = map(virtual_gpu.upload, operands())
     with pytest.raises(gemm.GemmError, match=r"compute capability 13\.7.*backend=.cublaslt."):
         gemm.matmul(a, b)
     assert "13.7" in gemm.supports(a, b).reason

@@ -82,12 +82,12 @@ def test_supports_gives_the_reason_that_matmul_would_raise(fresh, tmp_path):
     assert (bool(answer), answer.reason) == (False, str(raised.value))
 
 
-def test_a_missing_cublaslt_is_never_replaced_silently(fake_gpu):
-    a, b = fake_gpu.upload(A), fake_gpu.upload(B)
-    with pytest.raises(gemm.GemmError, match="the driver is a fake"):
+def test_a_missing_cublaslt_is_never_replaced_silently(virtual_gpu):
+    a, b = virtual_gpu.upload(A), virtual_gpu.upload(B)
+    with pytest.raises(gemm.GemmError, match="the virtual GPU cannot run"):
         gemm.matmul(a, b, backend="cublaslt")
-    a, b = fake_gpu.upload(small_integers((0, 8))), fake_gpu.upload(small_integers((8, 8)))
-    with pytest.warns(UserWarning, match="our own kernels serve backend='cublaslt', as the driver is a fake"):
+    a, b = virtual_gpu.upload(small_integers((0, 8))), virtual_gpu.upload(small_integers((8, 8)))
+    with pytest.warns(UserWarning, match="our own kernels serve backend='cublaslt', as the virtual GPU cannot run"):
         assert gemm.mm_bf16(a, b, backend="cublaslt").shape == (0, 8)
 
 

@@ -22,8 +22,8 @@ PTX = ".version 8.0\n.target sm_90a\n.address_size 64\n.visible .entry idle(.par
         ((64, 16), 128, 13020, True),
     ],
 )
-def test_it_is_cleared_as_cutlass_does(fake_gpu, shape, row_bytes, version, kept, moves_in_place):
-    encode, launched, ok = fake_gpu.cuTensorMapEncodeTiled, [], fake_gpu.cuCtxSynchronize()
+def test_it_is_cleared_as_cutlass_does(virtual_gpu, shape, row_bytes, version, kept, moves_in_place):
+    encode, launched, ok = virtual_gpu.cuTensorMapEncodeTiled, [], virtual_gpu.cuCtxSynchronize()
 
     def write_address(encoded, address):
         words = (ctypes.c_uint64 * 16).from_address(encoded.getPtr())
@@ -39,8 +39,8 @@ def test_it_is_cleared_as_cutlass_does(fake_gpu, shape, row_bytes, version, kept
         launched.append(int.from_bytes(ctypes.string_at(ctypes.c_void_p.from_address(table).value, 128), "little"))
         return ok
 
-    fake_gpu.cuTensorMapEncodeTiled, fake_gpu.cuTensorMapReplaceAddress = faulty_encode, write_address
-    fake_gpu.cuLaunchKernelEx, fake_gpu.cuDriverGetVersion = launch, lambda: (*ok, version)
+    virtual_gpu.cuTensorMapEncodeTiled, virtual_gpu.cuTensorMapReplaceAddress = faulty_encode, write_address
+    virtual_gpu.cuLaunchKernelEx, virtual_gpu.cuDriverGetVersion = launch, lambda: (*ok, version)
     array = DeviceArray(0x10000, shape, (row_bytes, 2), np.dtype(np.float16))
     work = Launch(Kernel.from_ptx(PTX, block=32), [TensorMap.for_array(array, (8, 8))])
     Gpu.get().run(work)

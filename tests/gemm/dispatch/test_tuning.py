@@ -1,4 +1,4 @@
-"""The autotuner's decisions and its file, on the fake driver, whose kernels take the time that a test gives them."""
+"""The autotuner's decisions and its file, on the virtual GPU, where kernels take the time that a test gives them."""
 
 import json
 from dataclasses import replace
@@ -18,8 +18,21 @@ A, B = small_integers((3, 256), "f16"), small_integers((64, 256), "f16").T
 
 
 @pytest.fixture
-def operands(fake_gpu, bundled):
-    return fake_gpu.upload(A), fake_gpu.upload(B)
+def virtual_gpu(virtual_gpu):
+    from tcgen05.virtual.device.graphs import ExecutableGraph
+
+    def replay(graph, stream):
+        launches = ExecutableGraph.named(int(graph)).work.values()
+        virtual_gpu.device.milliseconds += sum(virtual_gpu.cost(launch.kernel) for launch in launches)
+        return virtual_gpu.cuCtxSynchronize()
+
+    virtual_gpu.cost, virtual_gpu.cuGraphLaunch = lambda kernel: 1, replay
+    return virtual_gpu
+
+
+@pytest.fixture
+def operands(virtual_gpu, bundled):
+    return virtual_gpu.upload(A), virtual_gpu.upload(B)
 
 
 def test_buckets_are_few_and_cover_every_smaller_m():
@@ -30,10 +43,12 @@ def test_buckets_are_few_and_cover_every_smaller_m():
         )
 
 
-def test_a_warm_up_finds_the_fastest_for_each_bucket_and_a_file_restores_it(operands, fake_gpu, tmp_path, monkeypatch):
+def test_a_warm_up_finds_the_fastest_for_each_bucket_and_a_file_restores_it(
+    operands, virtual_gpu, tmp_path, monkeypatch
+):
     a, b = operands
     assert "hopper_gemm" not in gemm.plan(a, b).explain()
-    fake_gpu.cost = lambda kernel: 1 if "hopper_gemm" in kernel.name else 2
+    virtual_gpu.cost = lambda kernel: 1 if "hopper_gemm" in kernel.name else 2
     with gemm.autotune(tmp_path / "tuning.json"):
         result = gemm.matmul(a, b)
     np.testing.assert_array_equal(numpy_view(result), A @ B)
@@ -41,19 +56,19 @@ def test_a_warm_up_finds_the_fastest_for_each_bucket_and_a_file_restores_it(oper
 
     monkeypatch.setattr(tuner, "_verdicts", {})
     monkeypatch.setenv("TCGEN05_TUNING", str(tmp_path / "tuning.json"))
-    fake_gpu.log.clear()
-    explanation = gemm.plan(fake_gpu.upload(A[:2]), b).explain()
+    virtual_gpu.log.clear()
+    explanation = gemm.plan(virtual_gpu.upload(A[:2]), b).explain()
     assert "1. hopper_gemm" in explanation
     assert "at M = 2, tuning found hopper_gemm" in explanation
-    assert "at M = 3, tuning found" in gemm.plan(fake_gpu.upload(small_integers((4, 256), "f16")), b).explain()
-    assert "tuning" not in gemm.plan(fake_gpu.upload(small_integers((5, 256), "f16")), b).explain()
-    assert fake_gpu.log == []
+    assert "at M = 3, tuning found" in gemm.plan(virtual_gpu.upload(small_integers((4, 256), "f16")), b).explain()
+    assert "tuning" not in gemm.plan(virtual_gpu.upload(small_integers((5, 256), "f16")), b).explain()
+    assert virtual_gpu.log == []
 
 
-def test_block_scaled_products_are_tuned_too(fake_gpu, tmp_path):
-    fake_gpu.capability, fake_gpu.cost = (12, 0), lambda kernel: 1
+def test_block_scaled_products_are_tuned_too(virtual_gpu, tmp_path):
+    virtual_gpu.become("sm_120a")
     stored = [gemm.quantize(x.astype(np.float32), "mxfp8") for x in (A[:1], B.T)]
-    a, b = (replace(x, data=fake_gpu.upload(x.data), scales=fake_gpu.upload(x.scales)) for x in stored)
+    a, b = (replace(x, data=virtual_gpu.upload(x.data), scales=virtual_gpu.upload(x.scales)) for x in stored)
     with gemm.autotune(tmp_path / "tuning.json"):
         result = gemm.scaled_matmul(a, b, out_dtype="float32")
     np.testing.assert_array_equal(numpy_view(result), A[:1].astype(np.float32) @ B)
@@ -63,7 +78,7 @@ def test_block_scaled_products_are_tuned_too(fake_gpu, tmp_path):
     ]
 
 
-def test_a_fast_candidate_with_a_wrong_result_is_left_out(operands, fake_gpu, monkeypatch):
+def test_a_fast_candidate_with_a_wrong_result_is_left_out(operands, virtual_gpu, monkeypatch):
     made = []
 
     def program(*args):
@@ -75,24 +90,31 @@ def test_a_fast_candidate_with_a_wrong_result_is_left_out(operands, fake_gpu, mo
     real = trial.PreparedLaunches
     monkeypatch.setattr(trial, "PreparedLaunches", program)
     with pytest.warns(gemm.TuningWarning, match="was wrong at M, N, K = 1, 64, 256"), gemm.autotune():
-        gemm.plan(fake_gpu.upload(A[:1]), operands[1])
+        gemm.plan(virtual_gpu.upload(A[:1]), operands[1])
     (verdict,) = tuner.verdicts().values()
     assert len(verdict.microseconds) == len(made) - 1
 
 
-def test_nothing_is_tuned_during_a_capture_or_outside_autotune(operands, fake_gpu):
+def test_nothing_is_tuned_during_a_capture_or_outside_autotune(operands, virtual_gpu):
     gemm.plan(*operands)
-    fake_gpu.capturing[0] = []
+    virtual_gpu.begin_capture(stream := virtual_gpu.new_stream())
     with gemm.autotune():
-        gemm.plan(*operands)
+        gemm.matmul(*operands, out=virtual_gpu.upload(np.zeros((3, 64), A.dtype)), stream=stream)
+    assert not virtual_gpu.cuStreamEndCapture(stream)[0]
     assert tuner.verdicts() == {}
-    assert fake_gpu.log == []
+    assert {logged for *_, logged in virtual_gpu.log} == {stream}  # a trial has a stream of its own
 
 
 def test_a_verdict_that_cannot_be_followed_here_says_so(operands, tmp_path):
     problem = "n=64 k=256 batches=1 f16 a=k b=k out=f16,rows"
     for winner, said in (("cuBLASLt algorithm 0", None), ("retired_gemm()", "first choice at hand for this M")):
-        entry = {"gpu": "Fake GPU, 4 SMs", "problem": problem, "m": 3, "winner": winner, "microseconds": {winner: 1}}
+        entry = {
+            "gpu": "NVIDIA H100 80GB HBM3, 4 SMs",
+            "problem": problem,
+            "m": 3,
+            "winner": winner,
+            "microseconds": {winner: 1},
+        }
         (tmp_path / "file").write_text(json.dumps({"version": 1, "entries": [entry]}))
         gemm.load_tuning(tmp_path / "file")
         if said:

@@ -1,4 +1,4 @@
-"""`GemmRunner` on a GPU, from the bundle that TCGEN05_BUNDLE names or a small one built here."""
+"""`GemmRunner` on a GPU, real or virtual, from the bundle that TCGEN05_BUNDLE names or a small one built here."""
 
 import os
 
@@ -8,16 +8,18 @@ from typer.testing import CliRunner
 import gemm
 from gemm.cli import app
 from tcgen05.runtime import Gpu
-from tests.gemm.on_gpu import captured, exact, integers, torch
+from tests.gemm.on_gpu import captured, exact, integers, sized, torch
 
-pytestmark = pytest.mark.gpu
+pytestmark = pytest.mark.gpu(or_virtual=True)
+
+BUILD = ["--dtype", "fp16", "--no-stock", *sized([], ["--jobs", "1"])]
 
 
 @pytest.fixture(scope="module")
 def runner(tmp_path_factory):
     if not (folder := os.environ.get("TCGEN05_BUNDLE")):
         folder = str(tmp_path_factory.mktemp("bundle"))
-        CliRunner().invoke(app, ["build", "--arch", Gpu.get().arch, "--out", folder, "--dtype", "fp16", "--no-stock"])
+        CliRunner().invoke(app, ["build", "--arch", Gpu.get().arch, "--out", folder, *BUILD])
     runner = gemm.GemmRunner(folder)
     assert runner.load_kernel_module(), runner.reason
     return runner
@@ -25,7 +27,7 @@ def runner(tmp_path_factory):
 
 @pytest.mark.parametrize("shape", [(1, 512, 512), (300, 264, 128), (33, 77, 1001)], ids=str)
 def test_every_variant_is_right_eagerly_and_in_a_graph(runner, shape):
-    m, n, k = shape
+    m, n, k = (min(size, sized(size, 64 + size % 8)) for size in shape)
     a, b, bias, plain, biased, activated = (
         integers(*size, dtype=torch.float16) for size in ((m, k), (n, k), (n,), *[(m, n)] * 3)
     )

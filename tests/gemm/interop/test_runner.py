@@ -1,4 +1,4 @@
-"""`GemmRunner`, on the fake driver."""
+"""`GemmRunner`, on the virtual GPU."""
 
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -8,14 +8,14 @@ import pytest
 
 import gemm
 from gemm import reference
-from tcgen05.runtime import Gpu
+from tcgen05.runtime import Gpu, gpu
 from tests.gemm.operands import small_integers
 
 M, N, K = 9, 20, 35
 
 
 @pytest.fixture
-def runner(small_bundle, fake_gpu):
+def runner(small_bundle, virtual_gpu):
     runner = gemm.GemmRunner(small_bundle.folder)
     assert runner.load_kernel_module(), runner.reason
     return runner
@@ -42,20 +42,20 @@ def test_can_implement_answers_from_the_bundle(small_bundle, monkeypatch):
         ("run_bias_silu", "f16", "silu"),
     ],
 )
-def test_each_variant_is_right_with_no_fused_kernel_in_the_bundle(runner, fake_gpu, method, dtype, activation):
+def test_each_variant_is_right_with_no_fused_kernel_in_the_bundle(runner, virtual_gpu, method, dtype, activation):
     a, b, c = small_integers((M, K), "f16"), small_integers((N, K), "f16"), small_integers((M, N), dtype)
     bias = small_integers((N,), "f16") if "bias" in method else None
-    pointers = [fake_gpu.upload(array).address for array in (a, b, c, bias) if array is not None]
-    before = len(fake_gpu.memory)
-    assert getattr(runner, method)(*pointers, M, N, K, 55), runner.reason
+    pointers = [virtual_gpu.upload(array).address for array in (a, b, c, bias) if array is not None]
+    before, stream = virtual_gpu.device.memory.used, virtual_gpu.new_stream()
+    assert getattr(runner, method)(*pointers, M, N, K, stream), runner.reason
     assert reference.compare(c, a, b.T, bias, activation).wrong == 0
-    assert {entry[-1] for entry in fake_gpu.log} == {55}
-    assert len(fake_gpu.memory) == before
+    assert {entry[-1] for entry in virtual_gpu.log} == {stream}
+    assert virtual_gpu.device.memory.used == before
 
 
-def test_threads_load_once_and_a_run_after_unloading_is_refused(small_bundle, fake_gpu, monkeypatch):
-    loads, load = [], fake_gpu.cuModuleLoadData
-    monkeypatch.setattr(fake_gpu, "cuModuleLoadData", lambda cubin: loads.append(cubin) or load(cubin))
+def test_threads_load_once_and_a_run_after_unloading_is_refused(small_bundle, virtual_gpu, monkeypatch):
+    loads, load = [], virtual_gpu.cuModuleLoadData
+    monkeypatch.setattr(virtual_gpu, "cuModuleLoadData", lambda cubin: loads.append(cubin) or load(cubin))
     runner = gemm.GemmRunner(small_bundle.folder)
     with ThreadPoolExecutor(8) as pool:
         assert all(pool.map(lambda _: runner.load_kernel_module(), range(8)))
@@ -76,19 +76,20 @@ def test_threads_load_once_and_a_run_after_unloading_is_refused(small_bundle, fa
         ((np.zeros(8), 2 << 20, 3 << 20, 4 << 20, 8, 8, 8), "a_ptr is array"),
     ],
 )
-def test_a_bad_call_is_false_with_a_reason_and_launches_nothing(runner, fake_gpu, args, reason):
+def test_a_bad_call_is_false_with_a_reason_and_launches_nothing(runner, virtual_gpu, args, reason):
     assert runner.run_bias(*args, 0) is False
     assert reason in runner.reason
-    assert fake_gpu.log == []
+    assert virtual_gpu.log == []
 
 
-def test_another_gpu_and_a_damaged_bundle_are_false_with_a_reason(small_bundle, fake_gpu, tmp_path):
+def test_another_gpu_and_a_damaged_bundle_are_false_with_a_reason(small_bundle, virtual_gpu, tmp_path):
     shutil.copytree(small_bundle.folder, tmp_path / "copy")
     max((tmp_path / "copy").iterdir()).write_bytes(b"PK")
     runner = gemm.GemmRunner(tmp_path / "copy")
     assert not runner.load_kernel_module()
     assert "is damaged" in runner.reason
-    fake_gpu.capability = (12, 0)
+    virtual_gpu.become("sm_120a")
+    gpu._open.cache_clear()
     assert not runner.load_kernel_module()
     assert "no float16 kernels for sm_120a" in runner.reason
 

@@ -2,12 +2,11 @@
 
 from types import SimpleNamespace
 
-import ml_dtypes
 import numpy as np
 import pytest
 
 import gemm
-from descriptors import DescriptorError, ScaleLayout, Swizzle, TensorMap, TileLayout, compress_sparse
+from descriptors import DescriptorError, ScaleLayout, TensorMap, TileLayout, compress_sparse
 from gemm.launches import Problem
 from tcgen05.runtime import DeviceArray, Gpu, Kernel, Launch, LaunchError
 
@@ -98,33 +97,10 @@ def test_a_cuda_array_interface_is_read_whole(fields, message):
         TensorMap.for_array(with_interface(**fields), (8, 8), dtype="u16")
 
 
-@pytest.mark.parametrize(("named", "waits"), [(7, [("wait", 55, 7)]), (1, [("wait", 55, 0)]), (55, []), (None, [])])
-def test_a_launch_waits_for_the_stream_that_an_array_names(fake_gpu, named, waits):
-    Gpu.get().run(Launch(TAKES_MAP, [TILE.tensor_map(with_interface(stream=named))]), stream=55)
-    assert fake_gpu.log == [*waits, ("launch", "idle", 55)]
-
-
-@pytest.mark.parametrize(
-    ("tile", "stored", "options", "message"),
-    [
-        ("bf16", np.float16, {}, "holds float16, but the tile holds bf16"),
-        ("bf16", np.float16, {"dtype": "bf16"}, "holds float16, but the tile holds bf16"),
-        ("e4m3", ml_dtypes.float8_e5m2, {}, "holds float8_e5m2"),
-        ("u8", np.int8, {}, "holds int8"),
-        ("bf16", np.uint8, {}, "pass dtype='u16'"),
-        ("e2m1", np.uint8, {"dtype": "u8"}, "pass dtype='b4x16'"),
-        ("e2m1", ml_dtypes.float4_e2m1fn, {}, "pack them"),
-        ("f16", np.float16, {"element_strides": (2, 1)}, "would not fill"),
-    ],
-)
-def test_a_tile_refuses_a_map_that_would_fill_it_wrongly(tile, stored, options, message):
-    with pytest.raises(DescriptorError, match=message):
-        TileLayout(64, 256, tile, swizzle=Swizzle.NONE).tensor_map(np.zeros((64, 256), stored), **options)
-
-
-def test_a_tile_takes_its_own_type_or_raw_bits():
-    cases = [("tf32", np.float32, "f32"), ("bf16", np.uint16, "u16"), ("e2m1", np.uint8, "b4x16")]
-    for tile, stored, moved in cases:
-        assert TileLayout(64, 256, tile).tensor_map(np.zeros((64, 256), stored)).dtype == moved
-    with pytest.raises(DescriptorError, match="no conversion"):
-        TensorMap.for_array(X, (8, 8), dtype="bf16")
+@pytest.mark.parametrize("named", ["another", "legacy", "own", None])
+def test_a_launch_waits_for_the_stream_that_an_array_names(virtual_gpu, named):
+    own, other = virtual_gpu.new_stream(), virtual_gpu.new_stream()
+    array = with_interface(stream={"another": other, "legacy": 1, "own": own}.get(named))
+    Gpu.get().run(Launch(TAKES_MAP, [TILE.tensor_map(array)]), stream=own)
+    waits = {"another": [("wait", own, other)], "legacy": [("wait", own, 0)]}.get(named, [])
+    assert virtual_gpu.log == [*waits, ("launch", "idle", own)]

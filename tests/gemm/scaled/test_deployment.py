@@ -1,4 +1,4 @@
-"""Block-scaled products on device arrays, through a fake driver that simulates each launch; and from a bundle."""
+"""Block-scaled products on device arrays, on the virtual GPU, and from a bundle."""
 
 import ml_dtypes
 import numpy as np
@@ -17,13 +17,14 @@ def matrices():
     return (random.standard_normal((rows, 96)).astype(ml_dtypes.bfloat16) for rows in (9, 77))
 
 
-def test_device_arrays_stay_on_their_stream(fake_gpu):
-    fake_gpu.capability, fake_gpu.cuMemcpyDtoHAsync = (10, 0), fake_gpu.cuMemcpyDtoH
+def test_device_arrays_stay_on_their_stream(virtual_gpu):
+    virtual_gpu.become("sm_100a")
+    own = virtual_gpu.new_stream()
     x, w = matrices()
-    a, b = (quantize(fake_gpu.upload(values), "mxfp6", stream=55) for values in (x, w))
-    result = scaled_matmul(a, b, stream=55)
-    launches = [(name.split("_")[0], stream) for kind, name, stream in fake_gpu.log if kind == "launch"]
-    assert launches == [("quantize", 55)] * 2 + [("repack", 55)] * 4 + [("sm100", 55)]
+    a, b = (quantize(virtual_gpu.upload(values), "mxfp6", stream=own) for values in (x, w))
+    result = scaled_matmul(a, b, stream=own)
+    launches = [(name.split("_")[0], stream) for kind, name, stream in virtual_gpu.log if kind == "launch"]
+    assert launches == [("quantize", own)] * 2 + [("repack", own)] * 4 + [("sm100", own)]
     on_host = [quantize(values, "mxfp6").dequantize() for values in (x, w)]
     np.testing.assert_array_equal(numpy_view(a.dequantize()), on_host[0])
     assert reference.compare(numpy_view(result), on_host[0], on_host[1].T).wrong == 0

@@ -98,7 +98,7 @@ def test_a_missing_driver_is_one_clear_error():
         Gpu.get()
 
 
-@pytest.mark.gpu
+@pytest.mark.gpu(or_virtual=True)
 def test_a_kernel_for_another_architecture_names_both():
     gpu = Gpu.get()
     other = "sm_100a" if gpu.arch == "sm_90a" else "sm_90a"

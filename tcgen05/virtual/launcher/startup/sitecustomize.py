@@ -16,6 +16,7 @@ _ADAPTERS = {
     "cuda.bindings.cyruntime": "cuda_python:answer_runtime",
     "cuda.bindings.cynvrtc": "cuda_python:watch_nvrtc",
     "cutlass.base_dsl.compiler": "cute_dsl:watch_compiler",
+    "tcgen05.runtime.gpu": "own_runtime:watch_loads",
     "triton": "triton:watch_loads",
     "torch._C": "pytorch.internals:complete_cpu_build",
     "torch": "pytorch.operators:install",
