@@ -159,7 +159,9 @@ class GlobalMemory:
     def explain(self, start: int, end: int) -> str:
         """Say how a range misses the buffers."""
         if 0 <= start < 1 << 24 or not self._groups:
-            return f"address {start:#x} is in no array; a pointer may be null"
+            return f"address {start:#x}, which is in no array; a pointer may be null"
         nearest = min(range(len(self._groups)), key=lambda n: max(self._starts[n] - start, end - self._ends[n]))
         origin, name = self._starts[nearest], self._groups[nearest][0].name
+        if max(origin - start, end - self._ends[nearest]) > 1 << 20:
+            return f"address {start:#x}, which is far from every array"
         return f"bytes {start - origin} to {end - 1 - origin} of {name}, which has {self._ends[nearest] - origin} bytes"

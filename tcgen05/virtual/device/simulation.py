@@ -74,6 +74,8 @@ class Simulation:
         module = launch.kernel.module
         own_variables = set(module.variables.values())  # the simulator has these already
         blocks = [block for block in self._memory.blocks.copy() if block not in own_variables]
+        positions = {self._memory.find(word): position for position, word in reversed(_words(launch))}
+        names = {block: f"{block.name} (argument {position})" for block, position in positions.items() if block}
         return sim.run(
             module.parsed,
             launch.arguments,
@@ -84,7 +86,7 @@ class Simulation:
             shared_bytes=launch.shared_bytes,
             cooperative=launch.is_cooperative,
             multiprocessors=module.model.sms,
-            buffers=[sim.Allocation(block.name, block.data, block.written) for block in blocks],
+            buffers=[sim.Allocation(names.get(block, block.name), block.data, block.written) for block in blocks],
             in_use=[bytes_at(span.start, span.end - span.start) for span in in_use],
             seed=self._settings.seed,
             strict=self._settings.strict,
@@ -110,15 +112,23 @@ class Simulation:
         """The simulator sees only living memory, so it cannot tell that a stray address was once valid."""
         message = error.message
         if error.kind == "out-of-bounds":
-            for position, argument in enumerate(launch.arguments):
-                for word in np.frombuffer(argument, np.uint64, len(argument) // 8).tolist():
-                    if self._memory.find_freed(word) and not self._memory.find(word):
-                        message += f"; in argument {position}, {self._memory.describe_stray(word)}"
+            for position, word in _words(launch):
+                if not self._memory.find(word) and (freed := self._memory.find_freed(word)):
+                    message += f"; argument {position} points into {freed.name}, which was freed"
         return sim.Finding(error.kind, message, error.sites)
 
     def _record(self, topic: Topic, findings: list[sim.Finding], launch: Launch) -> None:
         for finding in findings:
             self._journal.write(topic, kernel=launch.kernel.name, text=str(finding), **dataclasses.asdict(finding))
+
+
+def _words(launch: Launch) -> list[tuple[int, int]]:
+    """Whatever in the arguments may be a pointer, with the position of its argument."""
+    return [
+        (position, word)
+        for position, argument in enumerate(launch.arguments)
+        for word in np.frombuffer(argument, np.uint64, len(argument) // 8).tolist()
+    ]
 
 
 def _summary(error: sim.Finding) -> str:

@@ -102,6 +102,12 @@ def _override_hooks(aten: ctypes.CDLL, overrides: dict[str, Any]) -> None:
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(table))
 
 
+def let_profiler_ask_for_cuda() -> None:
+    """It sees no kernels, but a program that profiles its work can run."""
+    kinds = torch.profiler.ProfilerActivity
+    torch.autograd.profiler._supported_activities = lambda: {kinds.CPU, kinds.CUDA}
+
+
 def report_memory_from(statistics: Callable[[], dict[str, Any]], reset_peak: Callable[[], None]) -> None:
     torch._C._cuda_memoryStats = lambda device: statistics()
     torch._C._cuda_resetPeakMemoryStats = lambda device: reset_peak()

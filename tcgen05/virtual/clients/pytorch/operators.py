@@ -44,6 +44,7 @@ def _pass_for_cuda_build() -> None:
     internals.enable_cuda_in_cpu_build()
     torch.version.cuda = "13.0"
     torch.backends.cuda.is_built = lambda: True
+    internals.let_profiler_ask_for_cuda()
 
 
 def _with_cpu_kernel(name: str, /, *args: Any, **kwargs: Any) -> Any:
