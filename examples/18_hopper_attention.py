@@ -3,6 +3,8 @@
     load --Q, K, V--> two warpgroups, each with 64 queries: wgmma, softmax, wgmma --> TMA store
 
 A row is spread over four lanes, and a thread has part of two rows. The loading warp gives its registers to the others.
+The warpgroups take turns to start their MMAs, so that the tensor cores work for one during the other's softmax.
+`benchmarks/attention.py` times it against torch.
 """
 
 import math
@@ -15,8 +17,8 @@ from cutlass import Float32, Int32, Uint32, cute, select_
 
 from descriptors import TileLayout
 from tcgen05 import runtime
-from tcgen05.pipeline import Pipeline, Ring, Stage, TileStore, Tma, Wgmma
-from tcgen05.ptx import Global, TensorMapParameter, Variable, convert, loop, threads, wgmma
+from tcgen05.pipeline import Pipeline, Ring, TileStore, Tma, Wgmma
+from tcgen05.ptx import Global, TensorMapParameter, Variable, convert, loop, only_if, threads, wgmma
 from tcgen05.ptx.arithmetic import exp2, fma, maximum, reciprocal, row_max, row_sum
 
 TILE, DEPTH, TYPE = 128, 128, "bf16"
@@ -29,6 +31,7 @@ QUERIES = Ring(PIPELINE, "queries", {"q": ROWS}, stages=1, producers=Tma(LOAD), 
 KEYS = Ring(PIPELINE, "keys", {"k": ROWS}, stages=2, producers=Tma(LOAD), consumers=Wgmma(COMPUTE))
 VALUES = Ring(PIPELINE, "values", {"v": V_ROWS}, stages=2, producers=Tma(LOAD), consumers=Wgmma(COMPUTE))
 STORE = TileStore(COMPUTE, TYPE, DEPTH)
+TURNS = 8  # this named barrier and the next are the two warpgroups' turns
 
 
 @cute.kernel
@@ -61,55 +64,58 @@ def load(q, k, v, head: Uint32, row: Uint32, steps: Uint32) -> None:
 
 
 def compute(out, head: Uint32, row: Uint32, position: Uint32, steps: Uint32) -> None:
-    """Each step's weights are worked out while the tensor cores mix in the values of the step before."""
+    """A warpgroup starts this step's scores and the last step's mixing together, and then works out its weights."""
     group, scores, output = COMPUTE.warp_index() // 4, wgmma.Accumulator(TILE), wgmma.Accumulator(DEPTH)
     output.values = [0.0] * (DEPTH // 2)
-    softmaxes, (own_rows, own_keys) = [RunningSoftmax() for _ in range(2)], scores.coordinates()
+    softmaxes, weights = [RunningSoftmax() for _ in range(2)], [Variable(Uint32(0)) for _ in range(TILE // 4)]
+    own_rows, own_keys = scores.coordinates()
 
-    def start_scoring(keys: Stage) -> None:
-        wgmma.fence(scores)
+    def start_scoring() -> None:
+        keys = KEYS.consume()
+        wgmma.fence()
         wgmma.ss(scores, queries.q.band(group, wgmma.M), keys.k, k=DEPTH, accumulate=False)
         wgmma.commit()
 
-    def start_mixing(weights: list[Uint32]) -> None:
+    def start_mixing() -> None:
         output.rows = list(map(RunningSoftmax.shrunk, softmaxes, output.rows))
-        values = VALUES.consume()
-        wgmma.fence(output, weights)
-        wgmma.rs(output, weights, values.v)
+        values, words = VALUES.consume(), [weight.value for weight in weights]
+        wgmma.fence(output, words)
+        wgmma.rs(output, words, values.v)
         wgmma.commit()
 
-    def finish_mixing(was_started=True) -> None:
-        wgmma.wait(output)
-        VALUES.consumed().release(when=was_started)
-
-    def weigh(step: Uint32, masked: bool, first: bool = False) -> None:
-        """Turn the step's scores into weights, in the same registers."""
-        keys = KEYS.consume()
-        if first:
-            start_scoring(keys)
-        else:
-            finish_mixing(was_started=step > 1)
-            weights = convert.pack(TYPE, scores.values)
-            start_scoring(keys)
-            start_mixing(weights)
-        wgmma.wait(scores, pending=0 if first else 1)
-        keys.release()
+    def weigh(step: Uint32, masked: bool, mixes: bool = True) -> None:
+        threads.sync(TURNS + group, 256)
+        start_scoring()
+        if mixes:
+            start_mixing()
+        threads.arrive(TURNS + 1 - group, 256)
+        wgmma.wait(scores, pending=int(mixes))
+        KEYS.consumed().release()
         rows = scores.rows
         for half in range(2) if masked else ():
             last = Int32(position + group * wgmma.M + own_rows[half] - step * TILE)
             pairs = zip(own_keys, rows[half], strict=True)
             rows[half] = [select_(Int32(key) <= last, score, Float32(-math.inf)) for key, score in pairs]
         scores.rows = list(map(RunningSoftmax.weights, softmaxes, rows))
+        if mixes:
+            wgmma.wait(output)
+            VALUES.consumed().release()
+        for weight, word in zip(weights, convert.pack(TYPE, scores.values), strict=True):
+            weight.value = word
 
+    with only_if(group == 1):
+        threads.arrive(TURNS, 256)  # the first warpgroup has the first turn
     with QUERIES.consume() as queries:
-        weigh(Uint32(0), masked=True, first=True)
+        weigh(Uint32(0), masked=True, mixes=False)
         for step in loop(1, position // TILE):
             weigh(step, masked=False)
         for step in loop(cutlass.max(position // TILE, Uint32(1)), steps):
             weigh(step, masked=True)
-    finish_mixing(was_started=steps > 1)
-    start_mixing(convert.pack(TYPE, scores.values))
-    finish_mixing()
+    start_mixing()
+    wgmma.wait(output)
+    VALUES.consumed().release()
+    with only_if(group == 0):
+        threads.sync(TURNS, 256)  # takes the turn that the second handed back last
     output.rows = list(map(RunningSoftmax.finished, softmaxes, output.rows))
     STORE.from_registers(output.values, out, (head, row, 0))
 

@@ -108,8 +108,13 @@ class Ring(Handle):
         tile = self.holds.get(name)
         if not isinstance(tile, TileLayout):
             raise DescriptorError(f"{self} holds no tile named {name!r}: it has {list(self.holds)}")
-        if tile.rows % (count := len(self._sharers.get(name, [0]))):
-            raise DescriptorError(f"{count} CTAs cannot share the {tile.rows} rows of {name!r} evenly: change either")
+        count = len(self._sharers.get(name, [0]))
+        step = tile.swizzle.atom_rows if tile.major == "k" else tile.panel_width
+        if tile.rows % (count * step):
+            raise DescriptorError(
+                f"{count} CTAs would share the {tile.rows} rows of {name!r}, but each loads a multiple of {step}: "
+                "use a larger tile, fewer CTAs or, if it is MN-major, a narrower swizzle"
+            )
         return replace(tile, rows=tile.rows // count)
 
     def _filled_by(self, agent: Tma) -> Sequence[str]:

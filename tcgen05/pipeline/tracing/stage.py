@@ -16,7 +16,7 @@ from tmem.values import known, whole
 if TYPE_CHECKING:
     from tcgen05.pipeline.tracing.place import Place
 
-_SUMS = {"f32": Float32, "s32": Int32, "f16": Uint32}
+CELL_TYPES = {"f32": Float32, "s32": Int32, "f16": Uint32}  # by the type of the sums
 
 
 class Stage(Handle):
@@ -93,13 +93,14 @@ class Stage(Handle):
     def read(self, name: str, start: Any = 0, count: int | None = None, *, dtype: Any = None) -> list[Any]:
         """Whole warps call: `count` columns, or all from `start` on, of each thread's own lane of tensor memory.
 
-        The values are ready when this returns. They have the accumulator's type, or else `dtype` or Float32.
+        The values are ready when this returns. They are Float32, unless `dtype` or an accumulator says otherwise:
+        s32 sums are Int32, and an f16 sum is the low half of a Uint32.
         """
         item, width = self._ring.holds.get(name), self._width(name)
         if count is None and known(start) is None:
             raise DescriptorError("start is known only at run time, so the registers to fill are not: give a count")
         count = width - known(start) if count is None else count
-        sums = _SUMS[str(item.d)] if isinstance(item, InstructionDescriptor) else Float32
+        sums = CELL_TYPES[str(item.d)] if isinstance(item, InstructionDescriptor) else Float32
         values = tmem.load(self._own_lanes(name, start, count), count=count, dtype=dtype or sums)
         tmem.wait_load()
         return values

@@ -1,6 +1,7 @@
 """One warp's part of a `TileStore`."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 from cutlass import Float32, Int32, Uint16, Uint32
@@ -9,14 +10,13 @@ import tmem
 from descriptors import DescriptorError, InstructionDescriptor, element_type
 from tcgen05.pipeline.roles import WARPGROUP
 from tcgen05.pipeline.tile_store import CHUNK_ROWS, Function, TileStore
-from tcgen05.ptx import GlobalMatrix, Variable, convert, memory, threads, tma
+from tcgen05.pipeline.tracing.stage import CELL_TYPES
+from tcgen05.ptx import GlobalMatrix, Variable, convert, memory, only_if, threads, tma
 from tcgen05.tile import SharedTile
 from tmem.tracing import tensor_address
 
 if TYPE_CHECKING:
     from tcgen05.pipeline.tracing.running import Running
-
-_SUMS = {"f32": Float32, "s32": Int32}
 
 
 class Writer:
@@ -34,22 +34,27 @@ class Writer:
     ) -> None:
         store, layout, lane = self._store, tmem.AccumulatorLayout(instruction), threads.lane_index()
         groups, chunks = store.role.warps // WARPGROUP, 1 if layout.half_lanes else 2
-        self._check_accumulator(instruction, layout.columns, groups)
-        width = layout.columns // groups
-        first = self._warp // WARPGROUP * width if groups > 1 else 0  # warps that share lanes divide the columns
+        self._check_accumulator(layout.columns)
+        first = self._warp // WARPGROUP * store.chunk_n if groups > 1 else 0  # warps that share lanes alternate chunks
         own_lanes = tmem.for_warp(tensor_address("accumulator", accumulator) + first, self._running.warp)
         down, across = layout.element(self._running.warp % WARPGROUP * 32, first)
         *batch, row, column = _corner(result, corner)
         row, column = row + down, column + across
-        for start in range(0, width, store.chunk_n):
-            values = tmem.load(own_lanes + start, count=store.chunk_n, dtype=_SUMS[str(instruction.d)])
+        own_row = Int32(row + lane % (chunks * CHUNK_ROWS))
+
+        def store_columns(start: int) -> None:
+            values = tmem.load(own_lanes + start, count=store.chunk_n, dtype=CELL_TYPES[str(instruction.d)])
             tmem.wait_load()
+            if instruction.d == "f16":
+                values = convert.unpack("f16", values)[::2]
             if function:
-                own_row = row + lane % (chunks * CHUNK_ROWS)
-                values = [
-                    function(value, Int32(own_row), Int32(column) + (start + i)) for i, value in enumerate(values)
-                ]
+                values = [function(value, own_row, Int32(column) + (start + i)) for i, value in enumerate(values)]
             self._store_rows(convert.pack(store.dtype, values), chunks, result, (*batch, row, column + start))
+
+        for start in range(0, layout.columns, groups * store.chunk_n):
+            all_have_one = start + groups * store.chunk_n <= layout.columns
+            with nullcontext() if all_have_one else only_if(first + start < layout.columns):
+                store_columns(start)
 
     def from_rows(self, values: Sequence[Any], result: Any, corner: Sequence[Any]) -> None:
         store, values, (*batch, row, column) = self._store, list(values), _corner(result, corner)
@@ -144,12 +149,11 @@ class Writer:
         buffers = self._store.buffers
         return self._running.shared.tile(self._store.region.name, self._warp * buffers + number % buffers)
 
-    def _check_accumulator(self, instruction: InstructionDescriptor, columns: int, groups: int) -> None:
-        store, width = self._store, columns // max(groups, 1)
+    def _check_accumulator(self, columns: int) -> None:
+        store = self._store
         rules = {
             f"a role whose warps are a multiple of {WARPGROUP}": store.role.warps % WARPGROUP == 0,
-            f"n = {width}, the columns that each warp has": width % store.chunk_n == 0,
-            "sums of type f32 or s32": instruction.d in _SUMS,
+            f"n = {columns}, the columns that each lane has": columns % store.chunk_n == 0,
             "a result that is not transposed": not store.transposed,
         }
         for rule in (rule for rule, holds in rules.items() if not holds):

@@ -119,7 +119,7 @@ def test_clusters_steal_ranges_of_k_and_add_them_up(blackwell, ctas, group):
     sides = {"producers": [Tma(left, "a"), Tma(right, "b")], "consumers": Mma(multiply)}
     operands = Ring(pipeline, "operands", {"a": A, "b": B}, stages=3, multicast=["b"], **sides)
     sums = Ring(pipeline, "sums", {"d": instruction}, stages=2, producers=Mma(multiply), consumers=store)
-    output, scheduler = TileStore(store, "f32", 16, reduce="add"), DynamicScheduler(pipeline, paced_by=left)
+    output, scheduler = TileStore(store, "f32", instruction.n, reduce="add"), DynamicScheduler(pipeline, paced_by=left)
 
     def load(name, tensor_map, row, splits):
         for split in scheduler.indices(splits):

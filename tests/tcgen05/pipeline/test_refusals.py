@@ -46,6 +46,7 @@ def ring(p, holds=None, name="ring", **changes):
         (lambda p: ring(p, producers=[Tma(p.one), Tma(p.other)]), "each once"),
         (lambda p: ring(p, consumers=roles().four), "its own pipeline"),
         (lambda p: ring(p, multicast=["c"]), "not a tile"),
+        (lambda p: ring(roles(cluster=3), multicast=["a"]), "3 CTAs would share the 128 rows"),
         (lambda p: ring(roles("sm_90a")), "sm_90a"),
         (lambda p: ring(pair := roles(cta_group=2), consumers=[Mma(pair.other), pair.four]), "only the leader"),
         (lambda p: TileStore(p.four, "f16", 20), "round it up"),

@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 from cutlass import Float32, Uint8, cute
 
-from descriptors import element_type
-from tcgen05.pipeline import Pipeline, TileStore
-from tcgen05.ptx import Global, GlobalMatrix, TensorMapParameter
+from descriptors import InstructionDescriptor, TileLayout, element_type
+from tcgen05 import mma
+from tcgen05.pipeline import Mma, Pipeline, Ring, TileStore, Tma
+from tcgen05.ptx import Global, GlobalMatrix, TensorMapParameter, cluster
+from tmem import AccumulatorLayout
 
 ROWS, COLUMNS, N = 56, 48, 64  # the result ends inside the tile both ways
 
@@ -35,3 +37,50 @@ def test_a_tile_from_registers(executor, dtype, transposed, by_tma):
     expected = ((3 * rows - columns) % 15 - 7).astype(out.dtype)
     np.testing.assert_array_equal(out, expected.T if transposed else expected)
     assert np.count_nonzero(padded) == np.count_nonzero(expected)
+
+
+@pytest.mark.parametrize(
+    ("options", "warps"),
+    [
+        ({"m": 64}, 4),
+        ({"m": 128, "d": "f16"}, 8),
+        ({"m": 128, "cta_group": 2}, 4),
+        ({"m": 32, "n": 128, "ws": True}, 4),
+    ],
+    ids=["half of the lanes", "f16 sums in three chunks", "a pair's folded tile", "weight-stationary"],
+)
+def test_each_layout_of_an_accumulator(blackwell, options, warps):
+    instruction = InstructionDescriptor("f16", a="f16", b="f16", **{"n": 96} | options)
+    group, pipeline = instruction.cta_group, Pipeline(cta_group=instruction.cta_group)
+    load, multiply, epilogue = pipeline.role("load"), pipeline.role("multiply"), pipeline.role("store", warps)
+    tiles = {"a": TileLayout(instruction.m // group, 64, "f16"), "b": TileLayout(instruction.n // group, 64, "f16")}
+    operands = Ring(pipeline, "operands", tiles, stages=1, producers=Tma(load), consumers=Mma(multiply))
+    sums = Ring(pipeline, "sums", {"d": instruction}, stages=1, producers=Mma(multiply), consumers=epilogue)
+    store = TileStore(epilogue, "f32", AccumulatorLayout(instruction).columns)
+
+    @cute.kernel
+    def kernel(a: TensorMapParameter, b: TensorMapParameter, out: TensorMapParameter):
+        def load_both():
+            with operands.produce() as stage:
+                stage.load("a", a, (cluster.rank() * tiles["a"].rows, 0))
+                stage.load("b", b, (cluster.rank() * tiles["b"].rows, 0))
+
+        def multiply_once():
+            with operands.consume() as stage, sums.produce() as result:
+                (mma.ws if instruction.ws else mma.ss)(instruction, result.d, stage.a, stage.b, k=64, accumulate=False)
+
+        def store_once():
+            with sums.consume() as result:
+                corner = cluster.rank() * tiles["a"].rows, 0
+                store.from_tensor_memory(instruction, result.d, out, corner, lambda x, i, j: x + Float32(i - 2 * j))
+
+        pipeline.run(load=load_both, multiply=multiply_once, store=store_once)
+
+    a, b = (
+        np.random.default_rng(n).integers(-3, 4, (n, 64)).astype(np.float16) for n in (instruction.m, instruction.n)
+    )
+    out = np.zeros((len(a), len(b)), np.float32)
+    maps = [operands.tensor_map("a", a), operands.tensor_map("b", b), store.tensor_map(out)]
+    blackwell.run(pipeline.launch(blackwell, kernel, maps, grid=group))
+    rows, columns = np.indices(out.shape)
+    np.testing.assert_array_equal(out, a @ b.T + rows - 2 * columns)
