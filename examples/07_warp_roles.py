@@ -1,7 +1,7 @@
 """Give loading, multiplying and storing a warp each, and let barriers alone keep them in step.
 
 With two accumulators, the storing warps drain one tile while the tensor core fills the next. To stay short, K here is
-a single stage. `tcgen05.pipeline` works out these barriers for you: see docs/guide.md, and the examples from 17 on.
+a single stage. `tcgen05.pipeline` works out these barriers for you: see docs/guide.md.
 """
 
 import numpy as np

@@ -8,7 +8,7 @@ Lengths are ragged: each head has its own number of keys, and the queries are it
 """
 
 import math
-from functools import partial
+from functools import cache, partial
 
 import ml_dtypes
 import numpy as np
@@ -105,6 +105,11 @@ def softmax(out, head: Uint32, row: Uint32, position: Uint32, steps: Uint32) -> 
         STORE.from_tensor_memory(MIX, stage.o, out, (head, row, 0), lambda value, *_: value * inverse)
 
 
+@cache
+def compiled(arch: str) -> runtime.Kernel:
+    return PIPELINE.compile(attention, arch=arch)
+
+
 def attend(executor, q: np.ndarray, k: np.ndarray, v: np.ndarray, lengths: list[int]) -> np.ndarray:
     """Arrays are (heads, positions, DEPTH). What pads `v` beyond a head's length must be finite."""
     heads, queries, _ = q.shape
@@ -113,7 +118,7 @@ def attend(executor, q: np.ndarray, k: np.ndarray, v: np.ndarray, lengths: list[
     out = np.empty_like(q)
     maps = [QUERIES.tensor_map("q", q), KEYS.tensor_map("k", k), VALUES.tensor_map("v", v), STORE.tensor_map(out)]
     grid = math.ceil(queries / TILE), heads
-    executor.run(PIPELINE.launch(executor, attention, [*maps, np.int32(lengths), queries], grid=grid))
+    executor.run(PIPELINE.launch(executor, compiled(executor.arch), [*maps, np.int32(lengths), queries], grid=grid))
     return out
 
 

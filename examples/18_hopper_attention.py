@@ -8,7 +8,7 @@ The warpgroups take turns to start their MMAs, so that the tensor cores work for
 """
 
 import math
-from functools import partial
+from functools import cache, partial
 
 import cutlass
 import ml_dtypes
@@ -141,11 +141,18 @@ class RunningSoftmax:
         return [value * inverse for value in output]
 
 
+@cache
+def compiled(arch: str) -> runtime.Kernel:
+    return PIPELINE.compile(attention, arch=arch)
+
+
 def launch(executor, q, k, v, out, lengths) -> runtime.Launch:
     """Arrays are (heads, positions, DEPTH), on the host or a GPU. Each int32 length is at least that of `q`."""
     heads, queries, _ = q.shape
     maps = [QUERIES.tensor_map("q", q), KEYS.tensor_map("k", k), VALUES.tensor_map("v", v), STORE.tensor_map(out)]
-    return PIPELINE.launch(executor, attention, [*maps, lengths, queries], grid=(math.ceil(queries / TILE), heads))
+    return PIPELINE.launch(
+        executor, compiled(executor.arch), [*maps, lengths, queries], grid=(math.ceil(queries / TILE), heads)
+    )
 
 
 def check(executor, queries: int, lengths: list[int]) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from tcgen05.runtime import Simulator
+from tcgen05.testing import for_shapes
 
 EXAMPLES = sorted((Path(__file__).parents[1] / "examples").glob("*.py"))
 (LAUNCHED_BY_THE_DSL,) = (path for path in EXAMPLES if "cute_atoms" in path.stem)
@@ -32,6 +33,17 @@ def test_it_runs(path, monkeypatch, capsys):
     assert ("GENERATED weights" in capsys.readouterr().out) == ("real_layer" in path.stem)
 
 
+@pytest.mark.parametrize(("name", "arch"), [("blackwell_attention", "sm_100a"), ("hopper_attention", "sm_90a")])
+def test_attention_matches_float64_on_ragged_lengths(name, arch):
+    check = runpy.run_path(str(next(path for path in EXAMPLES if name in path.stem)))["check"]
+
+    @for_shapes(arch, examples=3, schedules=1, queries=range(1, 130), earlier=range(385))
+    def over_lengths(executor, queries, earlier):
+        check(executor, queries, [queries + earlier])
+
+    over_lengths()
+
+
 def test_the_program_that_the_dsl_launches_runs_on_a_virtual_gpu():
     pytest.importorskip("torch")
     command = [sys.executable, "-m", "tcgen05", "run", "--strict", LAUNCHED_BY_THE_DSL]
@@ -47,7 +59,7 @@ def test_it_imports_public_names_only(path):
             assert not any(alias.name.startswith("_") for alias in node.names)
 
 
-@pytest.mark.parametrize(("number", "package"), [("02", "hypothesis"), ("15", "triton")])
+@pytest.mark.parametrize(("number", "package"), [("02", "hypothesis"), ("15", "triton"), ("19", "torch")])
 def test_it_says_what_to_install(number, package, monkeypatch):
     monkeypatch.setitem(sys.modules, package, None)
     with pytest.raises(SystemExit, match=f"pip install {package}"):

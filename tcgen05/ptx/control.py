@@ -111,6 +111,7 @@ class only_if(Handle):
         raise DescriptorError("only_if opens a block: write `with only_if(...):`")
 
     def otherwise(self) -> "only_if":
+        """The block that runs where the condition was false."""
         return only_if(self._condition == 0)
 
 

@@ -1,12 +1,13 @@
 """Who a thread is, and how the threads of one CTA wait for each other."""
 
+from contextvars import ContextVar
 from typing import Any
 
 from cutlass import Int32, Uint32, Uint64, cute
 
 from descriptors import DescriptorError
 from descriptors.errors import integer
-from tmem.inline import Out, emit
+from tmem.inline import Out, author_line, emit
 from tmem.values import known, registers, whole
 
 __all__ = [
@@ -24,6 +25,9 @@ __all__ = [
     "thread_index",
     "warp_index",
 ]
+
+CTA_BARRIERS: ContextVar[list[str]] = ContextVar("cta_barriers")
+"""Where a pipeline sets it, the lines that wait for the whole CTA."""
 
 
 def thread_index(axis: int = 0) -> Uint32:
@@ -60,6 +64,8 @@ def nanoseconds() -> Uint64:
 
 def sync(barrier: Any = 0, threads: int | None = None) -> None:
     """Whole warps call: wait until `threads` threads (by default the CTA) reach named barrier `barrier`."""
+    if threads is None:
+        CTA_BARRIERS.get([]).append(author_line())
     _named_barrier("sync", barrier, *([] if threads is None else [threads]))
 
 

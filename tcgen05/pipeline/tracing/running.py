@@ -36,7 +36,7 @@ class Running:
         self.role: Role | None = None
         self._places: dict[tuple[Ring, bool], Place] = {}
         self._writers: dict[TileStore, Writer] = {}
-        self._finished: set[Role] = set()
+        self._cta_barriers: dict[Role, list[str]] = {}  # of each role that has been traced
 
     @contextmanager
     def started(self, tensor_maps: Sequence[Any]) -> Iterator[Any]:
@@ -73,7 +73,7 @@ class Running:
         pipeline, roles = self.pipeline, list(self.pipeline.roles.values())
         built_in = {"schedule": partial(schedule, pipeline.scheduler)} if pipeline.scheduler else {}
         wanted = [name for name in pipeline.roles if name not in built_in]
-        if self._finished or self.role:
+        if self._cta_barriers or self.role:
             raise DescriptorError(
                 "the pipeline has already run, and each ring's laps count from its start: run it once"
             )
@@ -90,6 +90,7 @@ class Running:
             groups.append((end, partial(self._run_group, registers, branches, end)))
             first = end
         self._choose(groups, first)
+        _check_cta_barriers(self._cta_barriers)
 
     def place(self, ring: Ring, producing: bool) -> Place:
         if (ring, producing) not in self._places:
@@ -166,13 +167,16 @@ class Running:
                 if agent.role is role
             }
             self._writers = {store: Writer(self, store) for store in self.pipeline.stores if store.role is role}
-            function()
+            token = threads.CTA_BARRIERS.set(self._cta_barriers.setdefault(role, []))
+            try:
+                function()
+            finally:
+                threads.CTA_BARRIERS.reset(token)
             for place in self._places.values():
                 place.finish()
             for writer in self._writers.values():
                 writer.finish()
         self.role, self._places = None, {}
-        self._finished.add(role)
 
 
 def _check_launch(pipeline: Pipeline) -> None:
@@ -185,6 +189,14 @@ def _check_launch(pipeline: Pipeline) -> None:
         )
     if pipeline.scheduler and list(pipeline.roles)[-1] != "schedule":
         raise DescriptorError("a role was added after the DynamicScheduler, which counts them: declare it earlier")
+
+
+def _check_cta_barriers(lines: Mapping[Role, Sequence[str]]) -> None:
+    waits, absent = [line for found in lines.values() for line in found], [role for role in lines if not lines[role]]
+    if waits and absent:
+        raise DescriptorError(
+            f"{waits[0]}: this waits for the whole CTA, but {absent[0]} never joins it: use the role's own `sync`"
+        )
 
 
 def _check_leaders(pipeline: Pipeline) -> None:

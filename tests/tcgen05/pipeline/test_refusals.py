@@ -157,11 +157,17 @@ def keeps_the_last_stage_in_a_plain_variable(p):
         previous = p.sums.consume()
 
 
+def waits_for_the_whole_cta(p):
+    read(p)
+    threads.sync()  # refused: the role 'one' never joins
+
+
 MISTAKES = {
     "one": [forgets_a_tile, loads_twice, takes_the_wrong_side],
     "other": [keeps_a_tile, reads_with_threads],
     "four": [
         never_releases,
+        waits_for_the_whole_cta,
         releases_twice,
         releases_inside_its_block,
         waits_for_itself,

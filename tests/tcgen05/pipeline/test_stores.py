@@ -39,16 +39,15 @@ def test_a_tile_from_registers(executor, dtype, transposed, by_tma):
     assert np.count_nonzero(padded) == np.count_nonzero(expected)
 
 
-@pytest.mark.parametrize(
-    ("options", "warps"),
-    [
-        ({"m": 64}, 4),
-        ({"m": 128, "d": "f16"}, 8),
-        ({"m": 128, "cta_group": 2}, 4),
-        ({"m": 32, "n": 128, "ws": True}, 4),
-    ],
-    ids=["half of the lanes", "f16 sums in three chunks", "a pair's folded tile", "weight-stationary"],
-)
+LAYOUTS = {
+    "half of the lanes": ({"m": 64}, 4),
+    "f16 sums in three chunks": ({"m": 128, "d": "f16"}, 8),
+    "a pair's folded tile": ({"m": 128, "cta_group": 2}, 4),
+    "weight-stationary": ({"m": 32, "n": 128, "ws": True}, 4),
+}
+
+
+@pytest.mark.parametrize(("options", "warps"), LAYOUTS.values(), ids=LAYOUTS)
 def test_each_layout_of_an_accumulator(blackwell, options, warps):
     instruction = InstructionDescriptor("f16", a="f16", b="f16", **{"n": 96} | options)
     group, pipeline = instruction.cta_group, Pipeline(cta_group=instruction.cta_group)
