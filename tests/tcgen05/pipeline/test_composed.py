@@ -320,3 +320,41 @@ def test_threads_gather_rows_that_tma_stores(executor):
     expected[8:16] = np.nan
     for result in results(executor, pipeline, kernel, [source, chosen, ring.tensor_map("tile", out), 5], out, grid=1):
         np.testing.assert_array_equal(result, expected)
+
+
+@pytest.mark.parametrize(("ctas", "group"), [(2, 1), (2, 2)])
+def test_threads_and_tma_fill_one_stage_together(blackwell, ctas, group):
+    """Threads gather the rows of A, while TMA loads B for the cluster."""
+    instruction = InstructionDescriptor("f16", m=128 * group, n=32 * group, a="f16", b="f16", cta_group=group)
+    pipeline = Pipeline("sm_100a", cluster=ctas, cta_group=group)
+    rows, load, multiply = pipeline.role("rows", 4), pipeline.role("load"), pipeline.role("multiply")
+    sides = {"producers": [rows, Tma(load, "b")], "consumers": Mma(multiply)}
+    operands = Ring(pipeline, "operands", {"a": A, "b": B}, stages=2, multicast=["b"], **sides)
+    sums = Ring(pipeline, "sums", {"d": instruction}, stages=1, producers=Mma(multiply), consumers=rows)
+    output = TileStore(rows, "f32", instruction.n)
+
+    def gather_and_store(a, out):
+        chosen = (cluster.rank() * 128 + rows.thread_index()) * 7 % 100
+        for step in loop(0, 3):
+            with operands.produce() as stage:
+                for k in range(0, K, 8):
+                    cp_async.copy(stage.a.address_of(rows.thread_index(), k), a + ((chosen * 3 + step) * K + k))
+                cp_async.commit()
+                cp_async.wait()
+        with sums.consume() as stage:
+            output.from_tensor_memory(instruction, stage.d, out, (cluster.rank() * 128, 0))
+
+    def load_steps(b):
+        for step in loop(0, 3):
+            with operands.produce() as stage:
+                stage.load("b", b, (cluster.rank() % group * 32, step * K))
+
+    @cute.kernel
+    def kernel(a: Global[Float16], b: TensorMapParameter, out: TensorMapParameter):
+        once = partial(multiply_tiles, operands, sums, [0], 3, instruction)
+        pipeline.run(rows=partial(gather_and_store, a, out), load=partial(load_steps, b), multiply=once)
+
+    a, b, out = integers(100, 3 * K), integers(instruction.n, 3 * K), np.empty((256, instruction.n), np.float32)
+    args = [a, operands.tensor_map("b", b), output.tensor_map(out)]
+    for result in results(blackwell, pipeline, kernel, args, out, grid=2):
+        np.testing.assert_array_equal(result, product(a[np.arange(256) * 7 % 100], b))
