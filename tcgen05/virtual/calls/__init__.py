@@ -19,4 +19,5 @@ from tcgen05.virtual.calls import (  # noqa: F401  (each fills in the table)
     statuses,
     streams,
     tensor_maps,
+    user_objects,
 )

@@ -82,6 +82,7 @@ def add_host_function(gpu: Gpu, node: OutWord, graph: Graph, after: Word, count:
 @call("cuGraphAddChildGraphNode cudaGraphAddChildGraphNode")
 def add_child(gpu: Gpu, node: OutWord, graph: Graph, after: Word, count: Word, child: Graph) -> None:
     work = functools.partial(run_all, gpu, list(child.in_order().values()))
+    graph.owners += child.owners
     node.set(graph.add("GRAPH", work, nodes_at(after, count)).handle)
 
 

@@ -53,6 +53,7 @@ def update(gpu: Gpu, executable: ExecutableGraph, graph: Graph, outcome: OutInt)
     outcome.set(_UPDATED if is_alike else _TOPOLOGY_CHANGED)
     require(is_alike, "", "GRAPH_EXEC_UPDATE_FAILURE")  # programs try this first, and instantiate anew if it fails
     executable.work = dict(zip(executable.work, work.values(), strict=True))
+    executable.owners = list(graph.owners)
 
 
 def _topology(nodes: list[Node]) -> list[tuple[str, list[int | None]]]:

@@ -39,7 +39,7 @@ def host_work(function: int, *arguments: int) -> Callable[[], object]:
     return lambda: callback(*arguments)
 
 
-def _submit(gpu: Gpu, stream: Stream, *fields: Any, **flags: bool) -> None:
+def _submit(gpu: Gpu, stream: Stream, *fields: Any, **flags: Any) -> None:
     try:
         work = Launch(*fields, **flags)
     except CudaError:

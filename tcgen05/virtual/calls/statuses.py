@@ -82,6 +82,8 @@ def refuse_private_interface(gpu: Gpu) -> None:
     found = (ctypes.c_void_p * 4)()  # a Dl_info, which begins with the file's name
     ctypes.CDLL(None).dladdr(ctypes.c_void_p(gpu.thread.caller), found)
     caller = os.path.basename(os.fsdecode(ctypes.string_at(found[0]))) if found[0] else "the program"
+    # NVIDIA's compilers ask for it only to share the driver's cache, and do without.
+    require(not caller.startswith(("libnvrtc", "libnvJitLink", "libnvvm", "libnvfatbin")), "", "NOT_SUPPORTED")
     if caller.startswith("libcupti"):
         raise Lacking("CUPTI, so a profiler sees no kernels")
     if caller.startswith("libcudart"):

@@ -48,6 +48,7 @@ class Graph(Handled):
     def destroy(self) -> None:
         for node in self.nodes:
             node.destroy()
+        self.nodes, self.owners = [], []
         super().destroy()
 
 
@@ -55,5 +56,5 @@ class ExecutableGraph(Handled):
     """A graph as it was when it was instantiated."""
 
     def __init__(self, graph: Graph) -> None:
-        self.work, self.owners = graph.in_order(), graph.owners
+        self.work, self.owners = graph.in_order(), list(graph.owners)
         super().__init__()

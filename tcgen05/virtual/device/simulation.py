@@ -22,7 +22,12 @@ from tcgen05.virtual.journal import Journal, Topic
 from tcgen05.virtual.settings import Settings
 
 # What a real GPU would say. Most mistakes that it would not notice at all become an unspecified launch failure.
-_STATUSES = {"out-of-bounds": "ILLEGAL_ADDRESS", "deadlock": "LAUNCH_TIMEOUT", "assert": "ASSERT"}
+_STATUSES = {  # by how the finding begins
+    "out-of-bounds: a misaligned": "MISALIGNED_ADDRESS",
+    "out-of-bounds": "ILLEGAL_ADDRESS",
+    "deadlock": "LAUNCH_TIMEOUT",
+    "launch: the assertion": "ASSERT",
+}
 _SLOW_SECONDS, _FEW_SMS = 10, 2
 
 
@@ -53,7 +58,7 @@ class Simulation:
         except sim.SimulationError as error:
             result, last = error, self._explained(error, launch)
             errors = [*error.errors, last]
-            fault = Fault(_STATUSES.get(error.kind, "LAUNCH_FAILED"), _summary(last))
+            fault = _fault(last)
             outcome = Outcome(0, [], None if self._settings.keep_going else fault)
         _print(result.output)
         self._journal.write(
@@ -96,7 +101,7 @@ class Simulation:
     @contextlib.contextmanager
     def _saying_if_slow(self, launch: Launch) -> Iterator[None]:
         ctas, sms = math.prod(launch.grid), launch.kernel.module.model.sms
-        message = f"a launch of {ctas:,} CTAs is taking long"
+        message = f"a launch on the grid {launch.grid} is taking long"
         if sms > _FEW_SMS and ctas % sms == 0:
             message += f". Its grid seems to follow the number of SMs, so `--sms {_FEW_SMS}` may shorten it"
         fields = {"kernel": launch.kernel.name, "message": message}
@@ -131,10 +136,11 @@ def _words(launch: Launch) -> list[tuple[int, int]]:
     ]
 
 
-def _summary(error: sim.Finding) -> str:
-    """For the program's own exception. The whole report is printed by `tcgen05 run`."""
+def _fault(error: sim.Finding) -> Fault:
+    """What the program is told. The whole report is printed by `tcgen05 run`."""
+    status = next((status for start, status in _STATUSES.items() if str(error).startswith(start)), "LAUNCH_FAILED")
     places = [f" at {site.source[0].file}:{site.source[0].line}" for site in error.sites if site.source]
-    return f"an earlier kernel failed{''.join(places[:1])}. {error.kind}: {error.message}"
+    return Fault(status, f"an earlier kernel failed{''.join(places[:1])}. {error.kind}: {error.message}")
 
 
 def _print(output: str) -> None:

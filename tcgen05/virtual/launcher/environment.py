@@ -19,15 +19,20 @@ _CACHES = {
     "TORCHINDUCTOR_CACHE_DIR": "inductor",
     "TORCH_EXTENSIONS_DIR": "torch-extensions",
 }
+_PRELOADED = (library.DRIVER, library.RUNTIME)
 _PYTEST_PLUGIN = "tcgen05.virtual.clients.pytest_plugin"
 
 
 def environment(settings: Settings) -> dict[str, str]:
     cache = Path(settings.cache)
+    if {":", ";"} & set(settings.cache):
+        raise library.CannotStart(
+            f"no library can be loaded from {cache}: set TCGEN05_CACHE_DIR to a path with no : or ;"
+        )
     shim = library.shim_folder(cache)
     before = {
-        # The loader splits LD_PRELOAD at spaces, so it holds only names, which LD_LIBRARY_PATH resolves.
-        "LD_PRELOAD": f"{library.DRIVER}:{library.RUNTIME}",
+        # The loader splits LD_PRELOAD at spaces, so then it holds only names, which LD_LIBRARY_PATH resolves.
+        "LD_PRELOAD": ":".join(name if " " in str(shim) else str(shim / name) for name in _PRELOADED),
         "LD_LIBRARY_PATH": str(shim),
         "LIBRARY_PATH": str(shim),  # for a program that links with -lcuda
         "PYTHONPATH": str(Path(__file__).with_name("startup")),

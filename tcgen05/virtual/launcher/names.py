@@ -18,7 +18,7 @@ def readable(name: str) -> str:
 
 def _cpp_scopes(name: str, position: int) -> list[str]:
     """Each is written after its length. Only a name that begins with "_ZN" has more than one."""
-    scopes = []
+    scopes: list[str] = []
     while (length := _CPP_LENGTH.match(name, position)) and (name.startswith("_ZN") or not scopes):
         position = length.end() + int(length[0])
         scopes.append(name[length.end() : position])

@@ -46,6 +46,11 @@ class RunReport:
     def summary(self) -> Iterator[str]:
         """The lines that end a run."""
         yield from self._further_places()
+        placed = [error for error in self.findings["error"].values() if error.get("sites")]
+        for error in placed:
+            yield f"error: {error['kind']} in {readable(error['kernel'])}, at {_places([error])}"
+        if any(not error["sites"][0]["source"] for error in placed):
+            yield "note: to see source lines, compile with line information, as `nvcc -lineinfo` does"
         seconds = sum(launch["seconds"] for launch in self.launches)
         errors, warnings = (_counted(len(self.findings[topic]), topic) for topic in ("error", "warning"))
         yield f"{_counted(len(self.launches), 'launch', 'es')} simulated in {seconds:.1f} s, {errors}, {warnings}"

@@ -29,10 +29,14 @@ _ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 def command_for(program: Sequence[str]) -> list[str]:
     """`program` is a script, `-m` and a module, or an executable, and then its arguments."""
     first, *arguments = program
-    if first in ("-m", "-c") or (first.endswith(".py") and Path(first).is_file()):
+    if first in ("-m", "-c") and not arguments:
+        raise CannotStart(f"{first} needs an argument, as in `tcgen05 run -m pytest`")
+    if first in ("-m", "-c") or (first.lower().endswith(".py") and Path(first).is_file()):
         return [sys.executable, *program]
     if found := shutil.which(first) or shutil.which(os.path.join(os.curdir, first)):
         return [found, *arguments]
+    if first.startswith("-"):
+        raise CannotStart(f"there is no option {first}: see `tcgen05 run --help`")
     if first.endswith(".cu"):
         raise CannotStart(
             f"{first} is source code: compile it with `nvcc -arch=sm_100a -lineinfo -cudart shared` first"
@@ -55,6 +59,8 @@ def run(program: Sequence[str], settings: Settings, report: RunReport) -> int:
     if caught:
         return 128 + caught[0]
     status = process.returncode
+    if status < 0:
+        report.add({"topic": "note", "message": f"the program was ended by a signal: {signal.strsignal(-status)}"})
     return 128 - status if status < 0 else status or _KERNEL_ERROR * report.has_errors
 
 

@@ -1,5 +1,6 @@
 """Starting `tcgen05 run` as a user does, and reading what it reports."""
 
+import importlib.util
 import json
 import os
 import shutil
@@ -13,7 +14,8 @@ import pytest
 
 ROOT = Path(__file__).parents[3]
 PROGRAMS = Path(__file__).with_name("programs")
-COMMAND = [sys.executable, "-c", "from tcgen05.cli import app; app()", "run"]
+COMMAND = [sys.executable, "-m", "tcgen05", "run"]
+_DISTRIBUTIONS = {"flash_attn": "flash-attn-4", "quack": "quack-kernels", "tvm_ffi": "apache-tvm-ffi"}
 
 
 class Outcome(NamedTuple):
@@ -21,12 +23,6 @@ class Outcome(NamedTuple):
     stdout: str
     stderr: str
     report: dict | None
-
-    @property
-    def blamed_lines(self):
-        """The text of each source line that an error names."""
-        sources = [site["source"] for error in self.report["errors"] for site in error.get("sites", ())]
-        return [Path(file).read_text().splitlines()[line - 1] for source in sources for file, line in source]
 
 
 def environment(**changes):
@@ -47,6 +43,13 @@ def run(*words, cwd=ROOT, timeout=300, **variables):
         return Outcome(
             done.returncode, done.stdout, done.stderr, json.loads(path.read_text()) if path.exists() else None
         )
+
+
+def require(*packages):
+    """Skip unless these are installed. Only the program imports them."""
+    for package in packages:
+        if importlib.util.find_spec(package) is None:
+            pytest.skip(f"needs {_DISTRIBUTIONS.get(package, package)}: pip install it into this environment")
 
 
 def nvcc(source, output, *flags):

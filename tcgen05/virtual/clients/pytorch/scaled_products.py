@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch.nn.functional import ScalingType, SwizzleType
 
+from descriptors import ScaleLayout
 from descriptors.integers import ceil_div
 
 _FP4_VALUES = np.arange(16, dtype=np.uint8).view(ml_dtypes.float4_e2m1fn).astype(np.float32)
@@ -70,15 +71,11 @@ def _values(rows: torch.Tensor) -> torch.Tensor:
 
 
 def _unswizzled(scales: torch.Tensor, rows: torch.Tensor, block_length: int) -> torch.Tensor:
-    """Scales are stored in tiles of 128 rows by 4 blocks, in which row r lies at [r % 32][r // 32]."""
-    blocks = ceil_div(rows.shape[1], block_length)
-    down, across = ceil_div(len(rows), 128), ceil_div(blocks, 4)
-    if scales.numel() != down * across * 512:
-        raise ValueError(
-            f"Invalid scaling configuration: {down * across * 512} scales are needed, not {scales.numel()}"
-        )
-    tiles = scales.float().reshape(down, across, 32, 4, 4)
-    return tiles.permute(0, 3, 2, 1, 4).reshape(down * 128, across * 4)[: len(rows), :blocks]
+    layout = ScaleLayout(len(rows), ceil_div(rows.shape[1], block_length))
+    if scales.numel() != layout.nbytes:
+        raise ValueError(f"Invalid scaling configuration: {layout.nbytes} scales are needed, not {scales.numel()}")
+    codes = layout.from_blocked(scales.reshape(-1).view(torch.uint8).numpy())
+    return torch.from_numpy(codes).view(scales.dtype).float()
 
 
 def _blocks_scaled(rows: torch.Tensor, scales: torch.Tensor) -> torch.Tensor:

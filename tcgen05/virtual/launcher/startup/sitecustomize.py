@@ -23,6 +23,13 @@ _ADAPTERS = {
 }
 
 
+def _adapt(module: ModuleType) -> None:
+    if importlib.util.find_spec("tcgen05") is None:
+        sys.exit(f"tcgen05: error: {sys.executable} needs the virtual GPU: install tcgen05 in its environment too")
+    adapter, function = _ADAPTERS[module.__name__].split(":")
+    getattr(importlib.import_module(f"tcgen05.virtual.clients.{adapter}"), function)(module)
+
+
 class _Finder:
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> importlib.machinery.ModuleSpec | None:
         if name not in _ADAPTERS:
@@ -36,8 +43,7 @@ class _Finder:
             def execute_and_adapt(module: ModuleType) -> None:
                 execute(module)
                 if module.__name__ == name:
-                    adapter, function = _ADAPTERS[name].split(":")
-                    getattr(importlib.import_module(f"tcgen05.virtual.clients.{adapter}"), function)(module)
+                    _adapt(module)
 
             loader.exec_module = execute_and_adapt
         return spec

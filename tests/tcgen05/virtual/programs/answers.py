@@ -1,6 +1,6 @@
 """Asks CUDA many questions, most of them wrong, and prints the answers as JSON.
 
-`h100_answers.json` is what this printed on a real H100. The virtual H100 must print the same.
+`h100_answers.json` is what this printed on an H100 80GB HBM3 with driver 580.159, less the limits of textures.
 """
 
 import ctypes

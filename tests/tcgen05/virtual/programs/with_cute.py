@@ -29,9 +29,11 @@ def reverse(source: cute.Tensor, target: cute.Tensor):
 source = torch.randn(3, WIDTH, device="cuda")
 target = torch.empty_like(source)
 tensors = [from_dlpack(tensor, enable_tvm_ffi=TVM_FFI) for tensor in (source, target)]
-if TVM_FFI:
-    cute.compile(reverse, *tensors, options="--enable-tvm-ffi")(source, target)
-else:
-    reverse(*tensors)
+compiled = cute.compile(reverse, *tensors, options="--enable-tvm-ffi" * TVM_FFI)
+arguments = (source, target) if TVM_FFI else tensors
+compiled(*arguments)
 assert torch.equal(target, source.flip(1))
+while "forever" in sys.argv:
+    print("started", flush=True)
+    compiled(*arguments)
 print("right on", torch.cuda.get_device_name())

@@ -24,6 +24,10 @@ int main(int count, char **words) {
     cudaMemcpy(rows, host.data(), bytes, cudaMemcpyHostToDevice);
     cudaMemcpyToSymbol(offset, &five, sizeof five);
     for (int turn = 0; turn < 2; turn++) reverse<<<ROWS, WIDTH>>>(rows, count > 1 && !strcmp(words[1], "race"));
+    if (count > 1 && !strcmp(words[1], "forever")) {
+        puts("started"), fflush(stdout);
+        for (;;) reverse<<<ROWS, WIDTH>>>(rows, false);
+    }
     if (cudaMemcpy(host.data(), rows, bytes, cudaMemcpyDeviceToHost)) return 0;  // as careless programs do
     for (int i = 0; i < ROWS * WIDTH; i++)
         if (host[i] != i + 10) return 3;

@@ -45,4 +45,7 @@ gradient = torch.randint_like(a, -2, 3)
 got, want = Product.apply(a, b), a @ b
 torch.testing.assert_close(got, want)
 torch.testing.assert_close(*(torch.autograd.grad(c, (a, b), gradient) for c in (got, want)))
+while "forever" in sys.argv:
+    print("started", flush=True)
+    matmul(a, b)
 print("right on", torch.cuda.get_device_name())

@@ -1,0 +1,1 @@
+from tests.gemm.conftest import fresh, virtual_gpu  # noqa: F401
