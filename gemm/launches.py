@@ -4,7 +4,7 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
-from gemm.kernels.configs.base import MAX_SPLITS, Config, Executor, Job, need
+from gemm.kernels.configs.base import MAX_SPLITS, Config, ConfigError, Executor, Job, need
 from gemm.kernels.configs.sm100 import timestamps_shape
 from gemm.problem import Problem
 from tcgen05.runtime import Kernel, Launch
@@ -26,7 +26,8 @@ class Choice:
     """How many clusters tall the bands of a persistent kernel's tile order are."""
 
     def __post_init__(self) -> None:
-        need(isinstance(self.config, Config), f"config is {self.config!r}: pass one from gemm.kernels.configs")
+        if not isinstance(self.config, Config):  # a configuration's repr is too slow to spell for every candidate
+            raise ConfigError(f"config is {self.config!r}: pass one from gemm.kernels.configs")
         need(type(self.band) is int and self.band > 0, f"band is {self.band!r}, but it is a count: use 1 or more")
         need(self.splits in range(1, MAX_SPLITS + 1), f"splits is {self.splits!r}: use 1 to {MAX_SPLITS}, one cluster")
         clustered = (self.splits > 1) == self.config.clustered

@@ -1,7 +1,7 @@
 """`tcgen05-gemm build`"""
 
-import itertools
 import multiprocessing
+import operator
 import os
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -14,12 +14,12 @@ from rich.progress import track
 from descriptors import architecture
 from gemm.cli.common import InputType, dtype_of
 from gemm.cli.workloads import Epilogues, Layouts, requests_for
-from gemm.dispatch.bundling import fallback_configs, scaled_fallback_config, specialised_configs
+from gemm.dispatch.bundling import fallback_configs, scaled_fallback_config, slicing_kernels, specialised_kernels
 from gemm.dispatch.heuristics import stock_configs
 from gemm.dispatch.heuristics.request import TYPICAL_SM_COUNT
-from gemm.kernels.helpers.launches import compile_copy, compile_epilogue
+from gemm.kernels.configs.base import Config
+from gemm.kernels.helpers.launches import SliceSum, compile_copy, compile_epilogue
 from gemm.kernels.helpers.scaled_launches import helper_kernels
-from gemm.launches import compile_config
 from gemm.problem.checks import INPUT_TYPES
 from gemm.problem.formats import format_named
 from tcgen05.runtime import Bundle
@@ -50,12 +50,12 @@ def build(
     """
     target = architecture(arch).name
     types = [INPUT_TYPES[dtype_of(choice)] for choice in dtype or InputType]
-    configs = list(itertools.chain.from_iterable(fallback_configs(target, name) for name in types))
+    configs: list[Config | SliceSum] = [cfg for name in types for cfg in fallback_configs(target, name)]
     if stock:
-        configs += itertools.chain.from_iterable(stock_configs(target, name) for name in types)
+        configs += (cfg for name in types for cfg in (*stock_configs(target, name), *slicing_kernels(target, name)))
     if shape or epilogue or layout:
         requests = requests_for(shape or [_TYPICAL_SHAPE], types, epilogue, layout)
-        configs += specialised_configs(requests, target, sm_count, candidates)
+        configs += specialised_kernels(requests, target, sm_count, candidates)
     for name in block_scaled or ():
         format_named(name)
         configs += [*stock_configs(target, name), scaled_fallback_config(target, name)]
@@ -67,7 +67,7 @@ def build(
     for kernel in helpers:
         bundle.add(kernel)
     with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
-        kernels = pool.map(compile_config, configs) if jobs > 1 else map(compile_config, configs)
+        kernels = (pool.map if jobs > 1 else map)(operator.methodcaller("compile"), configs)
         for kernel in track(kernels, "Compiling", len(configs), console=Console(stderr=True), transient=True):
             bundle.add(kernel)
     typer.echo(f"Wrote {len(configs) + len(helpers)} kernels for {target} to {out}")

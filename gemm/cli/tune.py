@@ -7,15 +7,13 @@ import typer
 from rich.console import Console
 from rich.table import Table
 
-from descriptors import element_type
 from gemm.api import plan
 from gemm.cli.common import InputType, dtype_of
-from gemm.cli.workloads import Epilogues, Layouts, requests_for
+from gemm.cli.workloads import Epilogues, Layouts, dense_problem, requests_for
 from gemm.dispatch.heuristics import Request
 from gemm.dispatch.tuning import tuner
 from gemm.problem.checks import INPUT_TYPES
-from tcgen05.runtime import DeviceArray, Gpu
-from tcgen05.runtime.arrays import dense_strides
+from tcgen05.runtime import Gpu
 
 
 def tune(
@@ -43,13 +41,6 @@ def tune(
 
 def _plan(request: Request, device: int) -> None:
     """Planning reads no array, so these need no memory."""
-
-    def dense(dtype: str, *shape: int) -> DeviceArray:
-        kind = element_type(dtype).numpy
-        return DeviceArray(0, shape, dense_strides(shape, kind), kind, device)
-
-    m, n, k, dtype, fusion = request.m, request.n, request.k, request.dtype, request.fusion
-    a = dense(dtype, m, k) if request.a_major == "k" else dense(dtype, k, m).mT
-    b = dense(dtype, n, k).mT if request.b_major == "k" else dense(dtype, k, n)
-    fused: dict[str, Any] = {"activation": fusion.activation, "bias": dense(fusion.bias, n) if fusion.bias else None}
-    plan(a, b, alpha=0.5 if fusion.scaled else 1.0, out_dtype=element_type(fusion.dtype).numpy, **fused)
+    problem = dense_problem(request, device)
+    fused: dict[str, Any] = {name: getattr(problem, name) for name in ("bias", "alpha", "activation")}
+    plan(problem.a, problem.b.mT, out_dtype=problem.out.dtype, **fused)

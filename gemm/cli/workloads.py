@@ -1,18 +1,24 @@
-"""How `build` and `tune` are told which products matter."""
+"""How `build`, `tune` and `fit` are told which products matter."""
 
 import enum
 import itertools
 from dataclasses import replace
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+from descriptors import element_type
 from descriptors.smem import Major
 from gemm.cli.common import ResultType, dtype_of, parse_shape
 from gemm.dispatch.heuristics import Request
 from gemm.errors import GemmError
 from gemm.kernels.configs import Fusion
+from gemm.problem import Problem
+from gemm.problem.arrays import BIAS, OUT, A, B
 from gemm.problem.checks import ACTIVATIONS, RESULT_TYPES
+from gemm.problem.views import placeholder
+from tcgen05.runtime import DeviceArray
+from tcgen05.runtime.arrays import dense_strides
 
 
 class Layout(enum.StrEnum):
@@ -46,6 +52,21 @@ def requests_for(
         aligned_rows = n * (4 if fusion.dtype == "f32" else 2) % 16 == 0
         requests.append(Request(m, n, k, dtype, a_major, b_major, fusion, aligned_rows))
     return requests
+
+
+def dense_problem(request: Request, device: int = 0) -> Problem:
+    """Such a problem, on dense arrays that have no memory behind them."""
+
+    def dense(slot: int, dtype: str, *shape: int) -> DeviceArray:
+        kind = element_type(dtype).numpy
+        return replace(placeholder(DeviceArray(0, shape, dense_strides(shape, kind), kind), slot), device=device)
+
+    m, n, k, dtype, fusion = request.m, request.n, request.k, request.dtype, request.fusion
+    a = dense(A, dtype, m, k) if request.a_major == "k" else dense(A, dtype, k, m).mT
+    b = dense(B, dtype, n, k) if request.b_major == "k" else dense(B, dtype, k, n).mT
+    bias = dense(BIAS, fusion.bias, n) if fusion.bias else None
+    activation: Any = fusion.activation
+    return Problem(a, b, dense(OUT, fusion.dtype, m, n), bias, 0.5 if fusion.scaled else 1.0, activation)
 
 
 def _parse_epilogue(text: str, dtype: str) -> Fusion:

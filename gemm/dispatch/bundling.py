@@ -6,11 +6,13 @@ from dataclasses import replace
 
 from descriptors.smem import Major
 from gemm.dispatch.candidates import general_choices
-from gemm.dispatch.heuristics import Request, rank
-from gemm.dispatch.heuristics.request import TYPICAL_SM_COUNT
+from gemm.dispatch.divisions import kernels_of
+from gemm.dispatch.heuristics import Request, engines, modelled_family, rank
+from gemm.dispatch.heuristics.request import TYPICAL_SM_COUNT, stock_fusions
 from gemm.dispatch.tuning.table import sizes_up_to
 from gemm.kernels.configs import Fusion
 from gemm.kernels.configs.base import Config
+from gemm.kernels.helpers.launches import SliceSum
 
 _MAJORS: tuple[Major, ...] = ("k", "mn")
 _DECODE_ROWS = (8, 32, 128)
@@ -34,7 +36,16 @@ def scaled_fallback_config(arch: str, format_name: str) -> Config:
     return general_choices(Request(1, 1, 1, format_name, fusion=Fusion("f32", scaled=True)), arch)[0].config
 
 
-def specialised_configs(requests: Iterable[Request], arch: str, sm_count: int, count: int = 1) -> list[Config]:
-    """The heuristic's first `count` kernels for each request, at its M and in every smaller bucket."""
+def slicing_kernels(arch: str, dtype: str) -> list[Config | SliceSum]:
+    """Those for a small result with a long K: in a linear layer's layout, and in that of its weights' gradient."""
+    kinds = [Request(1, 4, 1, dtype, major, major) for major in _MAJORS]
+    menus = [family.sliced_menu(kind, arch) for kind in kinds if (family := modelled_family(kind, arch))]
+    sums = [SliceSum(arch, fusion) for fusion in (*stock_fusions(dtype), Fusion("f32"))]
+    return [*(cfg for menu in menus for cfg in menu.configs), *sums] if menus else []
+
+
+def specialised_kernels(requests: Iterable[Request], arch: str, sm_count: int, count: int) -> list[Config | SliceSum]:
+    """Those of the heuristic's first `count` choices for each request, at its M and at each smaller M that is tuned."""
     smaller = (replace(request, m=m) for request in requests for m in sizes_up_to(request.m))
-    return list(dict.fromkeys(choice.config for r in smaller for choice in rank(r, arch, sm_count)[:count]))
+    chosen = ((engine, request.fusion) for request in smaller for engine in engines(request, arch, sm_count)[:count])
+    return list(dict.fromkeys(kernel for engine, fusion in chosen for kernel in kernels_of(engine, fusion)))

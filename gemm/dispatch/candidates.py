@@ -6,11 +6,13 @@ from dataclasses import replace
 
 from descriptors import DescriptorError
 from gemm.dispatch import cublaslt
-from gemm.dispatch.heuristics import Request, rank
+from gemm.dispatch.divisions import Division, kernels_of
+from gemm.dispatch.heuristics import Request, engines, rank
 from gemm.dispatch.heuristics.request import TYPICAL_SM_COUNT, request_for
 from gemm.dispatch.routes import Route
 from gemm.errors import GemmError
 from gemm.kernels.configs.base import Config
+from gemm.kernels.helpers.launches import SliceSum
 from gemm.launches import Choice, Executor
 from gemm.problem import Problem, scales
 from gemm.problem.checks import fits_float32
@@ -24,7 +26,8 @@ _SMALLEST_TILE = 64
 _WORK_THAT_REPAYS_A_COPY = 2**27  # multiply-adds
 _WIDE_ALPHA = "alpha, with any tensor scales, is beyond the one float32 that a GEMM takes"
 
-_ranked = functools.lru_cache(maxsize=4096)(rank)
+_ranked = functools.lru_cache(maxsize=256)(rank)
+_engines = functools.lru_cache(maxsize=256)(engines)
 
 
 def generated_routes(problem: Problem, executor: Executor) -> Iterator[Route]:
@@ -36,11 +39,10 @@ def generated_routes(problem: Problem, executor: Executor) -> Iterator[Route]:
     ways = _ways_to_read(problem)
     if not all(map(fits_float32, problem.alphas)):
         ways = [_separately(way, _WIDE_ALPHA) for way in ways]
-    if not _ranked(request_for(ways[0].passes(problem).product), arch, executor.sm_count):
+    if not _engines_for(ways[0], problem, executor):
         ways = [_separately(way, f"no {arch} kernel for these operands fuses this epilogue") for way in ways]
     if can_compile():
-        choices = _ranked(request_for(ways[0].passes(problem).product), arch, executor.sm_count)
-        yield from (replace(ways[0], engine=choice) for choice in choices)
+        yield from (replace(ways[0], engine=engine) for engine in _engines_for(ways[0], problem, executor))
         return
     for way in (*ways, _separately(ways[-1], "the bundle has no fused kernel for this call")):
         if first := next(held := _held_routes(way, problem, executor), None):
@@ -100,15 +102,21 @@ def _ways_to_read(problem: Problem) -> list[Route]:
     return [Route(None, reasons=(f"narrow loads read {' and '.join(unaligned)} in place",)), copying]
 
 
+def _engines_for(way: Route, problem: Problem, executor: Executor) -> list[Choice | Division]:
+    return _engines(request_for(way.passes(problem).product, executor.name), executor.arch, executor.sm_count)
+
+
 def _held_routes(way: Route, problem: Problem, executor: Executor) -> Iterator[Route]:
     request = request_for(way.passes(problem).product)
-    if not (ranked := _ranked(request, executor.arch, executor.sm_count)):
+    if not (ranked := _engines_for(way, problem, executor)):
         return
-    best, *others = dict.fromkeys([*ranked, *general_choices(request, executor.arch)])
-    if is_held(best.config):
-        yield replace(way, engine=best)
+    if is_held(*kernels_of(ranked[0], request.fusion)):
+        yield replace(way, engine=ranked[0])
     reasons = *way.reasons, "the bundle lacks the heuristic's first choice"
-    yield from (replace(way, engine=choice, reasons=reasons) for choice in others if is_held(choice.config))
+    _, *others = dict.fromkeys([*ranked, *general_choices(request, executor.arch)])
+    for engine in others:
+        if is_held(*kernels_of(engine, request.fusion)):
+            yield replace(way, engine=engine, reasons=reasons)
 
 
 def _copy_pays(problem: Problem) -> bool:
@@ -125,9 +133,10 @@ def _separately(route: Route, reason: str) -> Route:
     return route if route.separate else replace(route, separate=True, reasons=(*route.reasons, reason))
 
 
-def is_held(config: Config) -> bool:
+def is_held(*kernels: Config | SliceSum) -> bool:
     try:
-        config.compile()
+        for kernel in kernels:
+            kernel.compile()
     except CompileError:
         return False
     return True

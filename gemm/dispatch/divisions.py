@@ -11,13 +11,19 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from descriptors.integers import round_up
-from gemm.kernels.helpers.launches import slice_sum_launch
+from gemm.kernels.configs.base import Config, Fusion
+from gemm.kernels.helpers.launches import SliceSum, slice_sum_launch
 from gemm.launches import Choice, Executor, gemm_launch
 from gemm.problem import Problem
 from gemm.problem.views import Array, repeated, restrided
 from tcgen05.runtime import Launch
 
 Axis = Literal["rows", "columns"]
+
+_AXES_ALONG = {
+    "rows": {"a": -2, "out": -2, "residual": -2},
+    "columns": {"b": -2, "out": -1, "residual": -1, "bias": -1},
+}
 
 
 class Head(NamedTuple):
@@ -42,26 +48,24 @@ class Division:
         rest = self.choice.name + (f" in {self.slices} slices" if self.slices > 1 else "")
         return f"{self.head.choice.name} on {self.head.extent} {self.head.axis}, then {rest}" if self.head else rest
 
-    @property
-    def choices(self) -> list[Choice]:
-        return [self.head.choice, self.choice] if self.head else [self.choice]
-
     def partials_shape(self, problem: Problem) -> tuple[int, int, int] | None:
         """That of the fp32 array which `launches` needs, if it needs one. Its rows are whole 16 bytes."""
         rest = self._rest(problem)
         return (self.slices, rest.m, round_up(rest.n, 4)) if self.slices > 1 else None
 
-    def launches(self, problem: Problem, partials: Any, executor: Executor, pdl: bool) -> Iterator[Launch]:
-        """Each launch but the first may start while the one before it is ending."""
+    def launches(self, problem: Problem, partials: Any, executor: Executor, pdl: bool) -> Iterator[tuple[Launch, str]]:
+        """Each with what it does. All but the first may start while the one before it is ending."""
         if head := self.head:
-            yield gemm_launch(_window(problem, head.axis, 0, head.extent), head.choice, executor, pdl)
+            launch = gemm_launch(_window(problem, head.axis, 0, head.extent), head.choice, executor, pdl)
+            yield launch, f"{head.choice.name} on the first {head.extent} {head.axis}, in whole waves"
         rest, pdl = self._rest(problem), pdl or head is not None
         if self.slices == 1:
-            yield gemm_launch(rest, self.choice, executor, pdl)
+            yield gemm_launch(rest, self.choice, executor, pdl), f"{self.choice.name} on the rest"
         else:
             a, b = (repeated(_stack_of_one(operand), self.slices) for operand in (rest.a, rest.b))
-            yield gemm_launch(Problem(a, b, _cut(partials, -1, 0, rest.n)), self.choice, executor, pdl)
-            yield slice_sum_launch(partials, rest, executor.arch)
+            launch = gemm_launch(Problem(a, b, _cut(partials, -1, 0, rest.n)), self.choice, executor, pdl)
+            yield launch, f"{self.choice.name} on {self.slices} slices of K"
+            yield slice_sum_launch(partials, rest, executor.arch), "add up the slices, in a fixed order"
 
     def _rest(self, problem: Problem) -> Problem:
         if self.head is None:
@@ -69,9 +73,17 @@ class Division:
         return _window(problem, self.head.axis, self.head.extent, problem.m if self.head.axis == "rows" else problem.n)
 
 
+def kernels_of(engine: Choice | Division, fusion: Fusion) -> list[Config | SliceSum]:
+    """All that must be compiled to run it with this epilogue."""
+    if isinstance(engine, Choice):
+        return [engine.config]
+    head, rest = [engine.head.choice.config] if engine.head else [], engine.choice.config
+    return [*head, rest, *[SliceSum(rest.arch, fusion)] * (engine.slices > 1)]
+
+
 def _window(problem: Problem, axis: Axis, start: int, stop: int) -> Problem:
     """The part of the problem that makes these rows or columns of the result."""
-    cuts = {"a": -2, "out": -2} if axis == "rows" else {"b": -2, "out": -1, "bias": -1}
+    cuts = _AXES_ALONG[axis]
     arrays = {name: array for name in cuts if (array := getattr(problem, name)) is not None}
     parts: dict[str, Any] = {name: _cut(array, cuts[name], start, stop) for name, array in arrays.items()}
     return replace(problem, **parts)

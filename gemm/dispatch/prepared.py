@@ -8,6 +8,7 @@ import numpy as np
 
 from descriptors.integers import round_up
 from gemm.dispatch import cublaslt
+from gemm.dispatch.divisions import Division
 from gemm.dispatch.routes import SCRATCH_ALIGNMENT, Route
 from gemm.kernels.helpers.launches import epilogue_launch
 from gemm.launches import Choice, Executor, gemm_launch
@@ -25,7 +26,7 @@ class PreparedLaunches:
     """`problem`'s arrays are placeholders. For the simulator, the addresses that replace them are the host's."""
 
     def __init__(self, problem: Problem, route: Route, executor: Executor, pdl: bool = False) -> None:
-        copies, products, finish, scratch = route.passes(problem)
+        copies, products, partials, finish, scratch = route.passes(problem)
         self._executor, self._movable = executor, [*arrays_of(problem), scratch]
         self.scratch_bytes = scratch.shape[0]
         self.steps: list[Step] = []
@@ -37,6 +38,9 @@ class PreparedLaunches:
             if isinstance(route.engine, Choice):
                 launch = gemm_launch(product, route.engine, executor, pdl)
                 self._add(launch, f"{route.name} on a grid of {launch.grid}{_fused_terms(product)}")
+            elif isinstance(route.engine, Division):
+                for launch, description in route.engine.launches(product, partials, executor, pdl):
+                    self._add(launch, description)
             elif route.engine:
                 assert isinstance(executor, Gpu)
                 self.steps.append(self._cublaslt_step(product, route.engine, executor))

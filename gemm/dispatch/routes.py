@@ -9,6 +9,7 @@ import numpy as np
 
 from descriptors.integers import round_up
 from gemm.dispatch.cublaslt import Algorithm
+from gemm.dispatch.divisions import Division
 from gemm.kernels.helpers.launches import copy_launch
 from gemm.kernels.helpers.scaled_launches import repack_launch, widen_launch
 from gemm.launches import Choice
@@ -28,8 +29,8 @@ _SUMS = np.dtype(np.float32)
 
 @dataclass(frozen=True)
 class Route:
-    engine: Choice | Algorithm | None
-    """One of our kernels, one of cuBLASLt's, or None where there is nothing to multiply."""
+    engine: Choice | Division | Algorithm | None
+    """One of our kernels, several in turn, one of cuBLASLt's, or None where there is nothing to multiply."""
     copies: tuple[str, ...] = ()
     """The names of the arrays that are first copied into a form that the engine can read."""
     separate: bool = False
@@ -49,11 +50,14 @@ class Route:
         scratch = _Scratch()
         copies = [(_repacked if problem.formats else _padded)(problem, name, scratch) for name in self.copies]
         readable = replace(problem, **{copy.name: copy.result for copy in copies}) if copies else problem  # type: ignore[arg-type]
-        if not self.separate:
-            return Passes(copies, [readable], None, scratch.whole)
-        early, late = zip(*map(split_alpha, problem.alphas), strict=True)
-        products = [_plain(readable, *product, scratch) for product in zip(problem.operands[1:], early, strict=True)]
-        return Passes(copies, products, replace(problem, alpha=late[0], gate_alpha=late[-1]), scratch.whole)
+        products, finish = [readable], None
+        if self.separate:
+            early, late = zip(*map(split_alpha, problem.alphas), strict=True)
+            products = [_plain(readable, *pair, scratch) for pair in zip(problem.operands[1:], early, strict=True)]
+            finish = replace(problem, alpha=late[0], gate_alpha=late[-1])
+        shape = self.engine.partials_shape(problem) if isinstance(self.engine, Division) else None
+        partials = scratch.take(shape, _SUMS) if shape else None
+        return Passes(copies, products, partials, finish, scratch.whole)
 
 
 class Copy(NamedTuple):
@@ -68,6 +72,8 @@ class Passes(NamedTuple):
     copies: list[Copy]
     products: list[Problem]
     """What the engine is asked for. A gate that is not fused is a second product, like the first."""
+    partials: DeviceArray | None
+    """Where an engine that slices K keeps the slices' sums."""
     finish: Problem | None
     """What a separate epilogue is asked for, given the products' results."""
     scratch: DeviceArray

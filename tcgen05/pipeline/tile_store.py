@@ -22,13 +22,22 @@ class TileStore(Handle):
     """Stores tiles that are `n` columns wide to a result of `dtype`, leaving out whatever lies beyond its edges.
 
     Each warp of `role` sends its own rows and waits for no other, in chunks of 16 rows by `chunk_n` columns, which
-    pass through `buffers` staging tiles of its own. With `transposed`, the result is the transpose of the tiles.
+    pass through `buffers` staging tiles of its own. With `transposed`, the result is the transpose of the tiles,
+    and `chunk_n` may be any multiple of 8 that divides `n`.
     A method's `result` is this store's `tensor_map`, or a `tcgen05.ptx.GlobalMatrix` for plain stores.
     With `reduce="add"`, TMA adds each tile to what the result holds, as CTAs that split K need.
     """
 
     def __init__(
-        self, role: Role, dtype: str, n: int, *, buffers: int = 2, transposed: bool = False, reduce: str | None = None
+        self,
+        role: Role,
+        dtype: str,
+        n: int,
+        *,
+        buffers: int = 2,
+        transposed: bool = False,
+        reduce: str | None = None,
+        chunk_n: int | None = None,
     ) -> None:
         if not isinstance(role, Role):
             raise DescriptorError(f"a store belongs to a role, not a {type(role).__name__}: see `pipeline.role`")
@@ -41,7 +50,12 @@ class TileStore(Handle):
         if n % max(8, 16 // size):
             raise DescriptorError(f"n is {n}, but {dtype} leaves {max(8, 16 // size)} columns at a time: round it up")
         swizzle = widest_swizzle((CHUNK_ROWS if transposed else n) * size)
-        self.chunk_n = math.gcd(n, 32) if transposed else swizzle.bytes // size
+        if chunk_n is not None and (not transposed or positive("chunk_n", chunk_n) % 8 or n % chunk_n):
+            raise DescriptorError(
+                f"chunk_n is {chunk_n}, but only a transposed store has the choice, among the multiples of 8 that "
+                f"divide n = {n}: change it, or leave it out"
+            )
+        self.chunk_n = chunk_n or (math.gcd(n, 32) if transposed else swizzle.bytes // size)
         shape = (self.chunk_n, CHUNK_ROWS) if transposed else (CHUNK_ROWS, self.chunk_n)
         self.layout = TileLayout(*shape, dtype, "k", swizzle)
         pipeline = role.pipeline

@@ -62,11 +62,11 @@ def test_explain_says_which_kernels_and_why(bundled):
     assert plan.backend == "sim"
 
 
-@pytest.mark.parametrize("arch", ["sm_80", "sm_90a", "sm_100a", "sm_120a"])
-def test_every_m_from_1_to_512_shares_a_handful_of_kernels(arch):
+@pytest.mark.parametrize(("arch", "most"), [("sm_80", 8), ("sm_90a", 32), ("sm_100a", 8), ("sm_120a", 8)])
+def test_every_m_from_1_to_512_shares_a_bounded_set_of_kernels(arch, most):
     a, b = np.empty((512, 4096), np.float16), np.empty((4096, 4096), np.float16).T
     problems = [Problem(a[:m], b.T, out[:m]) for out in [a.copy()] for m in range(1, 513)]
-    assert len({route_for(problem, Simulator(arch), "sim").engine.config for problem in problems}) <= 8
+    assert len({route_for(problem, Simulator(arch), "sim").engine.config for problem in problems}) <= most
 
 
 def test_supports_gives_the_reason_that_matmul_would_raise(fresh, tmp_path):

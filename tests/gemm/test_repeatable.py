@@ -11,6 +11,7 @@ SHAPES = {
     "cluster split-K": (100, 1024, 8192),
     "one wave": (200, 6144, 4096),
     "swapped tiles": (700, 4096, 4096),
+    "slices of K": (200, 136, 70_000),
     "many waves": (3000, 5000, 1000),
 }
 
@@ -24,7 +25,9 @@ def test_a_thousand_calls_give_the_same_bits(shape, pdl):
     a, weights = (torch.randn(rows, k, device="cuda", dtype=torch.bfloat16) for rows in (m, n))
     results = torch.full((50, m, n), torch.nan, device="cuda", dtype=torch.bfloat16)
     first = gemm.matmul(a, weights.T, backend="generated")
-    torch.testing.assert_close(first.double(), a.double() @ weights.double().T, rtol=2**-8, atol=0.02)
+    torch.testing.assert_close(
+        first.double(), a.double() @ weights.double().T, rtol=2**-8, atol=0.02 * max(1, k / 8192)
+    )
     for _ in range(20):
         for out in results.fill_(torch.nan):
             gemm.matmul(a, weights.T, out=out, backend="generated", pdl=pdl)

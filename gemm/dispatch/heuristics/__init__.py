@@ -1,9 +1,10 @@
-"""Which kernels can compute a problem on a GPU, best first. Each family of GPUs has a model of its own."""
+"""Which kernels can compute a problem on a GPU, best first."""
 
 from types import ModuleType
 
 from descriptors import Feature, architecture
-from gemm.dispatch.heuristics import ampere, blackwell, extended, hopper, sm120
+from gemm.dispatch.divisions import Division
+from gemm.dispatch.heuristics import ampere, blackwell, dividing, extended, hopper, sm120
 from gemm.dispatch.heuristics.request import Request, stock_fusions
 from gemm.errors import GemmError
 from gemm.kernels.configs.base import Config
@@ -23,6 +24,18 @@ def rank(request: Request, arch: str, sm_count: int) -> list[Choice]:
         return extended.rank(request, arch, sm_count)
     choices = (family if request.aligned else ampere).rank(request, arch, sm_count)
     return [choice for choice in choices if choice.sums_in_order or not request.batch_invariant]
+
+
+def engines(request: Request, arch: str, sm_count: int) -> list[Choice | Division]:
+    """`rank`, after the divisions among several launches that are expected to beat all of it."""
+    family = modelled_family(request, arch)
+    return [*(dividing.worthwhile(request, family, arch, sm_count) if family else ()), *rank(request, arch, sm_count)]
+
+
+def modelled_family(request: Request, arch: str) -> ModuleType | None:
+    """The module with the menus of kernels for this request, if the time model covers it."""
+    is_plain = request.aligned and request.k > 0 and not (request.is_extended or request.block_scaled)
+    return family if is_plain and (family := _family(arch, request.dtype)) in (hopper, blackwell) else None
 
 
 def stock_configs(arch: str, dtype: str) -> list[Config]:

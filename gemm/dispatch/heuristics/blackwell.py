@@ -1,11 +1,13 @@
 """Chooses among the kernels for GPUs with tcgen05. Nothing here has been timed on one."""
 
+import functools
 from dataclasses import replace
 from typing import Any
 
 from descriptors import KINDS
 from descriptors.integers import ceil_div
 from gemm.dispatch.heuristics import few_rows
+from gemm.dispatch.heuristics.menus import Menu
 from gemm.dispatch.heuristics.request import Request, buildable, stock_requests
 from gemm.dispatch.heuristics.waves import by_cost
 from gemm.kernels.configs import BlackwellConfig, Sm100Config, Sm100SplitKConfig
@@ -33,6 +35,15 @@ def rank(request: Request, arch: str, sm_count: int) -> list[Choice]:
     return [split_k, *without_tma, *tiled]
 
 
+def menu(request: Request, arch: str) -> Menu:
+    """The kernels for the time model to choose from, for 16-bit operands."""
+    return _menu(_kind(request), arch, with_split_k=few_rows.applies(request))
+
+
+def sliced_menu(request: Request, arch: str) -> Menu:
+    return _menu(_kind(request.as_slices()), arch, sliced=True, scheduler="static")
+
+
 def stock_configs(arch: str, dtype: str) -> list[Config]:
     requests = stock_requests(dtype)
     tiled: list[Config] = [cfg for request in requests for cfg in _configs(request, arch)]
@@ -44,10 +55,24 @@ def stock_configs(arch: str, dtype: str) -> list[Config]:
 
 def _tiled_choices(request: Request, arch: str, sm_count: int) -> list[Choice]:
     """The production kernel's tiles by their estimated cost, then the best one's variations, then the reference."""
-    products_per_clock = _BITS_PER_CLOCK // _element_bits(request)
-    choices = by_cost(_configs(request, arch), request, sm_count, products_per_clock, least_rows=128)
+    if request.block_scaled:
+        products_per_clock = _BITS_PER_CLOCK // _element_bits(request)
+        choices = by_cost(_configs(request, arch), request, sm_count, products_per_clock, least_rows=128)
+    else:
+        choices = [estimate.choice for estimate in _menu(_kind(request), arch).ranked(request, sm_count)]
     choices += map(Choice, _worth_timing(choices[0].config))
     return choices + [Choice(cfg) for cfg in buildable(BlackwellConfig, [{"arch": arch, **request.persistent_options}])]
+
+
+def _kind(request: Request) -> Request:
+    """All that `_configs` depends on."""
+    return replace(request.without_sizes(), m=0 if request.m <= _SWAPPED_ROWS else _SWAPPED_ROWS + 1)
+
+
+@functools.lru_cache(maxsize=256)
+def _menu(kind: Request, arch: str, with_split_k: bool = False, **options: Any) -> Menu:
+    splitting = [_split_k_config(kind, arch, clustered) for clustered in (False, True) if with_split_k]
+    return Menu([*(replace(cfg, **options) for cfg in _configs(kind, arch)), *splitting])
 
 
 def _configs(request: Request, arch: str) -> list[Sm100Config]:

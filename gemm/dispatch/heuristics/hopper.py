@@ -1,52 +1,80 @@
-"""Chooses among the kernels for GPUs with wgmma."""
+"""Chooses among the kernels for GPUs with wgmma. The lists of tiles bound how many kernels can ever be compiled."""
 
 import functools
-import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from descriptors.integers import ceil_div
-from gemm.dispatch.heuristics.hopper_model import WgmmaConfig, band_height, estimate
-from gemm.dispatch.heuristics.request import TYPICAL_SM_COUNT, Request, stock_fusions
+from descriptors.integers import ceil_div, round_up
+from gemm.dispatch.heuristics.menus import Menu, tiles
+from gemm.dispatch.heuristics.request import TYPICAL_SM_COUNT, Request, buildable, stock_fusions
 from gemm.kernels.configs import ClusterSplitKConfig, DirectConfig, HopperConfig, WarpSplitKConfig
-from gemm.kernels.configs.base import MAX_GRID_Y, MAX_SPLITS, VECTOR, Config
+from gemm.kernels.configs.base import MAX_SPLITS, VECTOR, Config
+from gemm.kernels.configs.tiled import TiledConfig
 from gemm.launches import Choice
+
+Options = dict[str, Any]
 
 # Every tile from about 128 x 96 up runs the tensor cores flat out, so widths are many: the one that best fills the
 # last wave wins. A lone consumer takes deeper stages, which spread its waits over more work.
-_PERSISTENT: list[dict[str, Any]] = [
-    *({"tile_m": 64, "tile_n": n, "tile_k": 128} for n in (32, 48, 64, 80, 96, 112, 128)),
-    *({"tile_m": 64, "tile_n": n} for n in (192, 256)),
-    *({"tile_m": 128, "tile_n": n} for n in range(64, 257, 16)),
-    {"tile_m": 128, "tile_n": 256, "cluster_m": 2},
-    *({"tile_m": 192, "tile_n": n, "staging_buffers": 1} for n in (96, 128, 160, 192)),
+_PERSISTENT = [
+    *tiles(64, 32, 48, 64, 80, 96, 112, 128, 160, tile_k=128),
+    *tiles(64, 192, 224, 256),
+    *tiles(128, *range(64, 257, 16)),
+    *tiles(128, 256, cluster_m=2),
+    *tiles(192, *range(96, 193, 16), staging_buffers=1),
 ]
-# Swapped, `tile_n` counts the result's rows, so these have the heights that 64-row consumers cannot make.
-_PERSISTENT_SWAPPED: list[dict[str, Any]] = [
-    *({"tile_m": 64, "tile_n": n, "tile_k": 128} for n in (80, 112)),
-    *({"tile_m": 128, "tile_n": n} for n in (80, 96, 112, 144, 160, 176, 208, 224)),
-    *({"tile_m": 192, "tile_n": n, "staging_buffers": 1} for n in (80, 112, 144)),
+# Swapped, the width counts the result's rows, so these have the heights that 64-row consumers cannot make.
+_PERSISTENT_SWAPPED = [
+    *tiles(64, 40, 48, 72, 80, 88, 96, 104, 112, 136, 144, tile_k=128),
+    *tiles(128, 80, 88, 96, 104, 112, 120, 136, 144, 152, 160, 168, 176, 184, 208, 224),
+    *tiles(192, 72, 80, 88, 104, 112, 120, 144, 160, staging_buffers=1),
 ]
-_SPLIT: list[dict[str, Any]] = [
-    *({"tile_m": 64, "tile_n": n, "tile_k": 128} for n in (32, 64, 128)),
-    *({"tile_m": 128, "tile_n": n} for n in (64, 128)),
+_SPLIT = [*tiles(64, 32, 64, 96, 128, tile_k=128), *tiles(128, 64, 128)]
+_SPLIT_SWAPPED = [*tiles(64, 48, 80, tile_k=128), *tiles(128, 112)]
+_SPLIT_FOR_FEW_ROWS: list[Options] = [
+    {"tile_k": 128, "blocks_per_sm": 2, "max_stages": 5},
+    {"tile_k": 128, "blocks_per_sm": 3},
+    {"tile_k": 256},
 ]
-_SPLIT_SWAPPED = {"tile_m": 64, "tile_k": 128, "swapped": True, "blocks_per_sm": 2, "max_stages": 5}
+_SLICED = [
+    *tiles(64, 32, 64, 128, tile_k=128),
+    *tiles(64, 256),
+    *tiles(128, 64, 128, 160, 192, 256),
+    *tiles(128, 128, 160, 256, cluster_m=2),
+    *tiles(192, 192, staging_buffers=1),
+]
+_SLICED_SWAPPED = [
+    *tiles(64, 16, 32, tile_k=128),
+    *tiles(128, 32, tile_k=128),
+    *tiles(128, 64, 96, 144, 160, 176),
+    *tiles(128, 144, cluster_m=2),
+]
 
 _FEW_ROWS = (8, 16, 32)
-_ROW_BUCKETS = (1, *_FEW_ROWS, 64, 128, 256, 384, 512)  # a batch size that varies then compiles only a few kernels
 
 
 def rank(request: Request, arch: str, sm_count: int) -> list[Choice]:
-    fewest, most = (replace(request, m=rows) for rows in _bucket(request.m))
-    weights = {fewest: 1, most: 2}  # batches are often padded to the round number that ends a bucket
-    times = {
-        _choice(most, cfg, splits, sm_count): sum(w * estimate(r, cfg, splits, sm_count) for r, w in weights.items())
-        for cfg in _wgmma_configs(replace(most, m=min(most.m, _ROW_BUCKETS[-1]), n=most.n % 2, k=0), arch)
-        for splits in _splits(most, cfg)
-    }
-    return [*_without_tma(most, arch, sm_count), *sorted(times, key=times.__getitem__)]
+    if request.m > 1:  # so that the choice does not flicker between neighbours as a batch grows
+        request = replace(request, m=next((rows for rows in _FEW_ROWS if request.m <= rows), round_up(request.m, 8)))
+    menus = [menu(request, arch)]
+    if _has_few_rows(request):  # a tuning file may name a tile of the other kind, or a bundle hold no better one
+        menus.append(_tall_tiles(request.without_sizes(), arch))
+    elif _has_few_rows(replace(request, m=request.m // 2)):
+        menus.append(_flat_tiles(request.without_sizes(), arch, _FEW_ROWS[-1]))
+    estimates = (estimate for one in menus for estimate in one.ranked(request, sm_count))
+    return [*_without_tma(request, arch, sm_count), *(estimate.choice for estimate in estimates)]
+
+
+def menu(request: Request, arch: str) -> Menu:
+    """The wgmma kernels that suit the request's layouts and rows."""
+    if _has_few_rows(request):
+        return _flat_tiles(request.without_sizes(), arch, next(rows for rows in _FEW_ROWS if request.m <= rows))
+    return _tall_tiles(request.without_sizes(), arch)
+
+
+def sliced_menu(request: Request, arch: str) -> Menu:
+    return _sliced_tiles(request.as_slices().without_sizes(), arch)
 
 
 def stock_configs(arch: str, dtype: str) -> list[Config]:
@@ -54,30 +82,23 @@ def stock_configs(arch: str, dtype: str) -> list[Config]:
     plain = Request(0, 0, 0, dtype, fusion=stock_fusions(dtype)[0])
     kinds = [*(replace(plain, fusion=fusion) for fusion in stock_fusions(dtype)), replace(plain, b_major="mn")]
     configs: list[Config] = []
-    for request in (replace(kind, m=rows) for kind in kinds for rows in _ROW_BUCKETS):
-        configs += _wgmma_configs(request, arch)
+    for request in (replace(kind, m=rows) for kind in kinds for rows in (1, *_FEW_ROWS, 2 * _FEW_ROWS[-1])):
+        configs += menu(request, arch).configs
         for n, k in ((128, 2048), (128, 256), (4096, 4096)):  # one size for each rule of `_without_tma`
             configs += (choice.config for choice in _without_tma(replace(request, n=n, k=k), arch, TYPICAL_SM_COUNT))
     return list(dict.fromkeys(configs))
 
 
-def _choice(request: Request, cfg: WgmmaConfig, splits: int, sm_count: int) -> Choice:
-    if isinstance(cfg, HopperConfig):
-        return Choice(cfg, band=band_height(request, cfg, sm_count))
-    return Choice(cfg, splits)
-
-
-def _bucket(m: int) -> tuple[int, int]:
-    """The fewest and the most rows that get the same kernel as `m`."""
-    return next(((low + 1, high) for low, high in itertools.pairwise((0, *_ROW_BUCKETS)) if m <= high), (m, m))
+def _has_few_rows(request: Request) -> bool:
+    return request.m <= _FEW_ROWS[-1] and request.a_major == "k" and request.batches == 1
 
 
 def _without_tma(request: Request, arch: str, sm_count: int) -> Iterator[Choice]:
     """The kernels that save a microsecond of setting up, where that is more than they lose afterwards."""
     m, n, k = request.m, request.n, request.k
-    if (request.a_major, request.b_major, request.batches, k % VECTOR) != ("k", "k", 1, 0) or m > _FEW_ROWS[-1]:
+    if not _has_few_rows(request) or request.b_major != "k" or k % VECTOR:
         return
-    common: dict[str, Any] = {"arch": arch, "dtype": request.dtype, "fusion": request.fusion}
+    common: Options = {"arch": arch, "dtype": request.dtype, "fusion": request.fusion}
     if m == 1 and n >= 4 * sm_count - 16 and k >= 2048:  # a warp for each SM's schedulers, and full loads for each
         yield Choice(DirectConfig(**common))
     tile_m = max(m, _FEW_ROWS[0])
@@ -90,33 +111,49 @@ def _without_tma(request: Request, arch: str, sm_count: int) -> Iterator[Choice]
 
 
 @functools.lru_cache(maxsize=256)
-def _wgmma_configs(request: Request, arch: str) -> list[WgmmaConfig]:
-    """The tiles that suit the request's layouts and rows. Of `n`, only the parity counts."""
-    options: dict[str, Any] = request.persistent_options | {"arch": arch}
+def _flat_tiles(kind: Request, arch: str, rows: int) -> Menu:
+    options = _split_options(kind.transposed(), arch) | {"swapped": True, "tile_m": 64, "tile_n": rows}
+    candidates = (options | tile | {"clustered": split} for tile in _SPLIT_FOR_FEW_ROWS for split in (False, True))
+    return Menu(buildable(ClusterSplitKConfig, candidates))
 
-    def suits(tile: dict[str, Any]) -> bool:
+
+@functools.lru_cache(maxsize=256)
+def _tall_tiles(kind: Request, arch: str) -> Menu:
+    def suits(tile: Options) -> bool:
         """An N-major tile, and each CTA's share of one, is made of whole 128-byte lines."""
-        return request.b_major == "k" or tile["tile_n"] // tile.get("cluster_m", 1) % 64 == 0
+        return kind.b_major == "k" or tile["tile_n"] // tile.get("cluster_m", 1) % 64 == 0
 
-    configs: list[WgmmaConfig] = [HopperConfig(**tile, **options) for tile in _PERSISTENT if suits(tile)]
-    if request.m > 2 * _FEW_ROWS[-1] and request.a_major == "k":
-        swapped: dict[str, Any] = request.transposed().persistent_options | {"arch": arch, "swapped": True}
-        configs += [HopperConfig(**tile, **swapped) for tile in _PERSISTENT_SWAPPED]
-    if request.batches > 1:
-        return configs
-    paired = options.pop("tma_store") and request.n % 2 == 0
-    if request.m > _FEW_ROWS[-1] or request.a_major == "mn":
-        configs += [ClusterSplitKConfig(**tile, **options, paired=paired) for tile in _SPLIT if suits(tile)]
-    if request.m <= 2 * _FEW_ROWS[-1] and request.a_major == "k":
-        options |= _SPLIT_SWAPPED | {"a_major": request.b_major, "b_major": "k"}
-        rows = min(max(request.m, _FEW_ROWS[0]), _FEW_ROWS[-1])
-        configs += [ClusterSplitKConfig(tile_n=rows, clustered=clustered, **options) for clustered in (False, True)]
-    return configs
+    swappable = kind.a_major == "k"
+    configs: list[TiledConfig] = []
+    configs += _persistent(kind, arch, [*filter(suits, _PERSISTENT)], _PERSISTENT_SWAPPED * swappable)
+    if kind.batches == 1:
+        upright = _split_options(kind, arch) | {"paired": kind.tma_store and kind.n % 2 == 0}
+        swapped = _split_options(kind.transposed(), arch) | {"swapped": True}
+        configs += buildable(ClusterSplitKConfig, (upright | tile for tile in _SPLIT if suits(tile)))
+        configs += buildable(ClusterSplitKConfig, (swapped | tile for tile in _SPLIT_SWAPPED * swappable))
+    return Menu(configs)
 
 
-def _splits(request: Request, cfg: WgmmaConfig) -> range:
-    if isinstance(cfg, HopperConfig):
-        return range(1, 2)
-    if max(request.m, request.n) > MAX_GRID_Y * min(cfg.tile_m, cfg.tile_n):
-        return range(0)
-    return range(2, min(MAX_SPLITS, ceil_div(request.k, cfg.tile_k)) + 1) if cfg.clustered else range(1, 2)
+@functools.lru_cache(maxsize=256)
+def _sliced_tiles(kind: Request, arch: str) -> Menu:
+    return Menu(_persistent(kind, arch, _SLICED, _SLICED_SWAPPED, sliced=True))
+
+
+def _persistent(
+    kind: Request, arch: str, upright: list[Options], swapped: list[Options], **options: Any
+) -> list[HopperConfig]:
+    candidates = [kind.persistent_options | tile for tile in upright]
+    candidates += [kind.transposed().persistent_options | _swapped_store(tile["tile_n"]) | tile for tile in swapped]
+    return buildable(HopperConfig, ({"arch": arch} | candidate | options for candidate in candidates))
+
+
+def _swapped_store(width: int) -> Options:
+    """The usual stores take 16 or 32 rows. Other widths leave in a few equal parts, or else all at once."""
+    if width % 16 == 0:
+        return {"swapped": True}
+    rows = next(rows for rows in (56, 40, width) if width % rows == 0)
+    return {"swapped": True, "store_rows": rows, "staging_buffers": 1 if rows == width else 2}
+
+
+def _split_options(kind: Request, arch: str) -> Options:
+    return {name: value for name, value in kind.persistent_options.items() if name != "tma_store"} | {"arch": arch}

@@ -6,31 +6,27 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from descriptors.integers import ceil_div, round_up
+from gemm.dispatch.heuristics.menus import tiles
 from gemm.dispatch.heuristics.request import Request, buildable
 from gemm.kernels.configs import HopperConfig
 from gemm.launches import Choice
 
-
-def _tiles(tile_m: int, *widths: int, **options: Any) -> list[dict[str, Any]]:
-    return [{"tile_m": tile_m, "tile_n": width, **options} for width in widths]
-
-
 # `tile_k` is given for 16-bit elements, and is twice that for FP8. A swapped tile's width counts the result's rows.
 _FP8 = [
-    *_tiles(128, 64, 96, 128, 160, 192, 256),
-    *_tiles(128, 256, cluster_m=2),
-    *_tiles(64, 128),
-    *_tiles(64, 32, 64, tile_k=128),
-    *_tiles(64, 16, 32, tile_k=128, swapped=True),
+    *tiles(128, 64, 96, 128, 160, 192, 256),
+    *tiles(128, 256, cluster_m=2),
+    *tiles(64, 128),
+    *tiles(64, 32, 64, tile_k=128),
+    *tiles(64, 16, 32, tile_k=128, swapped=True),
 ]
 _GATED = [
-    *_tiles(128, 128, 192, 256),
-    *_tiles(128, 256, cluster_m=2),
-    *_tiles(64, 64, 128, tile_k=128),
-    *_tiles(128, 16, 64, swapped=True, slabs=2),
+    *tiles(128, 128, 192, 256),
+    *tiles(128, 256, cluster_m=2),
+    *tiles(64, 64, 128, tile_k=128),
+    *tiles(128, 16, 64, swapped=True, slabs=2),
 ]
-_GROUPED = [*_tiles(128, 256), *_tiles(128, 16, 64, swapped=True)]
-_GROUPED_GATED = [*_tiles(128, 256), *_tiles(128, 16, 64, swapped=True, slabs=2)]
+_GROUPED = [*tiles(128, 256), *tiles(128, 16, 64, swapped=True)]
+_GROUPED_GATED = [*tiles(128, 256), *tiles(128, 16, 64, swapped=True, slabs=2)]
 
 _MACS_PER_CYCLE = 2048  # of 16-bit elements, in one SM
 _SPREAD = (0.7, 0.9, 1.0, 1.1, 1.3)  # of the groups' sizes round their mean, which is all that the host knows

@@ -41,6 +41,8 @@ class Request:
     batch_invariant: bool = False
     grouping: Grouping = None
     groups: int = 0
+    gpu: str = ""
+    """Its name, by which the time model finds the costs that were fitted to it."""
 
     @property
     def aligned(self) -> bool:
@@ -65,6 +67,14 @@ class Request:
         swapped = replace(swapped, a_alignment=self.b_alignment, b_alignment=self.a_alignment)
         return replace(swapped, dtype=self.b_dtype, b_dtype=self.dtype) if self.b_dtype else swapped
 
+    def without_sizes(self) -> "Request":
+        """What decides which kernels can serve it: the types, the layouts, N's parity, and whether it is a stack."""
+        return replace(self, m=0, n=self.n % 2, k=0, batches=min(self.batches, 2), gpu="", batch_invariant=False)
+
+    def as_slices(self) -> "Request":
+        """The request for the fp32 sums of slices of its K."""
+        return replace(self, fusion=Fusion("f32"), tma_store=self.n % 4 == 0)
+
     @property
     def persistent_options(self) -> dict[str, Any]:
         """The fields of a `PersistentConfig` that the problem dictates."""
@@ -72,7 +82,7 @@ class Request:
         return {name: getattr(self, name) for name in names}
 
 
-def request_for(problem: Problem) -> Request:
+def request_for(problem: Problem, gpu: str = "") -> Request:
     (a_major, a_alignment), (b_major, b_alignment) = operand_access(problem.a), operand_access(problem.b)
     a_type, b_type = operand_types(problem)
     return Request(
@@ -91,6 +101,7 @@ def request_for(problem: Problem) -> Request:
         batch_invariant=problem.batch_invariant,
         grouping=problem.grouping,
         groups=problem.groups,
+        gpu=gpu,
     )
 
 

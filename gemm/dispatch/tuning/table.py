@@ -23,7 +23,7 @@ class Verdict:
     m: int
     """The M that was timed."""
     winner: str
-    """The engine, as `describe_engine` names it."""
+    """The engine, by its route's name."""
     microseconds: dict[str, float]
     """Every candidate that was timed."""
 

@@ -6,6 +6,7 @@ Calls are replayed from a graph, so that the host's speed does not count.
 import contextlib
 import functools
 import warnings
+from collections.abc import Iterator
 from typing import Any, Self
 
 from gemm.dispatch.prepared import PreparedLaunches
@@ -17,7 +18,7 @@ from gemm.errors import GemmError, TuningWarning
 from gemm.problem import Problem
 from tcgen05.runtime import Gpu, driver, memory, streams
 
-_HEAT_ROUNDS, _FINAL_ROUNDS = 6, 32
+_HEAT_ROUNDS, _FINAL_ROUNDS, _SURVEY_ROUNDS = 6, 32, 8
 _CONTENDERS = 1.06  # within this of the best in the heats
 _MARGIN = 1.005  # by which a later candidate must beat an earlier one
 _GRAPH_MICROSECONDS = 250
@@ -45,17 +46,14 @@ class Trial(contextlib.ExitStack):
     def problem(self, m: int) -> Problem:
         return self._arrays.problem(m)
 
+    def times(self, m: int, routes: dict[str, Route]) -> dict[str, float]:
+        """Each route's microseconds, with no look at its result."""
+        with self._captured(m, routes) as (graphs, _, calls):
+            return self._time(graphs, _SURVEY_ROUNDS, calls)
+
     def race(self, m: int, routes: dict[str, Route]) -> Verdict:
         problem = self.problem(m)
-        prepared = {name: PreparedLaunches(problem, route, self._gpu) for name, route in routes.items()}
-        scratch = memory.Memory(max(launches.scratch_bytes for launches in prepared.values()), self._stream)
-        calls = self._calls(problem)
-
-        def run(name: str, copy: int) -> None:
-            prepared[name].run(self._stream, self._arrays.addresses(copy), scratch.address)
-
-        with contextlib.ExitStack() as held:
-            graphs = {name: self._capture(functools.partial(run, name), calls, held) for name in prepared}
+        with self._captured(m, routes) as (graphs, run, calls):
             while graphs:
                 times = self._time(graphs, _HEAT_ROUNDS, calls)
                 close = {name: graphs[name] for name in times if times[name] < _CONTENDERS * min(times.values())}
@@ -70,10 +68,25 @@ class Trial(contextlib.ExitStack):
                 warnings.warn(message, TuningWarning, stacklevel=1)
         raise GemmError(f"every candidate was wrong at M, N, K = {m}, {problem.n}, {problem.k}: check the GPU's health")
 
+    @contextlib.contextmanager
+    def _captured(self, m: int, routes: dict[str, Route]) -> Iterator[tuple[dict[str, Any], Any, int]]:
+        """Gives a graph for each route, a function that runs one by name, and the number of calls in a graph."""
+        problem = self.problem(m)
+        prepared = {name: PreparedLaunches(problem, route, self._gpu) for name, route in routes.items()}
+        scratch = memory.Memory(max(launches.scratch_bytes for launches in prepared.values()), self._stream)
+        calls = self._calls(problem)
+
+        def run(name: str, copy: int) -> None:
+            prepared[name].run(self._stream, self._arrays.addresses(copy), scratch.address)
+
+        with contextlib.ExitStack() as held:
+            yield {name: self._capture(functools.partial(run, name), calls, held) for name in prepared}, run, calls
+
     def _calls(self, problem: Problem) -> int:
         """Enough to hide a graph's start, and to push each copy of the weights out of L2 where reading them counts."""
         weights = 2 * problem.batches * problem.n * problem.k
-        reading, multiplying = weights / _BYTES_PER_MICROSECOND, weights * problem.m / _FLOPS_PER_MICROSECOND
+        reading = weights * (1 + problem.m / problem.n) / _BYTES_PER_MICROSECOND
+        multiplying = weights * problem.m / _FLOPS_PER_MICROSECOND
         return max(self._arrays.copies, min(_MOST_CALLS, round(_GRAPH_MICROSECONDS / max(reading, multiplying))))
 
     def _capture(self, run: Any, calls: int, held: contextlib.ExitStack) -> Any:

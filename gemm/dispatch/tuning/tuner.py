@@ -4,9 +4,11 @@ import contextlib
 import functools
 import itertools
 import os
+import re
 import threading
 import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from gemm.dispatch import candidates, cublaslt
@@ -16,6 +18,7 @@ from gemm.dispatch.tuning.table import Key, Verdict, bucket_of
 from gemm.dispatch.tuning.trial import Trial
 from gemm.errors import GemmError, TuningWarning, check_writeable
 from gemm.kernels.configs.base import fusion_for
+from gemm.launches import Choice
 from gemm.problem import Problem
 from gemm.problem.checks import RESULT_TYPES, fits_float32
 from gemm.problem.definition import operand_types
@@ -25,6 +28,7 @@ from tcgen05.runtime import Gpu
 _OUR_CANDIDATES = 6
 _CUBLASLT_CANDIDATES = 4
 _ONE_TILE_ROWS = 128
+_BAND = re.compile(r"band=([1-9]\d*)")
 
 generation = 0
 """Changes whenever cached plans may no longer be the best."""
@@ -123,13 +127,22 @@ def _follow(verdict: Verdict, problem: Problem, gpu: Gpu) -> Route | None:
     chosen = first = next(routes)
     # At another M, cuBLASLt's list is another list, and our heuristic knows better how several rows of tiles fill up.
     if verdict.m == problem.m or (not is_theirs and verdict.m <= _ONE_TILE_ROWS):
-        chosen = next((r for r in itertools.chain([first], routes) if r.name == verdict.winner), first)
+        reordered = (_in_order_of(verdict.winner, route) for route in itertools.chain([first], routes))
+        chosen = next((route for route in reordered if route.name == verdict.winner), first)
     reason = (
         f"at M = {verdict.m}, tuning found {verdict.winner} fastest, in {verdict.microseconds[verdict.winner]:.1f} us"
     )
     if chosen.name != verdict.winner:
         reason += ", and this is that backend's first choice at hand for this M"
     return chosen.because(reason)
+
+
+def _in_order_of(winner: str, route: Route) -> Route:
+    """The route with the winner's tile order, which the heuristic of another release may have chosen."""
+    if not isinstance(route.engine, Choice):
+        return route
+    band = _BAND.search(winner)
+    return replace(route, engine=replace(route.engine, band=int(band[1]) if band else Choice.band))
 
 
 def _family(problem: Problem) -> str:

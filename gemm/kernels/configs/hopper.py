@@ -25,7 +25,7 @@ class HopperConfig(PersistentConfig):
 
     arch: str = "sm_90a"
     swapped: bool = False
-    """The tile and its majors describe the transposed problem, whose rows can be cut in steps of 16 rather than 64."""
+    """The tile and its majors describe the transposed problem, whose rows can be cut in steps of 8 rather than 64."""
     sliced: bool = False
     """The i-th product of a stack sums only the i-th slice of K, for `sum_slices` to add up."""
     b_dtype: str | None = None
@@ -34,6 +34,8 @@ class HopperConfig(PersistentConfig):
     """Each consumer has this many times 64 rows. A swapped kernel needs two for a gate."""
     width_step: int = 0
     """For groups, when swapped: an MMA is only as wide as its tile has rows to fill, in steps of this."""
+    store_rows: int = 0
+    """When swapped: the result's rows in each store, if not the usual 16 or 32. It must divide `tile_n`."""
 
     def _check_types(self) -> None:
         if not self.fp8:

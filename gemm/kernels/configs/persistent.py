@@ -25,7 +25,7 @@ class PersistentConfig(TiledConfig):
 
     TAKES_STACKS = FUSES_GATE = True
     GROUPINGS: ClassVar[tuple[Grouping, ...]] = (None, "m")
-    width_step = 0
+    width_step = store_rows = 0
 
     cluster_m: int = 1
     cluster_n: int = 1
@@ -108,9 +108,8 @@ class PersistentConfig(TiledConfig):
         super()._check()
         need_one_of("raster", self.raster, ("n", "m"))
         need_one_of("grouping", self.grouping, self.GROUPINGS)
-        need(
-            self.cover_n % 16 == 0, f"tile_n is {self.tile_n}, but the epilogue stores 16 columns at once: round it up"
-        )
+        storable = self.cover_n % 16 == 0 or self.store_rows > 0
+        need(storable, f"tile_n is {self.tile_n}, but the epilogue stores 16 columns at once: round it up")
         need(not (self.sliced and (self.fp8 or self.grouping)), "sliced is set, but it is for plain products: unset it")
         if self.fusion.gated:
             self._check_gate()
@@ -175,6 +174,8 @@ class PersistentConfig(TiledConfig):
         """Whether every CTA that needs a part of the weights reads it at the same time, so that L2 need not keep it."""
         if self.grouping == "m":
             return False  # a group of several tiles would lose them too soon, and the host cannot rule one out
+        if self.sliced:
+            return False  # both operands stream, and the CTAs that share one drift apart over so long a K
         tiles_of_rows, _ = self.oriented(*self._cluster_counts(job.problem))
         return tiles_of_rows == 1 or self._clusters_of_work(job.problem) <= job.resident
 
@@ -192,7 +193,8 @@ class PersistentConfig(TiledConfig):
         need(self.cluster_size == 1, f"the cluster has {self.cluster_size} CTAs, but this kernel works alone: use 1")
 
     def _declare_store(self, role: Role) -> None:
-        TileStore(role, self.fusion.dtype, self.epilogue_n, buffers=self.staging_buffers, transposed=self.swapped)
+        options: dict[str, Any] = {"buffers": self.staging_buffers, "chunk_n": self.store_rows or None}
+        TileStore(role, self.fusion.dtype, self.epilogue_n, transposed=self.swapped, **options)
 
     def _declare_rings(
         self, pipeline: Pipeline, producers: Agents, consumers: Agents, scalers: Role, **options: Any

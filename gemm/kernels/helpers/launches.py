@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from descriptors.integers import ceil_div, round_up
 from gemm.kernels.compiling import compile_kernel
@@ -32,16 +32,24 @@ def epilogue_kernel(problem: Problem, arch: str) -> Kernel:
     return compile_epilogue(arch, problem.activation if callable(problem.activation) else None, _has_extras(problem))
 
 
-def compile_slice_sum(arch: str, fusion: Fusion) -> Kernel:
-    if callable(fusion.activation):
-        fusion = replace(fusion, activation=traced(fusion.activation, arch))
-    return compile_kernel("gemm.kernels.helpers.sum_slices:sum_slices", fusion, arch=arch, block=_THREADS)
+class SliceSum(NamedTuple):
+    """The kernel that adds up slices and finishes them. Like a GEMM, it is compiled for one epilogue."""
+
+    arch: str
+    fusion: Fusion
+
+    def compile(self) -> Kernel:
+        arch, fusion = self
+        if callable(fusion.activation):
+            fusion = replace(fusion, activation=traced(fusion.activation, arch))
+        return compile_kernel("gemm.kernels.helpers.sum_slices:sum_slices", fusion, arch=arch, block=_THREADS)
 
 
 def slice_sum_launch(partials: Array, problem: Problem, arch: str) -> Launch:
     """Write the problem's result, given a stack of fp32 partial sums with aligned rows."""
     shape = partials.shape[0], problem.m, problem.n, problem.k
-    kernel, grid = compile_slice_sum(arch, fusion_for(problem)), ceil_div(problem.m * round_up(problem.n, 4), _THREADS)
+    kernel = SliceSum(arch, fusion_for(problem)).compile()
+    grid = ceil_div(problem.m * round_up(problem.n, 4), _THREADS)
     return Launch(kernel, [arguments.stack(partials), arguments.output(problem), shape], grid=grid, pdl=True)
 
 

@@ -4,12 +4,18 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
+import gemm
+from descriptors.integers import ceil_div
+from gemm import reference
 from gemm.dispatch.divisions import Division, Head
+from gemm.dispatch.heuristics import Request, engines
 from gemm.kernels.configs import ConfigError, Fusion, HopperConfig, Sm100Config
 from gemm.launches import Choice
 from gemm.problem import Problem
-from tests.gemm.operands import aligned, guarded_result, small_integers
+from tests.gemm.operands import GUARD, aligned, guarded_result, small_integers
 
 FUSED = Fusion("bf16", scaled=True, bias="f32", activation="relu")
 
@@ -20,7 +26,7 @@ def check(executor, division, m, n, k):
         problem = Problem(a, b, *rest)
         shape = division.partials_shape(problem)
         partials = shape and np.full(shape, np.nan, np.float32)
-        executor.run(*division.launches(problem, partials, executor, pdl=False))
+        executor.run(*(launch for launch, _ in division.launches(problem, partials, executor, pdl=False)))
 
 
 def sliced(config):
@@ -52,3 +58,62 @@ def test_a_head_and_the_rest_cover_the_result(hopper, axis, slices):
 def test_a_slice_with_no_step_is_refused(hopper):
     with pytest.raises(ConfigError, match="K = 100 is 2 steps, too few for 3 splits"):
         check(hopper, Division(sliced(HopperConfig(tile_m=64, tile_n=32)), 3), 8, 8, 100)
+
+
+@pytest.mark.parametrize("arch", ["sm_90a", "sm_100a"])
+def test_matmul_slices_a_long_sum_and_adds_to_the_result_in_place(arch):
+    a, b = small_integers((30_000, 40)).T, small_integers((30_000, 24), seed=1)
+    out, where = small_integers((40, 24), "f32"), {"backend": "sim", "arch": arch}
+    expected = reference.reference(a, b) + out
+    assert "slices of K" in gemm.plan(a, b, out=out, residual=out, **where).explain()
+    np.testing.assert_array_equal(gemm.matmul(a, b, out=out, residual=out, **where), expected)
+
+
+@pytest.mark.parametrize(("arch", "sm_count"), [("sm_90a", 132), ("sm_90a", 78), ("sm_100a", 148)])
+@settings(max_examples=25)
+@given(st.integers(1, 512), st.integers(1, 64), st.integers(50_000, 2_000_000))
+def test_a_small_result_with_a_long_k_gets_enough_sms_to_keep_dram_busy(arch, sm_count, m, n, k):
+    first = engines(Request(m, 8 * n, 8 * k), arch, sm_count)[0]
+    choice, slices = (first.choice, first.slices) if isinstance(first, Division) else (first, 1)
+    cfg, (rows, columns) = choice.config, choice.config.oriented(m, 8 * n)
+    assert ceil_div(rows, cfg.tile_m) * ceil_div(columns, cfg.tile_n) * slices * choice.splits > sm_count / 3
+
+
+def test_a_nearly_empty_last_wave_gets_a_launch_of_its_own():
+    request = Request(256 * 12, 256 * 11 + 8, 16384, a_major="mn", b_major="mn")
+    first = engines(request, "sm_90a", 132)[0]
+    cfg, extent = first.head.choice.config, first.head.extent
+    m, n = (extent, request.n) if first.head.axis == "rows" else (request.m, extent)
+    assert -(ceil_div(m, cfg.tile_m) * ceil_div(n, cfg.tile_n)) % 132 < 8  # idle SMs in the head's last wave
+    assert not any(isinstance(x, Division) for x in engines(replace(request, batch_invariant=True), "sm_90a", 132))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("seed", range(12))
+def test_divisions_are_exact_on_views_between_guards_in_graphs_on_two_streams(seed):
+    from tests.gemm.on_gpu import exact, integers, torch
+
+    random = np.random.default_rng(seed)
+    m, n, k = (int(size) for size in random.integers((1, 1, 50_000), (600, 600, 120_000)))
+    m, n, k = (m, n, k) if seed % 4 else (3072, 2824, 8192 + m)
+
+    def view(rows):
+        padded = integers(rows + 16, k // 8 * 8 + 16) if seed % 2 else integers(k + 16, rows // 8 * 8 + 16).T
+        return padded[8 : 8 + rows, 8 : 8 + k]
+
+    runs = []
+    for stream in (torch.cuda.Stream(), torch.cuda.Stream()):
+        a, weights, graph = view(m), view(n), torch.cuda.CUDAGraph()
+        guarded = torch.full((m + 2, n + 16), GUARD, dtype=torch.bfloat16, device="cuda")
+        with torch.cuda.graph(graph):
+            gemm.matmul(a, weights.T, out=guarded[1:-1, 8:-8])
+        runs.append((stream, graph, a, weights, guarded))
+    torch.cuda.synchronize()
+    for stream, graph, *_ in runs * 20:
+        with torch.cuda.stream(stream):
+            graph.replay()
+    torch.cuda.synchronize()
+    for *_, a, weights, guarded in runs:
+        assert torch.equal(guarded[1:-1, 8:-8], exact(a, weights.T))
+        guarded[1:-1, 8:-8] = GUARD
+        assert bool((guarded == GUARD).all())

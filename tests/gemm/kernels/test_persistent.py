@@ -58,6 +58,8 @@ def test_hopper_variants(hopper, options):
     [
         {},
         {"cluster_n": 2, "tile_n": 192},
+        {"swapped": True, "tile_m": 64, "tile_n": 88, "store_rows": 88, "staging_buffers": 1},
+        {"swapped": True, "tile_n": 120, "store_rows": 40, "fusion": Fusion("f32", bias="bf16")},
         {"cluster_m": 2, "cluster_n": 2, "tile_n": 128},
         {"cluster_m": 2, "cluster_n": 2, "tile_n": 128, "tile_k": 128},  # each multicast share is in two stretches
         {"tile_m": 64, "tile_n": 64},

@@ -1,0 +1,61 @@
+"""`tcgen05-gemm fit`"""
+
+import importlib.util
+import statistics
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+from rich.progress import track
+
+from gemm.bench.suites import Case, draw
+from gemm.cli.common import check_outputs
+from gemm.cli.workloads import Layout, dense_problem, requests_for
+from gemm.dispatch.heuristics import costs
+from gemm.dispatch.tuning.fitting import Fit
+from gemm.dispatch.tuning.survey import Timings, survey
+from gemm.errors import GemmError
+from tcgen05.runtime import Gpu
+
+_SHARES = {"decode": 3, "batch": 10, "prefill": 4, "long-k": 2, "backward": 1}  # a poor choice costs most in a batch
+_MOST_FLOPS = 3e12  # beyond this, all good tiles are alike, and slow to time
+_HELD_OUT = 4  # one shape in this many
+
+
+def fit(
+    out: Annotated[Path, typer.Option(help="The file of costs. Those of other GPUs in it are kept.")],
+    count: Annotated[int, typer.Option(min=20, max=10_000, help="About how many shapes to time.")] = 400,
+    seed: Annotated[int, typer.Option(help="Picks the shapes. Keep it apart from the benchmark's, which is 0.")] = 100,
+) -> None:
+    """Time our kernels on this GPU, and fit the model that chooses among them. Point TCGEN05_COSTS at the file."""
+    check_outputs([out], [])
+    if out.exists():
+        costs.read(out)
+    gpu = Gpu.get()
+    if importlib.util.find_spec("scipy") is None:
+        raise GemmError("scipy is not installed, and fitting uses it: pip install scipy")
+    progress = track(cases(seed, count), "Timing", console=Console(stderr=True), transient=True)
+    surveyed = [timings_of(case, gpu) for case in progress]
+
+    before = costs.costs_for(gpu.arch, gpu.name)
+    held_out = Fit(surveyed[::_HELD_OUT], gpu.sm_count)
+    others = Fit([timings for index, timings in enumerate(surveyed) if index % _HELD_OUT], gpu.sm_count)
+    for name, values in (("present", before), ("fitted", others.improved(before))):
+        losses = held_out.losses(values)
+        typer.echo(
+            f"On {len(losses)} held-out shapes, the {name} costs choose a kernel that is "
+            f"{statistics.geometric_mean(losses) - 1:.1%} slower than the best, and at worst {max(losses) - 1:.0%}"
+        )
+    costs.merge_into(out, gpu.name, Fit(surveyed, gpu.sm_count).improved(before))
+    typer.echo(f"{out} holds the costs for {gpu.name}, fitted to all {len(surveyed)} shapes")
+
+
+def cases(seed: int, count: int) -> list[Case]:
+    drawn = (draw(name, seed, count * share // sum(_SHARES.values())) for name, share in _SHARES.items())
+    return [case for suite in drawn for case in suite if case.flops <= _MOST_FLOPS]
+
+
+def timings_of(case: Case, gpu: Gpu) -> Timings:
+    (request,) = requests_for([f"{case.m},{case.n},{case.k}"], ["bf16"], None, [Layout(case.layout)])
+    return survey(dense_problem(request), gpu)

@@ -1,0 +1,106 @@
+"""The constants of the time model, and the files that hold them for each GPU."""
+
+import functools
+import json
+import math
+import os
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+
+from descriptors import architecture
+from gemm.errors import GemmError
+from tcgen05.runtime.bundle import replacing
+
+FORMAT_VERSION = 1
+CYCLES_PER_MICROSECOND = 1755
+
+_SHIPPED = Path(__file__).with_name("costs.json")
+
+
+@dataclass(frozen=True)
+class Costs:
+    """In cycles, unless a name says otherwise. They are fitted to put kernels in order, not to describe the chip."""
+
+    line: float
+    """For each line of 128 bytes that TMA writes into an SM."""
+    zero_line: float
+    """More, for each line of zeros that it writes because an operand is shorter than one tile."""
+    ragged_line: float
+    """The same for the last tile of a longer operand, which slows only some of the CTAs."""
+    straddling: float
+    """The extra traffic from L2, in lines, for a line that starts within one of its sectors of 32 bytes."""
+    operand_line: float
+    """For each line that the tensor cores read from shared memory."""
+    load_latency: float
+    tile: float
+    """To turn from one tile to the next."""
+    stored_row: float
+    """For each row of each TMA store. Narrow and swapped chunks have more of them."""
+    exposed_element: float
+    """For each element whose store is not hidden behind the next tile's MMAs."""
+    last_tile: float
+    """For each element of the last tile, whose store nothing hides."""
+    l2_bytes_per_cycle: float
+    dram_bytes_per_cycle: float
+    refetched: float
+    """The share of a streamed operand that comes from DRAM again for each further tile that needs it."""
+    refetched_when_split: float
+    """The same for the split-K kernels, where those tiles lie far apart in the grid."""
+    multiply_energy: float
+    """A GPU at its power limit takes this long for each cycle of MMAs, however many SMs share them."""
+    operand_energy: float
+    """The same for each line that the tensor cores read."""
+    l2_energy: float
+    dram_energy: float
+    headroom: float
+    """How far a cool GPU may exceed its power limit, as a share of it."""
+    warming: float
+    """The time in which half of that headroom goes."""
+    overlap: float
+    """The power of the norm that stands for "the slowest decides": near-equal costs get in each other's way."""
+    reduction: float
+    """For each element of a tile that a cluster sums."""
+    cluster: float
+    """For each further CTA of a cluster, to launch it and bring it into step."""
+    relaunch: float
+    """For each further wave of a kernel that is not persistent."""
+    launch: float
+    slice_sum: float
+    """To launch the kernel that adds up slices."""
+    slice_bytes_per_cycle: float
+
+
+def costs_for(arch: str, gpu: str = "") -> Costs:
+    """Those of the GPU of this name if `TCGEN05_COSTS` or this package has them, or else those of its family."""
+    own = os.environ.get("TCGEN05_COSTS")
+    known = _cached(_SHIPPED) | (_cached(Path(own).expanduser()) if own else {})
+    return known.get(gpu) or known["Blackwell" if architecture(arch).has_tcgen05 else "NVIDIA H100 80GB HBM3"]
+
+
+def read(path: Path) -> dict[str, Costs]:
+    try:
+        content = json.loads(path.read_text("utf-8-sig"))
+        if (version := int(content["version"])) == FORMAT_VERSION:
+            return {str(gpu): _checked(values) for gpu, values in content["gpus"].items()}
+    except OSError as error:
+        raise GemmError(f"the file of costs {path} cannot be read ({error.strerror}): check the path") from None
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise GemmError(f"{path} is not a whole file of costs ({error!r}): make one with `tcgen05-gemm fit`") from None
+    raise GemmError(f"{path} has format {version}, and this release reads format {FORMAT_VERSION}: upgrade tcgen05")
+
+
+def merge_into(path: Path, gpu: str, costs: Costs) -> None:
+    """Write one GPU's costs, keeping those of any others that the file has."""
+    gpus = {name: asdict(values) for name, values in ((read(path) if path.exists() else {}) | {gpu: costs}).items()}
+    with replacing(path) as partial:
+        partial.write_text(json.dumps({"version": FORMAT_VERSION, "gpus": gpus}, indent=1) + "\n", "utf-8")
+
+
+def _checked(values: dict[str, float]) -> Costs:
+    numbers = {field.name: float(values[field.name]) for field in fields(Costs)}
+    for name in (name for name, number in numbers.items() if not 0 < number < math.inf):
+        raise ValueError(f"{name} is {numbers[name]}, but every cost is above zero")
+    return Costs(**numbers)
+
+
+_cached = functools.cache(read)

@@ -1,0 +1,179 @@
+"""Estimates how long a launch of a wgmma or tcgen05 kernel takes, for 16-bit operands.
+
+The tiles run in waves. Within a wave four things go on side by side, and the slowest decides: the busiest SM's steps
+along K, the bytes that leave L2, the bytes that leave DRAM, and the energy, since a busy GPU is at its power limit.
+Every quantity is a NumPy array with an entry for each launch, so one call weighs all the candidates.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from descriptors import architecture
+from gemm.dispatch.heuristics.costs import Costs
+from gemm.dispatch.heuristics.request import Request
+from gemm.kernels.configs import HopperConfig
+from gemm.kernels.configs.persistent import PersistentConfig
+from gemm.kernels.configs.tiled import TiledConfig
+from gemm.launches import Choice
+from tcgen05.pipeline.tile_store import CHUNK_ROWS
+
+_LINE_BYTES, _LINE_DEPTH = 128, 64
+_SECTOR_ELEMENTS = 16
+_SHARPNESS = 9  # the power of the norm within an SM, whose units hardly get in each other's way
+
+# A cluster stays within one group of SMs, so all sizes but 1 and 2 leave some idle. Measured on an H100, by size.
+_USABLE_SMS = np.array([0, 1, 1, 0.89, 0.91, 0.8, 0.8, 0.8, 0.91])
+
+
+class Kernels(NamedTuple):
+    """What the model knows of each candidate. The tile is the kernel's own, so a swapped one's width counts rows."""
+
+    tile_m: Any
+    tile_n: Any
+    tile_k: Any
+    swapped: Any
+    persistent: Any
+    cluster_m: Any
+    splits: Any
+    blocks_per_sm: Any
+    stages: Any
+    b_rows: Any
+    """Those that a CTA holds, which is half the tile's width in a pair."""
+    multiplying: Any
+    """The cycles of one step's MMAs."""
+    column_step: Any
+    """A ragged tile slides back inside the operand by multiples of this."""
+    stored_rows: Any
+    """In all the TMA stores of one tile."""
+    exposed: Any
+    """The elements of a tile that the tensor cores must wait for the consumers to store."""
+
+    @classmethod
+    def of(cls, choices: Sequence[Choice]) -> "Kernels":
+        return cls(*np.array([_facts(choice) for choice in choices], np.float64).T)
+
+
+class Sizes(NamedTuple):
+    """What the model knows of the problem."""
+
+    m: Any
+    n: Any
+    k: Any
+    batches: Any
+    slices: Any
+    a_straddles: Any
+    """Whether A's lines start within sectors, if it is dense."""
+    b_straddles: Any
+
+    @classmethod
+    def of(cls, request: Request, slices: Any = 1) -> "Sizes":
+        pitches = request.k if request.a_major == "k" else request.m, request.k if request.b_major == "k" else request.n
+        straddles = (pitch % _SECTOR_ELEMENTS > 0 for pitch in pitches)
+        return cls(request.m, request.n, request.k, request.batches, slices, *straddles)
+
+
+def tile_counts(kernels: Kernels, sizes: Sizes) -> tuple[Any, Any]:
+    """How many clusters' tiles cover one result: down and across it, as the kernel sees it."""
+    m, n = _oriented(kernels, sizes.m, sizes.n)
+    return np.ceil(m / (kernels.tile_m * kernels.cluster_m)), np.ceil(n / kernels.tile_n)
+
+
+def cycles(kernels: Kernels, sizes: Sizes, sm_count: int, costs: Costs) -> np.ndarray:
+    """Of each launch, and of the one that adds up its slices if it has any."""
+    down, across = tile_counts(kernels, sizes)
+    clusters, cluster_size = sizes.batches * sizes.slices * down * across, kernels.cluster_m * kernels.splits
+    room = sm_count * kernels.blocks_per_sm * _USABLE_SMS[cluster_size.astype(int)]
+    resident = np.minimum(clusters, np.maximum(room // cluster_size, 1))
+    steps = np.ceil(np.ceil(sizes.k / kernels.tile_k) / (kernels.splits * sizes.slices))
+
+    step = _Step.of(kernels, sizes, costs)
+    all_steps, dram_bytes = clusters * cluster_size * steps, _dram_bytes(kernels, sizes, down, across, costs)
+    energy = (all_steps * step.energy + costs.dram_energy * dram_bytes / _LINE_BYTES) / sm_count
+    shared_limits = (
+        all_steps * step.l2_lines * _LINE_BYTES / costs.l2_bytes_per_cycle,
+        dram_bytes / costs.dram_bytes_per_cycle,
+        energy / (1 + costs.headroom / (1 + energy / costs.warming)),
+    )
+
+    storing = costs.tile + costs.stored_row * kernels.stored_rows + costs.exposed_element * kernels.exposed
+
+    def wave(count: Any) -> Any:
+        ctas_on_an_sm = np.ceil(count * cluster_size / sm_count)
+        pace = _slowest(_SHARPNESS, step.busy * ctas_on_an_sm, costs.load_latency / (kernels.stages - 1))
+        on_an_sm = steps * pace + storing
+        return _slowest(costs.overlap, on_an_sm, *(limit * count / clusters for limit in shared_limits))
+
+    earlier_waves = np.ceil(clusters / resident) - 1
+    running = earlier_waves * wave(resident) + wave(clusters - earlier_waves * resident)
+    starting = costs.launch + costs.cluster * (cluster_size - 1)
+    starting += costs.relaunch * earlier_waves * (1 - kernels.persistent)
+    ending = kernels.tile_m * kernels.tile_n * (costs.last_tile + costs.reduction * (kernels.splits > 1))
+    adding = costs.slice_sum + 4.0 * sizes.slices * sizes.m * sizes.n / costs.slice_bytes_per_cycle
+    return starting + running + ending + adding * (sizes.slices > 1)
+
+
+class _Step(NamedTuple):
+    """What one CTA spends on one stage."""
+
+    busy: Any
+    l2_lines: Any
+    energy: Any
+
+    @classmethod
+    def of(cls, kernels: Kernels, sizes: Sizes, costs: Costs) -> "_Step":
+        tile_m, tile_n, depth = kernels.tile_m, kernels.tile_n, kernels.tile_k / _LINE_DEPTH
+        m, n = _oriented(kernels, sizes.m, sizes.n)
+        a_straddles, b_straddles = _oriented(kernels, sizes.a_straddles, sizes.b_straddles)
+
+        zeros = np.maximum(tile_m - m, 0) + np.maximum(tile_n - n, 0)
+        ragged = (m > tile_m) * (-m % CHUNK_ROWS) + (n > tile_n) * (-n % tile_n % kernels.column_step)
+        filling = costs.line * (tile_m + kernels.b_rows) + costs.zero_line * zeros + costs.ragged_line * ragged
+        a_lines = tile_m * (1 + costs.straddling * a_straddles)
+        b_lines = tile_n / kernels.cluster_m * (1 + costs.straddling * b_straddles)  # a cluster fetches B once
+        l2_lines = depth * (a_lines + b_lines)
+        read_lines = depth * (tile_m + tile_m / 64 * kernels.b_rows)  # all of B is read for each 64 rows of A
+        busy = _slowest(_SHARPNESS, kernels.multiplying, depth * filling, costs.operand_line * read_lines)
+        energy = costs.multiply_energy * kernels.multiplying + costs.operand_energy * read_lines
+        return cls(busy, l2_lines, energy + costs.l2_energy * l2_lines)
+
+
+def _dram_bytes(kernels: Kernels, sizes: Sizes, down: Any, across: Any, costs: Costs) -> Any:
+    """The weights stream past, while the inputs stay in L2, unless K is so long that it is sliced."""
+    row_tiles, column_tiles = _oriented(kernels, down, across)
+    share = np.where(kernels.persistent, costs.refetched, costs.refetched_when_split)
+    weights = sizes.n * (1 + share * (row_tiles - 1))
+    inputs = sizes.m * (1 + share * (column_tiles - 1) * (sizes.slices > 1))
+    return 2.0 * sizes.batches * sizes.k * (weights + inputs)
+
+
+def _facts(choice: Choice) -> Kernels:
+    cfg = choice.config
+    assert isinstance(cfg, TiledConfig)
+    # A tcgen05 MMA of 64 rows leaves half of the tensor core idle.
+    rows, rate = (max(cfg.tile_m, 128), 4096) if architecture(cfg.arch).has_tcgen05 else (cfg.tile_m, 2048)
+    return Kernels(
+        tile_m=cfg.tile_m,
+        tile_n=cfg.tile_n,
+        tile_k=cfg.tile_k,
+        swapped=cfg.swapped,
+        persistent=isinstance(cfg, PersistentConfig),
+        cluster_m=cfg.cluster_size,
+        splits=choice.splits,
+        blocks_per_sm=cfg.blocks_per_sm,
+        stages=cfg.stages,
+        b_rows=cfg.b_tile.rows,
+        multiplying=rows * cfg.tile_n * cfg.tile_k / rate,
+        column_step=cfg.chunk_n if isinstance(cfg, PersistentConfig) else 8,
+        stored_rows=cfg.tile_m * cfg.tile_n / cfg.staging_tile.k if isinstance(cfg, PersistentConfig) else 0,
+        exposed=cfg.tile_m * (cfg.tile_n - cfg.deferred_chunks * cfg.chunk_n) if isinstance(cfg, HopperConfig) else 0,
+    )
+
+
+def _oriented(kernels: Kernels, for_a: Any, for_b: Any) -> tuple[Any, Any]:
+    return np.where(kernels.swapped, for_b, for_a), np.where(kernels.swapped, for_a, for_b)
+
+
+def _slowest(power: float, *times: Any) -> Any:
+    return sum(time**power for time in times) ** (1 / power)
