@@ -12,12 +12,12 @@ from tcgen05.runtime import Simulator
 from tcgen05.testing import for_shapes
 
 EXAMPLES = sorted((Path(__file__).parents[1] / "examples").glob("*.py"))
-(LAUNCHED_BY_THE_DSL,) = (path for path in EXAMPLES if "cute_atoms" in path.stem)
+NEED_A_GPU = [path for path in EXAMPLES if "tcgen05 run examples/" in path.read_text("utf-8")]
 PUBLIC_MODULES = {"descriptors", "tmem", "tcgen05", "gemm"}
 PUBLIC_MODULES |= {f"tcgen05.{name}" for name in ("pipeline", "ptx", "ptx.arithmetic", "testing")}
 
 
-@pytest.mark.parametrize("path", [path for path in EXAMPLES if path != LAUNCHED_BY_THE_DSL], ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", [path for path in EXAMPLES if path not in NEED_A_GPU], ids=lambda path: path.stem)
 def test_it_runs(path, monkeypatch, capsys):
     warnings, run = [], Simulator.run
 
@@ -44,11 +44,12 @@ def test_attention_matches_float64_on_ragged_lengths(name, arch):
     over_lengths()
 
 
-def test_the_program_that_the_dsl_launches_runs_on_a_virtual_gpu():
+@pytest.mark.parametrize("path", NEED_A_GPU, ids=lambda path: path.stem)
+def test_a_program_that_the_dsl_launches_runs_on_a_virtual_gpu(path):
     pytest.importorskip("torch")
-    command = [sys.executable, "-m", "tcgen05", "run", "--strict", LAUNCHED_BY_THE_DSL]
-    done = subprocess.run(command, cwd=LAUNCHED_BY_THE_DSL.parents[1], capture_output=True, text=True)
-    assert done.returncode == 0 and "are exact" in done.stdout, done.stderr
+    command = [sys.executable, "-m", "tcgen05", "run", "--strict", path]
+    done = subprocess.run(command, cwd=path.parents[1], capture_output=True, text=True)
+    assert done.returncode == 0 and " exact on NVIDIA B200" in done.stdout, done.stderr
 
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)

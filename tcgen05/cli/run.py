@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from descriptors import architecture
+from tcgen05.cache_folder import cache_directory
 from tcgen05.cli.common import clear_errors, user_path
 
 _MAX_SMS = 1024
@@ -31,14 +32,13 @@ def run(
 
     Options go before PROGRAM. The exit status is the program's own, or 1 if that is 0 and a kernel had an error.
     """
-    from tcgen05 import runtime  # the other commands start faster without these
-    from tcgen05.virtual.launcher import session
+    from tcgen05.virtual.launcher import session  # the other commands start faster without these
     from tcgen05.virtual.launcher.report import RunReport, say
     from tcgen05.virtual.settings import Settings
 
     found = RunReport()
     with clear_errors():
-        target, cache = architecture(arch).name, runtime.cache_directory().absolute() / "virtual"
+        target, cache = architecture(arch).name, cache_directory().absolute() / "virtual"
         path = report and _checked_report_path(user_path(report), program)
         settings = Settings(target, sms, seed, strict, keep_going, cache=str(cache))
         status = session.run(program, settings, found)

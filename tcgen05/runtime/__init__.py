@@ -3,9 +3,9 @@
 Importing this package loads neither the DSL nor the CUDA driver.
 """
 
+from tcgen05.cache_folder import cache_directory
 from tcgen05.runtime.arrays import DeviceArray
 from tcgen05.runtime.bundle import Bundle
-from tcgen05.runtime.cache import cache_directory
 from tcgen05.runtime.choosing import executor_like
 from tcgen05.runtime.compiling import compile, only_from
 from tcgen05.runtime.errors import BundleError, CompileError, DriverError, LaunchError

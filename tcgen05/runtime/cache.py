@@ -5,11 +5,10 @@ import os
 import threading
 import warnings
 from collections.abc import Callable
-from pathlib import Path
 
 import filelock
-import platformdirs
 
+from tcgen05.cache_folder import cache_directory
 from tcgen05.runtime.bundle import Bundle
 from tcgen05.runtime.errors import BundleError
 from tcgen05.runtime.kernel import Kernel
@@ -24,11 +23,6 @@ loaded: dict[tuple[str, str], Kernel] = {}
 # The DSL keeps its state in a singleton. A fork waits for it too, or the child would inherit a trace that never ends.
 compiling = threading.RLock()
 os.register_at_fork(before=compiling.acquire, after_in_parent=compiling.release, after_in_child=compiling.release)
-
-
-def cache_directory() -> Path:
-    """Where compiled kernels are kept: `TCGEN05_CACHE_DIR`, or the user's cache folder. It is safe to delete."""
-    return Path(os.environ.get("TCGEN05_CACHE_DIR") or platformdirs.user_cache_dir("tcgen05")).expanduser()
 
 
 def through_cache(build: Callable[[Lookup], Kernel]) -> Kernel:

@@ -24,10 +24,6 @@ class RunReport:
     launches: list[Entry] = field(default_factory=list)
     findings: dict[str, dict[object, Entry]] = field(default_factory=lambda: {"error": {}, "warning": {}, "note": {}})
 
-    @property
-    def has_errors(self) -> bool:
-        return bool(self.findings["error"])
-
     def add(self, entry: Entry) -> None:
         topic = entry.pop("topic")
         if topic == "launch":

@@ -61,7 +61,8 @@ def run(program: Sequence[str], settings: Settings, report: RunReport) -> int:
     status = process.returncode
     if status < 0:
         report.add({"topic": "note", "message": f"the program was ended by a signal: {signal.strsignal(-status)}"})
-    return 128 - status if status < 0 else status or _KERNEL_ERROR * report.has_errors
+    has_failed = report.findings["error"] or (settings.strict and report.findings["warning"])
+    return 128 - status if status < 0 else status or (_KERNEL_ERROR if has_failed else 0)
 
 
 def _watch(process: subprocess.Popen[bytes], journal: Journal, report: RunReport, caught: list[int]) -> None:
