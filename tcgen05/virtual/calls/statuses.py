@@ -81,7 +81,8 @@ def refuse_private_interface(gpu: Gpu) -> None:
     """NVIDIA's own libraries cannot start without this undocumented table."""
     found = (ctypes.c_void_p * 4)()  # a Dl_info, which begins with the file's name
     ctypes.CDLL(None).dladdr(ctypes.c_void_p(gpu.thread.caller), found)
-    caller = os.path.basename(os.fsdecode(ctypes.string_at(found[0]))) if found[0] else "the program"
+    path = os.fsdecode(ctypes.string_at(found[0])) if found[0] else "the program"
+    caller = os.path.basename(path)
     # NVIDIA's compilers ask for it only to share the driver's cache, and do without.
     require(not caller.startswith(("libnvrtc", "libnvJitLink", "libnvvm", "libnvfatbin")), "", "NOT_SUPPORTED")
     if caller.startswith("libcupti"):
@@ -90,6 +91,8 @@ def refuse_private_interface(gpu: Gpu) -> None:
         remedy = f"{caller} is not CUDA 13's runtime: build the program with CUDA 13, and `nvcc -cudart shared`"
     elif re.match("lib(cublas|cudnn|cufft|curand|cusolver|cusparse|cutensor|nccl)", caller):
         remedy = f"{caller} is closed machine code with no PTX, which cannot be simulated: do its work on the CPU"
+    elif "site-packages" in path:
+        remedy = f"{path} has the static CUDA runtime linked into it: use torch or cuda-python in place of its package"
     else:
         remedy = f"{caller} has the static CUDA runtime linked into it: build it again with `nvcc -cudart shared`"
     raise CannotRun("NOT_SUPPORTED", remedy)
