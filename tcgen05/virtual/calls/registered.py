@@ -4,7 +4,7 @@ import ctypes
 import functools
 
 from tcgen05.virtual.device import binaries
-from tcgen05.virtual.device.errors import CudaError
+from tcgen05.virtual.device.errors import CannotRun, CudaError
 from tcgen05.virtual.device.gpu import Gpu
 from tcgen05.virtual.device.memory import Block
 from tcgen05.virtual.device.modules import Kernel, Module
@@ -54,5 +54,8 @@ def _find(gpu: Gpu, host_address: int) -> tuple[Module, str] | None:
     fat_binary = found.contents.fat_binary.contents
     key = ctypes.addressof(fat_binary)
     if key not in _modules:
-        _modules[key] = Module(binaries.image_at(fat_binary.value), gpu.model, gpu.memory)
+        try:
+            _modules[key] = Module(binaries.image_at(fat_binary.value), gpu.model, gpu.memory)
+        except CudaError as error:  # the program never asked for this load, so it may well not look at the status
+            raise CannotRun(error.status, error.reason) from None
     return _modules[key], found.contents.name.decode()

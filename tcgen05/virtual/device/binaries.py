@@ -11,7 +11,7 @@ import zstandard
 
 from tcgen05.virtual import known_ptx
 from tcgen05.virtual.device import cubins
-from tcgen05.virtual.device.errors import CannotRun
+from tcgen05.virtual.device.errors import CannotRun, CudaError
 from tcgen05.virtual.models import Model
 
 _FATBIN_MAGIC, _WRAPPER_MAGIC = b"\x50\xed\x55\xba", b"\xb1\x43\x62\x46"
@@ -67,8 +67,19 @@ def choose_code(image: bytes, model: Model) -> Code:
     members = list(_members(image)) if image.startswith(_FATBIN_MAGIC) else [image]
     found = [code for member in members if (code := _code(member))]
     usable = [code for code in found if code.target.runs_on(model)]
+    if not found:
+        raise CannotRun(
+            "NO_BINARY_FOR_GPU",
+            "the code has no PTX, and the simulator cannot run machine code. Compile it with "
+            f"`nvcc -arch={model.arch} -lineinfo`. A closed library such as cuBLAS cannot run: do its work on the CPU",
+        )
     if not usable:
-        raise CannotRun("NO_BINARY_FOR_GPU", _remedy(found, model))
+        targets = sorted({str(code.target) for code in found})
+        raise CudaError(
+            "NO_BINARY_FOR_GPU" if image.startswith((_FATBIN_MAGIC, cubins.MAGIC)) else "INVALID_PTX",
+            f"the code has PTX for {', '.join(targets)} only, which this GPU ({model.arch}) cannot run: "
+            f"compile it for {model.arch}, or use `tcgen05 run --arch {targets[-1]}`",
+        )
     best = max(
         usable, key=lambda code: (code.target[:2], ("", "f", "a").index(code.target.suffix), not code.is_recovered)
     )
@@ -98,16 +109,3 @@ def _members(fatbin: bytes) -> Iterator[bytes]:
             yield lz4.block.decompress(fatbin[start : start + packed_size], unpacked_size)
         else:
             yield fatbin[start:position]
-
-
-def _remedy(found: list[Code], model: Model) -> str:
-    if found:
-        targets = sorted({str(code.target) for code in found})
-        return (
-            f"the code has PTX for {', '.join(targets)} only, which this GPU ({model.arch}) cannot run: "
-            f"compile it for {model.arch}, or use `tcgen05 run --arch {targets[-1]}`"
-        )
-    return (
-        "the code has no PTX, and the simulator cannot run machine code. Compile it with "
-        f"`nvcc -arch={model.arch} -lineinfo`. A closed library such as cuBLAS cannot run: do its work on the CPU"
-    )

@@ -13,7 +13,7 @@ class CudaError(Exception):
 
     def __init__(self, status: str, reason: str = "", in_runtime: str = "") -> None:
         super().__init__(f"CUDA_ERROR_{status}: {reason}")
-        self.reason = reason
+        self.status, self.reason = status, reason
         self.driver_status = int(getattr(CUresult, f"CUDA_ERROR_{status}"))
         self.runtime_status = int(getattr(cudaError_t, in_runtime)) if in_runtime else self.driver_status
 

@@ -11,7 +11,7 @@ from descriptors.integers import ceil_div, round_up
 from tcgen05 import sim
 from tcgen05.virtual import models
 from tcgen05.virtual.device import binaries, cubins
-from tcgen05.virtual.device.errors import CannotRun, require
+from tcgen05.virtual.device.errors import CannotRun, CudaError, require
 from tcgen05.virtual.device.handles import Handled
 from tcgen05.virtual.device.memory import Block, Memory
 from tcgen05.virtual.models import Model
@@ -27,7 +27,7 @@ class Module(Handled):
         try:
             self.parsed = sim.Module(self.code.ptx)
         except sim.SimulationError as error:
-            raise CannotRun("INVALID_PTX", str(error)) from None
+            raise CudaError("INVALID_PTX", str(error)) from None
         self.variables: dict[str, Block] = {
             name: memory.adopt(data, "variable") for name, data in self.parsed.variables.items() if data.size
         }

@@ -7,7 +7,7 @@ import pytest
 from cuda.bindings import driver, runtime
 
 from descriptors import Im2colMap
-from tests.tcgen05.virtual.programs.kernels import Failure, Kernels, allocate, call, read
+from tests.tcgen05.virtual.programs.kernels import PTX, Failure, Kernels, allocate, call, read
 
 NUMBERS = list(range(64))
 
@@ -56,6 +56,12 @@ def test_fresh_memory_is_unwritten_and_a_copy_keeps_it_so(kernels, virtual_gpu, 
         assert read(array) == [8] * 64
     else:
         assert "that nothing has written" in fault(virtual_gpu, "LAUNCH_FAILED")
+
+
+@pytest.mark.parametrize("text", ["no PTX at all", PTX.replace("sm_90", "sm_100a")], ids=["garbage", "newer"])
+def test_text_that_a_real_gpu_could_not_load_is_refused(kernels, text):
+    with pytest.raises(Failure, match="INVALID_PTX"):
+        call("cuModuleLoadData", text.encode())
 
 
 def test_a_hang_is_an_error(kernels, virtual_gpu):

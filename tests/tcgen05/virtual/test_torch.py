@@ -75,6 +75,12 @@ def test_a_graph_replays_operators_and_kernels_in_order_with_new_random_numbers(
     assert len({noise for _, noise in seen}) == 3
 
 
+def test_a_compiled_function_gives_what_the_plain_one_does():
+    pytest.importorskip("triton")
+    x, compiled = random(100), torch.compile(lambda x: (x * 2).sin())
+    torch.testing.assert_close(compiled(x), (x * 2).sin())
+
+
 def test_the_device_has_random_numbers_of_its_own():
     torch.manual_seed(1)
     first, on_cpu = random(4), torch.randn(4)

@@ -222,7 +222,9 @@ def missing_names(extension: Any) -> dict[str, Any]:
         "_cuda_setStream": lambda stream_id, **device: setattr(_thread, "stream", stream_id),
         "_cuda_isCurrentStreamCapturing": lambda: bool(_call("cudaStreamIsCapturing", _current_stream())),
         "_accelerator_synchronizeDevice": lambda device: _call("cudaDeviceSynchronize") or None,
-        "_accelerator_getStream": lambda device: torch.cuda.current_stream(),
+        "_accelerator_getStream": lambda device: torch.cuda.Stream(
+            stream_id=_current_stream(), device_index=0, device_type=_CUDA
+        ),
         "_accelerator_setStream": lambda stream: setattr(_thread, "stream", stream.stream_id),
         "_graph_pool_handle": lambda: (0, next(_turns)),
         # These affect only speed, or memory that torch's own allocator would cache.
