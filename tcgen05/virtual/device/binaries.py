@@ -41,7 +41,7 @@ class Code(NamedTuple):
     ptx: str
     cubin: bytes | None = None
     is_recovered: bool = False
-    """Whether the PTX comes from a cubin's debug sections, which give fewer source lines."""
+    """Whether the PTX comes from a cubin's debug sections, whose source lines are less exact."""
 
     @property
     def target(self) -> Target:

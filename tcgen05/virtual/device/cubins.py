@@ -6,6 +6,8 @@ from typing import Any
 
 from elftools.elf.elffile import ELFFile
 
+from tcgen05.virtual.device.line_tables import with_source_lines
+
 MAGIC = b"\x7fELF"
 HEADER = struct.Struct("<32xQQ6xHHHH2x")
 _RECORD = struct.Struct("<BBH")  # of the `.nv.info` section: a format, an attribute, and a value or a length
@@ -34,8 +36,10 @@ def register_counts(cubin: bytes) -> dict[str, int]:
 
 
 def embedded_ptx(cubin: bytes) -> str:
-    """The assembler keeps the PTX's lines, but drops its `.loc` directives."""
-    return _section(ELFFile(io.BytesIO(cubin)), ".nv_debug_ptx_txt").replace(b"\0", b"\n").decode(errors="replace")
+    """The PTX that the cubin was assembled from, or nothing if that was done without line information."""
+    elf = ELFFile(io.BytesIO(cubin))
+    ptx = _section(elf, ".nv_debug_ptx_txt").replace(b"\0", b"\n").decode(errors="replace")
+    return ptx and with_source_lines(ptx, _section(elf, ".nv_debug_line_sass"), _section(elf, ".debug_line"))
 
 
 def _section(elf: ELFFile, name: str) -> bytes:

@@ -53,6 +53,7 @@ INIT_THEN_MEET = "barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;"
     ("edits", "kind", "words"),
     [
         ([line("own lanes", "2097152", "0")], "tmem", "although it asks for lane 0"),
+        ([line("own lanes", "2097152", "10485760")], "tmem", "although it asks for lane"),
         (
             [line("meet before alloc"), line("publish the address", new=INIT_THEN_MEET)],
             "cluster",

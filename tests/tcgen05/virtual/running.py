@@ -52,8 +52,8 @@ def require(*packages):
             pytest.skip(f"needs {_DISTRIBUTIONS.get(package, package)}: pip install it into this environment")
 
 
-def nvcc(source, output, *flags):
+def nvcc(source, output, *flags, target="-arch=sm_100a"):
     if not shutil.which("nvcc"):
         pytest.skip("needs nvcc, from CUDA 13")
-    subprocess.run(["nvcc", "-arch=sm_100a", "-lineinfo", *flags, PROGRAMS / source, "-o", output], check=True)
+    subprocess.run(["nvcc", target, "-lineinfo", *flags, PROGRAMS / source, "-o", output], check=True)
     return output

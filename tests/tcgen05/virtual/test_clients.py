@@ -64,6 +64,13 @@ def test_code_for_another_gpu_is_refused_with_the_flag_that_runs_it(executable):
     assert "tcgen05 run --arch sm_100a" in outcome.stderr
 
 
+def test_source_lines_are_recovered_from_machine_code_alone(tmp_path):
+    machine_code = "-gencode=arch=compute_100a,code=sm_100a"
+    outcome = run(nvcc("with_nvcc.cu", tmp_path / "a.out", "-cudart", "shared", target=machine_code), "race")
+    (error,) = outcome.report["errors"]
+    assert sorted(site["source"][0][1] for site in error["sites"]) == [13, 15]
+
+
 def test_a_static_runtime_is_refused_with_the_remedy_though_the_program_ignores_errors(tmp_path):
     outcome = run(nvcc("with_nvcc.cu", tmp_path / "a.out"))
     assert outcome.status == 1

@@ -55,7 +55,7 @@ class _Transfer(NamedTuple):
         blocks = []
         for offset in self.offsets:
             lane, column = split_address((base + offset) & 0xFFFFFFFF)
-            if lane % self.lanes or lane >= LANES:
+            if lane % self.lanes:
                 raise warp.error("tmem", f"an access of {self.lanes} lanes cannot start at lane {lane}")
             if lane - lane % WARP_SIZE != own:  # hardware ignores those bits
                 message = f"warp {warp.index} reaches only lanes {own} to {own + WARP_SIZE - 1} of tensor memory, and"

@@ -5,8 +5,9 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
+import inspect
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -46,6 +47,7 @@ def enable_cuda_in_cpu_build() -> None:
     """Autograd asks C++ whether CUDA exists, and for a device guard. The CPU build has stubs that refuse."""
     libraries = Path(torch.__file__).parent / "lib"
     c10, aten = ctypes.CDLL(str(libraries / "libc10.so")), ctypes.CDLL(str(libraries / "libtorch_cpu.so"))
+    hide_from_compiler(vars(torch._C).values())
     _register_guard(c10)
     _give_dlpack_the_current_stream()
     shim = ctypes.CDLL("libcuda.so.1")
@@ -106,6 +108,21 @@ def let_profiler_ask_for_cuda() -> None:
     """It sees no kernels, but a program that profiles its work can run."""
     kinds = torch.profiler.ProfilerActivity
     torch.autograd.profiler._supported_activities = lambda: {kinds.CPU, kinds.CUDA}
+
+
+def hide_from_compiler(functions: Iterable[Any]) -> None:
+    """These stand for C++, so `torch.compile` must trace neither them nor what they call."""
+    frames = torch._C._dynamo.eval_frame
+    skip = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)
+    for function in filter(inspect.isfunction, functions):
+        frames.set_code_exec_strategy(function.__code__, skip)
+
+
+def let_compiled_code_allocate() -> None:
+    """Inductor's code has a short cut to torch's own allocator."""
+    torch._C._dynamo.guards._empty_strided_cuda = lambda size, stride, dtype: torch.empty_strided(
+        size, stride, dtype=dtype, device="cuda"
+    )
 
 
 def report_memory_from(statistics: Callable[[], dict[str, Any]], reset_peak: Callable[[], None]) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from tcgen05.virtual.calls import entry
 from tcgen05.virtual.clients.pytorch import internals, on_cpu, substitutes, tensors
 from tcgen05.virtual.device.gpu import the_gpu
 
@@ -33,6 +34,8 @@ def install(module: Any) -> None:
         internals.register(kernels, "CUDA")
         for key in ("CUDA", "AutogradCUDA"):
             internals.register({"scaled_dot_product_attention": _attention}, key)
+    internals.hide_from_compiler([entry.answer, *globals().values()])
+    internals.let_compiled_code_allocate()
     internals.report_memory_from(_memory_statistics, _reset_peak)
     _allocate_storages_here()
     torch.backends.cudnn.enabled = False
