@@ -41,6 +41,7 @@ def sim(
     max_steps: Annotated[int | None, typer.Option(min=1, help="Instructions before a loop counts as endless.")] = None,
     strict: Annotated[bool, typer.Option("--strict", help="Make every warning an error.")] = False,
     keep_going: Annotated[bool, typer.Option("--keep-going", help="Go on after races and their like.")] = False,
+    profile: Annotated[bool, typer.Option("--profile", help="Count the work of each line.")] = False,
 ) -> None:
     """Run a PTX kernel on the CPU and report what is wrong with it. The exit status is 1 if it has an error."""
     from tcgen05.sim import SimulationError, run  # here, so that the other commands start quickly
@@ -60,6 +61,8 @@ def sim(
         before = {path: array.tobytes() for path, array in arrays.items()}
         report = run(ptx.read_text("utf-8-sig", errors="replace"), values, **options)
         typer.echo(f"{report.output}{report}")
+        if profile:
+            typer.echo(report.counters)
         for path, array in arrays.items():
             if array.tobytes() != before[path]:
                 typer.echo(_save(path, array, out))

@@ -8,16 +8,19 @@ from typing import get_args
 
 import numpy as np
 
+from descriptors import SharedMemoryPlan
 from tcgen05.sim.execution.arguments import Argument, check_buffers
 from tcgen05.sim.execution.launching import Dims, checked_launch
 from tcgen05.sim.execution.progress import Progress
 from tcgen05.sim.execution.scheduler import Scheduler
+from tcgen05.sim.execution.stopping import Stop
 from tcgen05.sim.execution.watchdog import DEFAULT_STEPS
-from tcgen05.sim.findings import Report, SimulationError
+from tcgen05.sim.findings import SimulationError
 from tcgen05.sim.lanes import Array
 from tcgen05.sim.module import Module, load_image
 from tcgen05.sim.numerics.tensor_core import Numerics
 from tcgen05.sim.races.log import Log
+from tcgen05.sim.report import Report
 from tcgen05.sim.state.global_memory import Allocation
 from tcgen05.sim.state.machine import Machine
 from tcgen05.sim.state.timeline import Timeline
@@ -43,6 +46,8 @@ def run(
     keep_going: bool = False,
     multiprocessors: int | None = None,
     cooperative: bool = False,
+    plan: SharedMemoryPlan | None = None,
+    stop_at: Stop | str | int | None = None,
 ) -> Report:
     """Execute one kernel launch on the CPU, writing the arrays in `args` in place.
 
@@ -66,6 +71,9 @@ def run(
         keep_going: Collects the errors that leave the run meaningful, such as races, in the report's `errors`.
         multiprocessors: How many the GPU has. By default, as many as the target's usual one.
         cooperative: A cooperative launch, whose CTAs must all be resident and may synchronise the grid.
+        plan: Names the dynamic shared memory, for findings and snapshots. Our intrinsics leave theirs in the PTX.
+        stop_at: Ends the run before a line executes, with the values in the report's `state`: "kernel.py:42", the
+            number of a line of PTX, or a `Stop` that also says in which CTA and warp, and after how many times.
 
     Raises:
         SimulationError: The kernel is wrong, or cannot be simulated. `.kind` says how.
@@ -80,10 +88,10 @@ def run(
     check_buffers("buffers", buffers)
     check_buffers("in_use", in_use)
     image = load_image(ptx if isinstance(ptx, Module) else Module(ptx), entry, args, buffers)
-    launch = checked_launch(image.program, grid, block, cluster, shared_bytes, multiprocessors, cooperative)
+    launch = checked_launch(image.program, grid, block, cluster, shared_bytes, multiprocessors, cooperative, plan)
     memory, log = image.memory(cooperative), Log(strict, keep_going)
     memory.mark_in_use(in_use)
     with Timeline(timeline) as trace, np.errstate(all="ignore"):
         machine = Machine(launch, memory, int(seed), numerics, trace, log)
         with Progress(progress, machine.share_done) as shown:
-            return Scheduler(machine, image, max_steps, shown).run()
+            return Scheduler(machine, image, max_steps, shown).run(stop_at)

@@ -1,10 +1,10 @@
-"""What a run hands back: warnings in a `Report`, or one `SimulationError`."""
+"""What is wrong with a kernel: a `Finding`, or the one `SimulationError` that ends its run."""
 
 from __future__ import annotations
 
 import linecache
-from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
 
 Kind = Literal[
     "deadlock",
@@ -72,7 +72,8 @@ class Finding:
 class SimulationError(Exception):
     """The kernel would fail on a GPU, or cannot be simulated.
 
-    `warnings`, `errors` and `output` are those of a `Report`, up to where the run stopped.
+    `warnings`, `errors` and `output` are those of a `Report`, up to where the run stopped. `state` is a `Snapshot` of
+    the values at the error, or None if no warp was running.
     """
 
     def __init__(self, kind: Kind, message: str, *sites: Site) -> None:
@@ -83,6 +84,7 @@ class SimulationError(Exception):
         self.warnings: list[Finding] = []
         self.errors: list[Finding] = []
         self.output = ""
+        self.state: Any = None
 
     def __str__(self) -> str:
         return str(Finding(self.kind, self.message, self.sites))
@@ -106,31 +108,3 @@ class Postponed(Exception):
 
     def __init__(self, error: SimulationError) -> None:
         self.error = error
-
-
-@dataclass
-class Report:
-    """The outcome of a run that came to its end."""
-
-    entry: str
-    warnings: list[Finding] = field(default_factory=list)
-    instructions: int = 0  # counted once per warp
-    ctas: int = 0
-    errors: list[Finding] = field(default_factory=list)
-    """What `keep_going` went on after."""
-    output: str = ""
-    """What `printf` wrote."""
-    read: list[tuple[int, int]] = field(default_factory=list)
-    """The first address and the end of each array that the kernel read."""
-    written: list[tuple[int, int]] = field(default_factory=list)
-
-    def __str__(self) -> str:
-        summary = (
-            f"{self.entry}: {self.ctas} CTAs, {self.instructions} warp instructions, {len(self.warnings)} warnings"
-        )
-        summary += f", {len(self.errors)} errors" if self.errors else ""
-        findings = [
-            *(f"warning: {warning}" for warning in self.warnings),
-            *(f"error: {error}" for error in self.errors),
-        ]
-        return "\n".join([summary, *findings])

@@ -10,6 +10,7 @@ from tcgen05.sim import instructions  # noqa: F401  (makes every family known to
 from tcgen05.sim.decode.program import Program
 from tcgen05.sim.execution.arguments import Argument
 from tcgen05.sim.execution.image import Image
+from tcgen05.sim.execution.stopping import Stop, places_of
 from tcgen05.sim.execution.variables import module_variables
 from tcgen05.sim.findings import SimulationError
 from tcgen05.sim.lanes import Array
@@ -46,6 +47,10 @@ class Module:
         self.kernels: Mapping[str, KernelInfo] = self._kernels
         self._storage = module_variables(self._kernels.module)
         self.variables = {variable.name: data for variable, data in self._storage.items()}
+
+    def can_stop_at(self, stop: Stop | str | int, entry: str | None = None) -> bool:
+        """Whether a kernel has an instruction on the line that `run`'s `stop_at` would name."""
+        return bool(places_of(self._kernels.program(entry), stop))
 
 
 def load_image(

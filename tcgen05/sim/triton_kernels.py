@@ -13,9 +13,10 @@ from descriptors.tensor_map_bits import SWIZZLE_CODES, TMA_TYPES
 from tcgen05.sim.api import run
 from tcgen05.sim.execution.launching import Dims, as_dim3
 from tcgen05.sim.execution.variables import aligned_bytes
-from tcgen05.sim.findings import Report, SimulationError
+from tcgen05.sim.findings import SimulationError
 from tcgen05.sim.instructions.tma.tensor_maps import ELEMENT_TYPES
 from tcgen05.sim.lanes import WARP_SIZE, Array
+from tcgen05.sim.report import Report
 
 _SCALARS = {"fp16": "f16", "bf16": "bf16", "fp32": "f32", "f32": "f32", "fp64": "f64"}
 

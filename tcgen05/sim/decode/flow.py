@@ -108,6 +108,8 @@ def mark_borrowers(code: list[Op]) -> None:
     for op in (op for op in code if op.copies):
         for slot in op.reads:
             moves.setdefault(slot, []).extend(op.writes)
+        for slot in op.writes:
+            moves.setdefault(slot, []).extend(op.reads)
     frontier = lent
     while frontier := {copy for slot in frontier for copy in moves.get(slot, ())} - lent:
         lent = lent | frontier

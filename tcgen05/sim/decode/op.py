@@ -13,6 +13,13 @@ from tcgen05.sim.ptx.syntax import Instruction
 from tcgen05.sim.state.warp import Warp
 
 
+class Cause(NamedTuple):
+    """A guess at why a wait never ends. Of a deadlock's guesses, the one of lowest rank leads its report."""
+
+    rank: int
+    text: str
+
+
 @dataclass(slots=True)
 class Wait:
     """Suspend the lanes until `ready()`; then call `finish` and go on to the next instruction."""
@@ -22,6 +29,7 @@ class Wait:
     finish: Callable[[], object] | None = None
     is_poll: bool = False  # the kernel spins here rather than blocks, and might yet give up
     kind: Kind = "deadlock"  # the error if it never ends
+    cause: Callable[[], Cause] | None = None
 
 
 EXIT = -1
@@ -60,6 +68,8 @@ class Op:
     formulas: tuple[Formula, ...] = ()  # all that it does, if each lane works alone
     lends: tuple[int, ...] = ()  # registers that asynchronous work goes on using afterwards
     borrows: frozenset[int] = frozenset()  # registers that it uses, and that may be lent to such work
+    copies: bool = False  # it only moves or regroups registers, which the assembler does by renaming them
+    sets_constant: bool = False
     guard: int | None = None
     guard_flip: int = 0  # all lanes, for a negated guard
     meeting: Meeting | None = None
@@ -67,8 +77,3 @@ class Op:
     members: int | None = None  # the register that holds the member mask
     targets: tuple[int, ...] = ()  # where it can jump
     falls_through: bool = True
-
-    @property
-    def copies(self) -> bool:
-        """Whether it only moves or regroups registers, which the assembler does by renaming them."""
-        return self.instruction.opcode.startswith("mov.") and bool(self.formulas)

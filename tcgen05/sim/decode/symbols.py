@@ -27,10 +27,13 @@ class Symbols:
         self.target = target
         self.bits: list[int] = []
         self.register_names: dict[int, str] = {}
+        self.register_types: dict[int, str] = {}
+        self.named_slots: dict[str, int] = {}  # the first register of each name
         self.constants: dict[int, int] = {}
         self.specials: dict[int, str] = {}
         self.addresses: dict[int, tuple[Storage, int]] = {}
         self.cta_groups: set[int] = set()  # the .cta_group of every tcgen05 instruction
+        self.register_requests: set[int] = set()  # the count of every setmaxnreg.inc
         self._slots: dict[Hashable, int] = {}
 
     def slot(self, key: Hashable, bits: int) -> int:
@@ -72,7 +75,8 @@ class Frame:
             slot = None
             if type_ := scope.register_type(name):
                 slot = self.symbols.slot((self.number, scope, name), TYPE_BITS[type_])
-                self.symbols.register_names[slot] = name
+                self.symbols.register_names[slot], self.symbols.register_types[slot] = name, type_
+                self.symbols.named_slots.setdefault(name, slot)
             elif scope.parent and name not in scope.variables:
                 slot = self.register(scope.parent, name)
             self._registers[scope, name] = slot

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
 from descriptors import DescriptorError
 from tcgen05.sim.decode.op import EXIT, Flow, Op, Wait
 from tcgen05.sim.decode.runs import Run
@@ -40,6 +42,7 @@ def _resume(warp: RunningWarp, path: Path, wait: Wait) -> None:
     path.pc += 1
     warp.machine.timeline.waited(warp.actor, warp.instruction, path.waiting_since, warp.machine.steps)
     if wait.finish:
+        warp.lanes = path.waiting_lanes
         wait.finish()
 
 
@@ -78,8 +81,9 @@ def _run(warp: RunningWarp, path: Path, budget: int) -> int:
                 _pass_barrier_together(warp, [path, *partners], op)
                 return executed
 
-        if op.borrows and warp.loans:
-            check_loans(warp, (op,), op.borrows)
+        warp.lanes = mask
+        if op.borrows:
+            check_loans(warp, op, (op,))
         if twins and not poisoned.isdisjoint(op.inputs):
             flow = _execute_on_poison(op, warp, mask)
         else:
@@ -98,8 +102,8 @@ def _run(warp: RunningWarp, path: Path, budget: int) -> int:
 
 
 def _execute_run(run: Run, warp: RunningWarp, mask: int) -> None:
-    if run.borrows and warp.loans:
-        check_loans(warp, run.ops, run.borrows)
+    if run.borrows:
+        check_loans(warp, run, run.ops)
     if warp.twins and not warp.twins.keys().isdisjoint(run.schedule.inputs):
         for op in run.ops:
             warp.instruction = op.instruction
@@ -111,7 +115,7 @@ def _execute_run(run: Run, warp: RunningWarp, mask: int) -> None:
 
 def _redirect(warp: RunningWarp, path: Path, mask: int, flow: int | dict[int, int] | Wait) -> None:
     if isinstance(flow, Wait):
-        path.wait = flow
+        path.wait, path.waiting_lanes = flow, warp.lanes
         return
     destinations = flow if isinstance(flow, dict) else {flow: mask}
     if mask != path.mask:
@@ -122,7 +126,8 @@ def _redirect(warp: RunningWarp, path: Path, mask: int, flow: int | dict[int, in
 
 
 def _pass_barrier_together(warp: RunningWarp, group: list[Path], op: Op) -> None:
-    flow = op.execute(warp, sum(path.mask for path in group))
+    warp.lanes = sum(path.mask for path in group)
+    flow = op.execute(warp, warp.lanes)
     for path in group:
         path.missing = 0
         if isinstance(flow, Wait):
@@ -148,7 +153,9 @@ def _execute_twice(op: Op, warp: Warp, mask: int, tainted: list[int]) -> None:
     saved_twins = {slot: twins[slot] for slot in saved if slot in twins}
     for slot in tainted:
         registers[slot] = twins[slot].value
+    tally, warp.tally = warp.tally, Counter()  # the instruction counts once
     op.execute(warp, mask)
+    warp.tally = tally
     other_results = [registers[slot] for slot in op.writes]
     for slot, value in saved.items():
         registers[slot] = value

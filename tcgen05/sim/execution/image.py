@@ -32,7 +32,7 @@ class Image:
         buffers: Sequence[Array | Allocation],
     ) -> None:
         self.program = program
-        self.memo = Memo()
+        self.code, self.runs, self.memo = program.code, program.runs, Memo()  # a breakpoint replaces the first two
         self._addresses = dict(program.layout.offsets)
         self._templates: dict[int, list[Array]] = {}
         contents = pack_arguments(program.entry, args)

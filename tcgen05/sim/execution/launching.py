@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from descriptors import Feature
-from descriptors.integers import round_up
+from descriptors import Feature, SharedMemoryPlan
 from tcgen05.sim.decode.program import Program
+from tcgen05.sim.execution.register_limits import registers_of
 from tcgen05.sim.findings import SimulationError
-from tcgen05.sim.lanes import WARP_SIZE, Dim3
+from tcgen05.sim.lanes import Dim3
+from tcgen05.sim.ptx.plans import Names, regions_of
 from tcgen05.sim.state.launch import Launch
 
 Dims = int | Sequence[int]
@@ -22,7 +23,6 @@ MAX_WARPS = 1 << 20
 _MAX_THREADS = 1024
 _MAX_CLUSTER = 16
 _MAX_LOCAL_BYTES = 512 * 1024
-_REGISTERS_PER_SM = 65536
 
 
 def checked_launch(
@@ -33,15 +33,19 @@ def checked_launch(
     shared_bytes: int,
     multiprocessors: int | None,
     cooperative: bool,
+    plan: SharedMemoryPlan | None,
 ) -> Launch:
     if multiprocessors is not None and not (isinstance(multiprocessors, int | np.integer) and multiprocessors > 0):
         raise SimulationError("launch", f"multiprocessors must be a positive integer, not {multiprocessors!r}")
     if not isinstance(shared_bytes, int | np.integer) or shared_bytes < 0:
         raise SimulationError("launch", f"shared_bytes must be a whole number of bytes, not {shared_bytes!r}")
+    if not isinstance(plan, SharedMemoryPlan | None):
+        raise SimulationError("launch", f"plan must be a SharedMemoryPlan, not a {type(plan).__name__}")
     directives, layout = program.entry.directives, program.layout
     required = directives.get("reqnctapercluster")
     grid, block = as_dim3("grid", grid), as_dim3("block", block, (_MAX_THREADS, _MAX_THREADS, 64))
     cluster = as_dim3("cluster", (required or 1) if cluster is None else cluster, (_MAX_CLUSTER,) * 3)
+    registers = registers_of(program, min(math.prod(block), _MAX_THREADS))
     launch = Launch(
         program.target,
         multiprocessors or program.target.multiprocessors,
@@ -49,10 +53,12 @@ def checked_launch(
         block,
         cluster,
         explicit_cluster=bool(required) or "explicitcluster" in directives or math.prod(cluster) > 1,
-        registers_per_thread=_registers_per_thread(directives, math.prod(block)),
+        registers_per_thread=registers.per_thread,
         shared_bytes=int(shared_bytes),
         shared_end=layout.dynamic_shared + int(shared_bytes),
         local_bytes=layout.local_bytes,
+        ctas_by_registers=registers.resident_ctas,
+        names=Names([*program.entry.regions, *regions_of(plan or SharedMemoryPlan())], layout.dynamic_shared),
     )
     _check_shape(launch, program)
     _check_memory(launch)
@@ -60,11 +66,6 @@ def checked_launch(
         most = launch.resident_clusters * math.prod(cluster)
         raise SimulationError("launch", f"a cooperative grid must be resident at once, but {grid} is over {most} CTAs")
     return launch
-
-
-def _registers_per_thread(directives: dict[str, tuple[int, ...]], threads: int) -> int:
-    """The assembler may use fewer. The most is the kindest to setmaxnreg, which trades within this total."""
-    return min(256, _REGISTERS_PER_SM // round_up(threads, WARP_SIZE) // 8 * 8, *directives.get("maxnreg", ()))
 
 
 def _check_shape(launch: Launch, program: Program) -> None:

@@ -32,6 +32,7 @@ class Path:
     join: Join | None = None
     wait: Wait | None = None
     waiting_since: int = 0
+    waiting_lanes: int = 0  # with those of the paths that it waits alongside
     missing: int = 0  # the lanes that it waits for at a warp-wide instruction
     ahead: int = 0  # instructions that a run took it beyond its last turn, which count towards the next
 
@@ -49,7 +50,7 @@ class RunningWarp(Warp):
     def __init__(self, cluster: Cluster, cta: Cta, index: int, image: Image) -> None:
         super().__init__(cluster, cta, index, image.program.code[0].instruction)
         self.program = image.program
-        self.code, self.runs, self.memo = image.program.code, image.program.runs, image.memo
+        self.code, self.runs, self.memo = image.code, image.runs, image.memo
         self.paths: list[Path] = []
         self.joins: list[Join] = []
 

@@ -2,58 +2,58 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
 
+from tcgen05.sim.counters import Work
 from tcgen05.sim.decode.decoder import Address
 from tcgen05.sim.lanes import ALL_LANES, LANE, Array, differs, flags_of, lowest, mask_of
-from tcgen05.sim.races.accesses import Access
+from tcgen05.sim.races.accesses import Access, Spread
 from tcgen05.sim.races.shadow import CELL_BYTES, Cells, cells_of_bytes
 from tcgen05.sim.state.global_memory import Buffer
 from tcgen05.sim.state.memory import LOCAL_WINDOW, OFFSET_MASK, RANK_SHIFT, SHARED_WINDOW, Memory
 from tcgen05.sim.state.poison import Fetched, Twin
+from tcgen05.sim.state.tally import global_work, shared_work
 from tcgen05.sim.state.warp import Warp
 
 _WINDOW_SHIFT = 56
 
 
-class Span(NamedTuple):
+class Pattern(Spread):
+    """The places of a warp's access, counted from some origin. Loops and CTAs repeat them, so each is analysed once."""
+
+    def __init__(self, addresses: bytes, offset: int, mask: int, size: int) -> None:
+        if len(addresses) == 4 * len(LANE):
+            starts = (np.frombuffer(addresses, np.uint32).astype(np.int64) + offset) & 0xFFFFFFFF
+        else:
+            starts = np.frombuffer(addresses, np.int64) + offset
+        starts = starts if mask == ALL_LANES else np.where(flags_of(mask), starts, starts[lowest(mask)])
+        distinct = np.array(sorted(set(starts.tolist())))
+        super().__init__(mask, starts, size, overlaps=len(distinct) < mask.bit_count())
+        self.start, self.end = int(distinct[0]), int(distinct[-1]) + size
+        self.misaligned = bool(np.count_nonzero(distinct % size))
+        self.elements = starts // size
+        pieces = distinct if size <= CELL_BYTES else np.concatenate([distinct, distinct + CELL_BYTES])
+        self.cells = () if self.misaligned else cells_of_bytes(pieces, min(size, CELL_BYTES))
+        self.work: dict[str | int, Work] = {}  # in shared memory by manner, and in global memory by place in a sector
+
+
+_pattern = lru_cache(maxsize=1 << 13)(Pattern)
+
+
+@dataclass(slots=True)
+class Span:
     """The part of one instruction's access that falls in one memory."""
 
     memory: Memory
     mask: int
     size: int  # bytes for each lane
+    pattern: Pattern
+    origin: int
     elements: Array  # each lane's element of that size; an inactive lane repeats an active one's
     cells: Cells
-    overlaps: bool  # whether some lanes share an address
-
-
-class _Pattern(NamedTuple):
-    start: int
-    end: int
-    misaligned: bool
-    elements: Array
-    cells: Cells
-    overlaps: bool
-
-
-@lru_cache(maxsize=1 << 13)
-def _pattern(addresses: bytes, offset: int, mask: int, size: int) -> _Pattern:
-    """Loops and CTAs repeat their address patterns, so each is analysed once."""
-    if len(addresses) == 4 * len(LANE):
-        starts = (np.frombuffer(addresses, np.uint32).astype(np.int64) + offset) & 0xFFFFFFFF
-    else:
-        starts = np.frombuffer(addresses, np.int64) + offset
-    starts = np.where(flags_of(mask), starts, starts[lowest(mask)])
-    distinct = np.array(sorted(set(starts.tolist())))
-    misaligned = bool(np.count_nonzero(distinct % size))
-    pieces = distinct if size <= CELL_BYTES else np.concatenate([distinct, distinct + CELL_BYTES])
-    cells = () if misaligned else cells_of_bytes(pieces, min(size, CELL_BYTES))
-    return _Pattern(
-        int(distinct[0]), int(distinct[-1]) + size, misaligned, starts // size, cells, len(distinct) < mask.bit_count()
-    )
 
 
 def locate(warp: Warp, space: str, address: Address, mask: int, size: int, writes: bool) -> list[Span]:
@@ -115,11 +115,12 @@ def buffer_at(warp: Warp, start: int, end: int, writes: bool, nbytes: int | None
 
 
 def _in_shared(warp: Warp, values: Array, offset: int, mask: int, size: int, own: bool) -> list[Span]:
-    first = (values.item(lowest(mask)) + offset) & 0xFFFFFFFF
-    if own:
-        own_offset(warp, first)
-    cta, _ = warp.cluster.cta_at(warp, first)
-    narrow = values.astype(np.uint32, copy=False)
+    cta, first = warp.cta, (values.item(0 if mask & 1 else lowest(mask)) + offset) & 0xFFFFFFFF
+    if first >> RANK_SHIFT != cta.rank:
+        if own:
+            own_offset(warp, first)
+        cta, _ = warp.cluster.cta_at(warp, first)
+    narrow = values if values.itemsize == 4 else values.astype(np.uint32)
     pattern = _pattern(narrow.tobytes(), offset - (cta.rank << RANK_SHIFT), mask, size)
     if pattern.end > cta.shared.end or pattern.start < cta.shared.start:
         here = mask & mask_of((narrow + np.uint32(offset % 2**32)) >> RANK_SHIFT == cta.rank)
@@ -128,7 +129,7 @@ def _in_shared(warp: Warp, values: Array, offset: int, mask: int, size: int, own
         cta.shared.check_range(warp, pattern.start, pattern.end)
     if cta is not warp.cta:
         cta.life.visit(warp)
-    return [_span(warp, cta.shared, mask, size, pattern)]
+    return [_span(warp, cta.shared, pattern, 0, pattern.elements, pattern.cells)]
 
 
 def _in_global(warp: Warp, values: Array, offset: int, mask: int, size: int, writes: bool) -> list[Span]:
@@ -143,7 +144,7 @@ def _in_global(warp: Warp, values: Array, offset: int, mask: int, size: int, wri
     buffer = buffer_at(warp, start, end, writes, size * mask.bit_count())
     shift = origin - buffer.base
     cells = [(part, cells + shift // CELL_BYTES) for part, cells in pattern.cells]
-    return [_span(warp, buffer, mask, size, pattern._replace(elements=pattern.elements + shift // size, cells=cells))]
+    return [_span(warp, buffer, pattern, shift, pattern.elements + shift // size, cells)]
 
 
 def _in_local(warp: Warp, values: Array, offset: int, mask: int, size: int) -> list[Span]:
@@ -151,21 +152,44 @@ def _in_local(warp: Warp, values: Array, offset: int, mask: int, size: int) -> l
     if pattern.start < 0 or pattern.end > frame:
         message = f"local bytes {pattern.start} to {pattern.end - 1} are outside the thread's {frame}"
         raise warp.error("out-of-bounds", message)
-    lanes = pattern._replace(elements=pattern.elements + LANE * (frame // size), cells=(), overlaps=False)
-    return [_span(warp, warp.local, mask, size, lanes)]
+    return [_span(warp, warp.local, pattern, 0, pattern.elements + LANE * (frame // size), ())]
 
 
-def _span(warp: Warp, memory: Memory, mask: int, size: int, pattern: _Pattern) -> Span:
+def _span(warp: Warp, memory: Memory, pattern: Pattern, origin: int, elements: Array, cells: Cells) -> Span:
+    size = pattern.size
     if pattern.misaligned:
         raise warp.error("out-of-bounds", f"a misaligned address: an access of {size} bytes needs a multiple of {size}")
-    return Span(memory, mask, size, pattern.elements, pattern.cells, pattern.overlaps)
+    return Span(memory, pattern.mask, size, pattern, origin, elements, cells)
 
 
-def load(warp: Warp, span: Span, access: Access) -> Fetched:
+def note(warp: Warp, span: Span, access: Access, manner: str) -> None:
+    """Count an access's work, and tell it which lane touches what. In a matrix, lanes only name the rows."""
+    memory, pattern = span.memory, span.pattern
+    if manner != "matrix":
+        access.spread, access.origin = pattern, span.origin
+    if type(memory) is Buffer:
+        if memory.start == warp.machine.memory.bank:
+            return
+        shift = (span.origin - memory.sector_start) % 32
+        work = pattern.work.get(shift) or pattern.work.setdefault(
+            shift, global_work(pattern.starts.tolist(), span.size, shift)
+        )
+    elif memory.shadow:
+        work = pattern.work.get(manner) or pattern.work.setdefault(
+            manner, shared_work(pattern.starts.tolist(), span.mask, span.size, manner)
+        )
+    else:
+        return
+    warp.tally[warp.instruction, work] += 1
+
+
+def load(warp: Warp, span: Span, access: Access, manner: str = "load") -> Fetched:
     """Each lane's bytes, as one opaque element."""
     memory = span.memory
+    note(warp, span, access, manner)
     if isinstance(memory, Buffer):
-        memory.record_read(access, warp, lambda: span.cells)
+        cells = span.cells
+        memory.record_read(access, warp, lambda: cells)
         return memory.fetch(warp, span.size, span.elements)
     memory.record(access, warp, span.cells)
     data, twin = memory.units(span.size)
@@ -175,7 +199,8 @@ def load(warp: Warp, span: Span, access: Access) -> Fetched:
     return Fetched(values, Twin(others, memory.origin_of_poison(warp, span.cells)))
 
 
-def store(warp: Warp, span: Span, access: Access, values: Array, poison: Twin | None) -> None:
+def store(warp: Warp, span: Span, access: Access, values: Array, poison: Twin | None, manner: str = "store") -> None:
+    note(warp, span, access, manner)
     memory, index, others = span.memory, span.elements, poison.value if poison else values
     if span.mask != ALL_LANES:
         active = flags_of(span.mask)
@@ -194,5 +219,5 @@ def store(warp: Warp, span: Span, access: Access, values: Array, poison: Twin | 
     data.put(index, values)
     if twin is not None:
         twin.put(index, others)
-    if span.overlaps and not access.strong and differs(data[index], values):
+    if span.pattern.overlaps and not access.strong and differs(data[index], values):
         warp.log.fail(warp.error("race", "lanes of one warp store different values to the same address"))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from descriptors import Feature
 from tcgen05.sim.decode.decoder import Decoder, instruction
-from tcgen05.sim.decode.op import EXIT, Execute, Flow, Wait
+from tcgen05.sim.decode.op import EXIT, Cause, Execute, Flow, Wait
 from tcgen05.sim.lanes import splat
 from tcgen05.sim.ptx.operands import Name, Operand
 from tcgen05.sim.state.warp import Warp
@@ -105,6 +105,8 @@ def set_register_budget(decoder: Decoder) -> Execute:
     growing, count = decoder.need("inc", "dec") == "inc", decoder.integer(decoder.operands(1)[0])
     if count % 8 or not 24 <= count <= 256:
         raise decoder.malformed(f"{count} must be a multiple of 8 from 24 to 256")
+    if growing:
+        decoder.symbols.register_requests.add(count)
 
     def execute(warp: Warp, mask: int) -> Flow:
         cta, extra = warp.cta, count - warp.register_budget
@@ -113,10 +115,18 @@ def set_register_budget(decoder: Decoder) -> Execute:
             cta.free_registers -= extra
             warp.register_budget = count
 
+        if not growing and extra > 0:
+            message = f"setmaxnreg.dec cannot raise a thread's {warp.register_budget} registers to {count}"
+            warp.warn("launch", f"{message}: check .maxnreg and .minnctapersm, which set how many it starts with")
         if not growing or extra <= 0:
             trade()
             return None
         wanted = f"waits for {extra} more registers for each thread, which no other warp has given back"
-        return Wait(lambda: cta.free_registers >= extra, lambda: wanted, trade)
+        cause = Cause(
+            0,
+            f"setmaxnreg.inc asks for {count} registers, and the CTA has too few: its threads start with "
+            f"{warp.launch.registers_per_thread} each, which the block's size, .maxnreg and .minnctapersm decide",
+        )
+        return Wait(lambda: cta.free_registers >= extra, lambda: wanted, trade, cause=lambda: cause)
 
     return execute

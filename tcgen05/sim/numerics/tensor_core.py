@@ -7,6 +7,7 @@ those that Khattak and Mikaitis, and microsoft/MMA-Sim, measured.
 
 from __future__ import annotations
 
+import math
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -18,7 +19,8 @@ Numerics = Literal["fast", "hardware"]
 
 _ZERO_EXPONENT = -4096  # low enough that a zero never sets the alignment
 _FP4_GROUP = 16
-_STRIP_ROWS = 64
+_ONE_THREAD = 1 << 18  # multiplications, up to which BLAS uses one thread
+_MAX_PENDING = 32
 _TERMS_IN_INT32 = 16
 
 
@@ -71,7 +73,7 @@ class Mma(NamedTuple):
         return product.view(np.uint32) if result is F32 and not scales else result.encode(product)
 
     def adds_in_place(self, numerics: Numerics) -> bool:
-        """Whether `add_product` does all that a call would, but for scales."""
+        """Whether `Sums.add` does all that a call would."""
         return numerics == "fast" and self.d == "f32" and not self.scale
 
     def _as_hardware(self, a: Array, b: Array, c: Array | None, scales: tuple[Array, Array] | None) -> Array:
@@ -136,10 +138,28 @@ class Mma(NamedTuple):
         return kept.astype(np.float32)
 
 
-def add_product(sums: Array, a: Array, b: Array) -> None:
-    """`sums += a @ b.T`, on the bit patterns of float32 sums."""
-    values = sums.view(F32.dtype)
-    np.add(_product(a, b), values, out=values)
+class Sums:
+    """The bit patterns of a float32 accumulator, with products that have yet to be added to them, in order.
+
+    Done together, they find the sums in the cache. They are quickest if `bits` is in Fortran order.
+    """
+
+    def __init__(self, bits: Array) -> None:
+        self._bits = bits
+        self._pending: list[tuple[Array, Array]] = []
+
+    def add(self, a: Array, b: Array) -> None:
+        """`sums += a @ b.T`, on arrays that nothing will change."""
+        self._pending.append((a, b))
+        if len(self._pending) == _MAX_PENDING:
+            self.settled()
+
+    def settled(self) -> Array:
+        transposed = self._bits.T.view(F32.dtype) if self._pending else self._bits
+        for a, b in self._pending:
+            transposed += _product(b, a)
+        self._pending.clear()
+        return self._bits
 
 
 def _is_moderate(values: Array) -> bool:
@@ -160,9 +180,10 @@ def _sum_truncated(a_columns: Array, b_columns: Array, scale: Array) -> Array:
 
 def _product(a: Array, b: Array) -> Array:
     """`a @ b.T` in strips so small that BLAS uses one thread: its others would only spin, and slow everything."""
-    if len(a) <= _STRIP_ROWS or len(a) % _STRIP_ROWS:
+    strips = math.gcd(len(a), 1 << ((a.size * len(b) - 1) // _ONE_THREAD).bit_length())
+    if strips == 1:
         return a @ b.T
-    return (a.reshape(-1, _STRIP_ROWS, a.shape[1]) @ np.ascontiguousarray(b.T)).reshape(len(a), -1)
+    return (a.reshape(strips, -1, a.shape[1]) @ np.ascontiguousarray(b.T)).reshape(len(a), -1)
 
 
 def exponents(values: Array, format_: Format) -> Array:

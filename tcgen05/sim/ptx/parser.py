@@ -7,6 +7,7 @@ import re
 
 from tcgen05.sim.findings import SimulationError, Site, SourceLine
 from tcgen05.sim.ptx.operands import IDENTIFIER, Name, parse_integer, parse_operands, split_list
+from tcgen05.sim.ptx.plans import read_notes
 from tcgen05.sim.ptx.syntax import TYPE_BITS, Function, Instruction, ParsedModule, Scope, Variable
 
 _COMMENT = re.compile(r'("[^"\n]*")|//[^\n]*|/\*.*?(?:\*/|\Z)', re.S)
@@ -47,6 +48,7 @@ def parse(text: str) -> ParsedModule:
 
 class _Parser:
     def __init__(self, text: str) -> None:
+        self.notes = list(read_notes(text))
         # LLVM counts the source line up through an inline assembly's lines, which would point past the call.
         text = _INLINE_ASSEMBLY.sub(lambda found: _LOCATION.sub("", found[0]), text)
         self.text = _COMMENT.sub(lambda found: found[1] or "\n" * found[0].count("\n"), text).rstrip("\0 \t\r\n")
@@ -120,6 +122,8 @@ class _Parser:
 
     def _close(self, text: str) -> None:
         if self.scope is self._inside().scope:
+            self._inside().regions += [region for line, region in self.notes if line <= self.line]
+            self.notes = [note for note in self.notes if note[0] > self.line]
             self.function = None
         self.scope = self.scope.parent or self.scope
 

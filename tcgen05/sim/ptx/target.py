@@ -36,6 +36,11 @@ class Target:
         return _MULTIPROCESSORS.get(self.generation, 132)
 
     @property
+    def resident_warps(self) -> int:
+        """On one multiprocessor."""
+        return 64 if self.generation in (9, 10) or self.architecture.capability == (8, 0) else 48
+
+    @property
     def shared_start(self) -> int:
         """From sm_90 on, the driver keeps the first kilobyte of shared memory."""
         return 1024 if self.generation >= 9 else 0

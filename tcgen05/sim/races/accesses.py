@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum, auto
+from typing import NamedTuple
 
 from tcgen05.sim.findings import Site
+from tcgen05.sim.lanes import Array
 from tcgen05.sim.ptx.syntax import Instruction
 from tcgen05.sim.races.clocks import Clock, Plane
 
@@ -17,14 +19,19 @@ class Unit(IntEnum):
 
     THREAD = auto()
     CP_ASYNC = auto()
-    ASYNC_STORE = auto()  # st.async, red.async and cluster launch control
-    BULK_LOAD = auto()
+    ASYNC_STORE = auto()  # st.async and red.async
+    BULK_LOAD = auto()  # and cluster launch control
     BULK_STORE = auto()
+    TENSOR_MAP = auto()  # a tensor copy's read of its map
     WGMMA = auto()
     TENSOR_PIPE = auto()  # tcgen05.mma, cp and shift
     TMEM_LOAD = auto()
     TMEM_STORE = auto()
     TMEM_FREE = auto()
+
+
+THREAD = Unit.THREAD  # Python is slow to look up an enum's members
+ASYNC_PROXY = frozenset((Unit.BULK_LOAD, Unit.BULK_STORE, Unit.WGMMA, Unit.TENSOR_PIPE))
 
 
 @dataclass(slots=True, eq=False)
@@ -35,39 +42,72 @@ class Actor:
     cta: tuple[int, int, int]
     warp: int
     agent: int
+    # For an agent of this warp and some of its lanes, the agent that stands for their part of its work.
+    cohorts: dict[tuple[int, int], int] = field(default_factory=dict)
 
     def site(self, instruction: Instruction, role: str = "") -> Site:
         return Site(instruction.line, instruction.text, instruction.source, self.cta, self.warp, role)
 
 
+@dataclass(slots=True, eq=False)
+class Spread:
+    """Which bytes each lane touches, counted from an access's `origin`."""
+
+    mask: int
+    starts: Array  # an inactive lane repeats an active one's
+    size: int
+    overlaps: bool  # whether some lanes share an address
+
+
+class PipeOperation(NamedTuple):
+    """What decides whether the tensor pipe keeps two operations in order."""
+
+    name: str  # "mma", "cp", "cp.4x256b" or "shift"
+    accumulator: int = 0
+    shape: tuple[int, ...] = ()
+
+
 class Access:
     """One instruction's read or write. It is complete for whoever knows that `agent` has reached `tick`."""
 
-    __slots__ = ("actor", "agent", "detail", "instruction", "issued", "strong", "tick", "unit", "writes")
+    strong = False  # atomic, volatile or scoped: two such accesses never race
+    # Where each of the `lanes` has bytes of its own. With no spread, any one of them stands for the whole access,
+    # unless they write it `jointly`.
+    spread: Spread | None = None
+    origin = 0
+    jointly = False
+    # A TMA load's swizzle; the Site that signalled past a tcgen05.ld; a PipeOperation; the copy that reads a map.
+    detail: object = None
 
     def __init__(
         self,
         actor: Actor,
         instruction: Instruction,
+        lanes: int,
         issued: int,
         writes: bool,
         unit: Unit,
         agent: int,
         tick: int,
-        strong: bool,
     ) -> None:
         self.actor = actor
         self.instruction = instruction
+        self.lanes = lanes
         self.issued = issued  # the warp's own tick
         self.writes = writes
         self.unit = unit
         self.agent = agent
         self.tick = tick
-        self.strong = strong  # atomic, volatile or scoped: two such accesses never race
-        self.detail: object = None  # a TMA load's swizzle; the Site that signalled past a tcgen05.ld
 
     def known_to(self, clock: Clock, plane: int = Plane.ORDER) -> bool:
-        return clock.knows(self.actor.cluster, self.agent, self.tick, plane)
+        cluster = self.actor.cluster
+        if cluster != clock.cluster:
+            return clock.knows(cluster, self.agent, self.tick, plane)
+        return self.agent < len(clock.times) and clock.times.item(self.agent, plane) >= self.tick
+
+    def issue_known_to(self, clock: Clock, plane: int = Plane.ORDER) -> bool:
+        """Whether the instruction is known to have been executed, though its work may not be over."""
+        return clock.knows(self.actor.cluster, self.actor.agent, self.issued, plane)
 
     def site(self, role: str = "") -> Site:
         return self.actor.site(self.instruction, role or ("writes" if self.writes else "reads"))

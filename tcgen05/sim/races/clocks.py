@@ -17,14 +17,30 @@ class Plane:
 
     ORDER = 0  # it was executed: even a relaxed operation passes this on
     MEMORY = 1  # and a release and an acquire made its write visible
-    SHARED_PROXY = 2  # and a fence.proxy.async for shared memory followed it
-    GLOBAL_PROXY = 3  # and a fence.proxy.async for global memory followed it
-    TCGEN05 = 4  # and a tcgen05.fence::before_thread_sync or a commit followed it
-    COUNT = 5
+    SCOPED = 2  # and both had a scope that covers the other
+    LANES = 3  # as ORDER, but each lane knows only what reached that lane; see lane_order.py
+    SHARED_PROXY = 4  # it was executed, and a fence.proxy.async for shared memory followed it
+    GLOBAL_PROXY = 5  # the same for global memory
+    LANES_SHARED_PROXY = 6  # those two, lane by lane
+    LANES_GLOBAL_PROXY = 7
+    TCGEN05 = 8  # a tcgen05.fence::before_thread_sync or a commit followed it
+    TENSOR_MAP = 9  # a release to the tensor-map proxy followed it
+    TENSOR_MAP_SCOPED = 10  # whose scope is wider than a CTA
+    COUNT = 11
 
 
-_NOTHING = np.zeros((0, Plane.COUNT), np.int64)
-_GROWTH = 32
+def _all_but(*planes: int) -> Array:
+    return np.array([plane not in planes for plane in range(Plane.COUNT)], np.int32)
+
+
+# What `Clock.keeping` can keep.
+RELAXED = _all_but(Plane.MEMORY, Plane.SCOPED)
+OUT_OF_SCOPE = _all_but(Plane.SCOPED)
+WARP_LEVEL = _all_but(Plane.LANES, Plane.LANES_SHARED_PROXY, Plane.LANES_GLOBAL_PROXY)
+LANE_LEVEL = 1 - WARP_LEVEL
+
+_NOTHING = np.zeros((0, Plane.COUNT), np.int32)
+_GROWTH = 64
 
 
 class Clock:
@@ -44,7 +60,7 @@ class Clock:
         times = self.times if cluster == self.cluster else self.foreign.get(cluster, _NOTHING)
         return agent < len(times) and times.item(agent, plane) >= tick
 
-    def learn(self, agent: int, tick: int, planes: int = Plane.MEMORY + 1) -> None:
+    def learn(self, agent: int, tick: int, planes: int = Plane.LANES + 1) -> None:
         """Know, in the first `planes` planes, that an agent of this cluster has reached `tick`."""
         if agent >= len(self.times):
             self._reserve(agent + 1)
@@ -52,6 +68,12 @@ class Clock:
             self.times[agent, :planes] = tick
         else:
             self.times[agent, :planes] = np.maximum(self.times[agent, :planes], tick)
+
+    def learn_in(self, plane: int, agent: int, tick: int) -> None:
+        if agent >= len(self.times):
+            self._reserve(agent + 1)
+        if self.times.item(agent, plane) < tick:
+            self.times[agent, plane] = tick
 
     def join(self, other: Clock) -> None:
         if other.cluster == self.cluster:
@@ -64,20 +86,18 @@ class Clock:
             self._join_own(news.pop(self.cluster, _NOTHING))
         self.foreign = self.foreign | {key: _later(self.foreign.get(key), times) for key, times in news.items()}
 
-    def promote(self, plane: int) -> None:
-        """A fence: whatever is known to have been executed is now known in `plane` too."""
-        self.times[:, plane] = self.times[:, Plane.ORDER]
-        if plane == Plane.GLOBAL_PROXY and self.foreign:
+    def promote(self, plane: int, basis: int = Plane.ORDER) -> None:
+        """A fence: whatever is known in the plane `basis` is now known in `plane` too."""
+        self.times[:, plane] = self.times[:, basis]
+        if self.foreign and plane not in (Plane.SHARED_PROXY, Plane.LANES_SHARED_PROXY, Plane.TCGEN05):
             self.foreign = {key: times.copy() for key, times in self.foreign.items()}
             for times in self.foreign.values():
-                times[:, plane] = times[:, Plane.ORDER]
+                times[:, plane] = times[:, basis]
 
-    def without_visibility(self) -> Clock:
-        """What a relaxed operation passes on: execution order, and the fences that rest on it."""
-        clock = Clock(self.cluster, self.times.copy(), {key: times.copy() for key, times in self.foreign.items()})
-        for times in (clock.times, *clock.foreign.values()):
-            times[:, Plane.MEMORY] = 0
-        return clock
+    def keeping(self, planes: Array) -> Clock:
+        """A copy that has forgotten the other planes."""
+        foreign = self.foreign and {key: times * planes for key, times in self.foreign.items()}
+        return Clock(self.cluster, self.times * planes, foreign)
 
     def _join_own(self, times: Array) -> None:
         mine = self.times
@@ -88,7 +108,7 @@ class Clock:
 
     def _reserve(self, agents: int) -> None:
         if agents > len(self.times):
-            grown = np.zeros((round_up(agents, _GROWTH), Plane.COUNT), np.int64)
+            grown = np.zeros((round_up(agents, _GROWTH), Plane.COUNT), np.int32)
             grown[: len(self.times)] = self.times
             self.times = grown
 

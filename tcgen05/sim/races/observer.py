@@ -2,52 +2,100 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from tcgen05.sim.findings import Kind, Postponed, SimulationError, Site
 from tcgen05.sim.ptx.syntax import Instruction
-from tcgen05.sim.races.accesses import Access, Actor, Unit
-from tcgen05.sim.races.clocks import Clock
+from tcgen05.sim.races.accesses import THREAD, Access, Actor, Unit
+from tcgen05.sim.races.clocks import LANE_LEVEL, OUT_OF_SCOPE, RELAXED, WARP_LEVEL, Clock, Plane
+from tcgen05.sim.races.lane_order import LaneKnowledge
 from tcgen05.sim.races.log import Log
+
+_LANE_PLANES = {Plane.SHARED_PROXY: Plane.LANES_SHARED_PROXY, Plane.GLOBAL_PROXY: Plane.LANES_GLOBAL_PROXY}
 
 
 class Observer:
-    def __init__(self, actor: Actor, instruction: Instruction, log: Log) -> None:
+    def __init__(
+        self, actor: Actor, instruction: Instruction, launched: int, log: Log, new_agent: Callable[[], int]
+    ) -> None:
         self.actor = actor
         self.instruction = instruction  # the one that is executing
+        self.lanes = launched  # those that execute it
+        self.alive = launched
         self.log = log
         self.tick = 1
         self.clock = Clock(actor.cluster)
-        self.clock.learn(actor.agent, self.tick)
-        self.at_release_fence: Clock | None = None  # what a relaxed write publishes
-        self.has_fenced_beyond_cta = False
+        self.clock.learn(actor.agent, self.tick, Plane.LANES)
+        self.by_lane = LaneKnowledge(actor, self.clock, launched, new_agent)
+        # What a relaxed write publishes: all that came before the last fence, and before the last one beyond the CTA.
+        self.at_release_fence: Clock | None = None
+        self.at_wide_fence: Clock | None = None
         # What relaxed reads have seen of this CTA, and of others, for an acquire fence to take in.
         self.seen_nearby, self.seen_afar = Clock(actor.cluster), Clock(actor.cluster)
         self.at_tcgen05_fence = Clock(actor.cluster)
 
     def access(self, writes: bool, strong: bool = False) -> Access:
         """An ordinary access by the current instruction."""
-        return Access(self.actor, self.instruction, self.tick, writes, Unit.THREAD, self.actor.agent, self.tick, strong)
+        actor, tick = self.actor, self.tick
+        access = Access(actor, self.instruction, self.lanes, tick, writes, THREAD, actor.agent, tick)
+        if strong:
+            access.strong = True
+        return access
 
-    def access_by(self, unit: Unit, agent: int, tick: int, writes: bool, strong: bool = False) -> Access:
+    def access_by(self, unit: Unit, agent: int, tick: int, writes: bool) -> Access:
         """An access that the current instruction leaves to `unit`, and that is over once `agent` reaches `tick`."""
-        return Access(self.actor, self.instruction, self.tick, writes, unit, agent, tick, strong)
+        return Access(self.actor, self.instruction, self.lanes, self.tick, writes, unit, agent, tick)
 
     def advance(self) -> None:
         """Start a new tick, so that what was just published does not cover what comes next."""
         self.tick += 1
-        self.clock.times[self.actor.agent, :2] = self.tick
+        self.clock.times[self.actor.agent, : Plane.LANES] = self.tick
 
-    def release(self, relaxed: bool = False) -> Clock:
-        clock = self.clock.without_visibility() if relaxed else self.clock.copy()
+    def release(self, relaxed: bool = False, out_of_scope: bool = False) -> Clock:
+        """What the executing lanes publish. `out_of_scope` is for a release at CTA scope that goes to another CTA."""
+        clock = self.clock.keeping(RELAXED) if relaxed else self.clock.copy()
+        self.by_lane.publish(clock, self.lanes, self.tick)
         if relaxed and self.at_release_fence:
             clock.join(self.at_release_fence)
+        if out_of_scope:
+            clock = clock.keeping(OUT_OF_SCOPE)
+            if self.at_wide_fence:
+                clock.join(self.at_wide_fence)
         self.advance()
         return clock
 
     def acquire(self, clock: Clock, relaxed: bool = False, afar: bool = False) -> None:
+        """The executing lanes learn what `clock` knows."""
         if relaxed:
             (self.seen_afar if afar else self.seen_nearby).join(clock)
-            clock = clock.without_visibility()
+            clock = clock.keeping(RELAXED)
+        if self.alive & ~self.lanes:
+            self.by_lane.private(self.lanes).join(clock.keeping(LANE_LEVEL))
+            clock = clock.keeping(WARP_LEVEL)
         self.clock.join(clock)
+
+    def synchronise_lanes(self) -> None:
+        """The executing lanes pass a barrier together."""
+        if self.alive & ~self.lanes:
+            self.by_lane.private(self.lanes).join(self.release().keeping(LANE_LEVEL))
+        else:
+            self.by_lane.pool(self.tick)
+            self.advance()
+
+    def memory_fence(self, acquires: bool, releases: bool, beyond_cta: bool) -> None:
+        for seen in (self.seen_nearby, self.seen_afar)[: 1 + beyond_cta] if acquires else ():
+            self.clock.join(seen.keeping(WARP_LEVEL))
+        if releases:
+            self.at_release_fence = self.clock.keeping(WARP_LEVEL)
+            self.at_wide_fence = self.at_release_fence if beyond_cta else self.at_wide_fence
+            self.advance()
+
+    def proxy_fence(self, planes: tuple[int, ...]) -> None:
+        for plane in planes:
+            self.clock.promote(plane)
+            if plane in _LANE_PLANES:
+                self.by_lane.fence(_LANE_PLANES[plane], self.lanes, not self.alive & ~self.lanes, self.tick)
+        self.advance()
 
     def site(self, role: str = "") -> Site:
         return self.actor.site(self.instruction, role)

@@ -22,14 +22,14 @@ class Queue:
         self.last: Access | None = None
         self._groups: deque[tuple[int, int]] = deque(maxlen=_MAX_GROUPS)  # the lanes that committed, and `issued`
 
-    def issue(self, warp: Observer, writes: bool, strong: bool = False) -> Access:
+    def issue(self, warp: Observer, writes: bool) -> Access:
         self.issued += 1
-        self.last = self.access(warp, writes, strong)
+        self.last = warp.access_by(self.unit, self.agent, self.issued, writes)
         return self.last
 
-    def access(self, warp: Observer, writes: bool, strong: bool = False) -> Access:
+    def access(self, warp: Observer, writes: bool) -> Access:
         """Another access by the operation that was issued last."""
-        return warp.access_by(self.unit, self.agent, self.issued, writes, strong)
+        return warp.access_by(self.unit, self.agent, self.issued, writes)
 
     def commit(self, lanes: int) -> None:
         self._groups.append((lanes, self.issued))
@@ -52,7 +52,6 @@ class Warpgroup:
     def __init__(self, agent: int) -> None:
         self.agent = agent
         self.queues = [Queue(Unit.WGMMA, agent) for _ in range(self.SIZE)]
-        self.fenced = [False] * self.SIZE
 
     @property
     def issued_by_all(self) -> int:

@@ -14,12 +14,14 @@ import numpy as np
 
 from tcgen05.sim.findings import SimulationError
 from tcgen05.sim.lanes import Array, lanes_of, lowest
-from tcgen05.sim.races.accesses import Access, Unit
-from tcgen05.sim.races.hazards import is_ordered, race
+from tcgen05.sim.races.accesses import THREAD, Access, Unit
+from tcgen05.sim.races.clocks import Plane
+from tcgen05.sim.races.hazards import Clash, is_ordered, is_plainly_ordered, race
+from tcgen05.sim.races.lane_order import CELL_BYTES
+from tcgen05.sim.races.log import Race
 from tcgen05.sim.races.observer import Observer
 from tcgen05.sim.races.partition import Partition
 
-CELL_BYTES = 16
 WHOLE_CELL = (1 << CELL_BYTES) - 1
 _MAX_ENTRIES = 64  # per cell; beyond it the oldest readers are forgotten
 
@@ -56,14 +58,21 @@ class Shadow(ABC):
                 continue
             places, before = self._look_up(cells)
             alone = History(((access, mask),), ()) if access.writes else None
-            after = {}
+            after, cleared = {}, {access}
             for history in before if len(before) == 1 else dict.fromkeys(before):
                 unordered = []
                 for earlier, part in history.reads + history.writes if alone else history.writes:
-                    if part & mask and earlier is not access and not is_ordered(earlier, access, warp, self.space):
+                    if not part & mask or earlier in cleared:
+                        continue
+                    if is_plainly_ordered(earlier, access, warp, self.space):
+                        cleared.add(earlier)
+                        continue
+                    clash = self._clash(earlier, access, warp, part & mask, self._holding(history, cells), unchanged)
+                    if not is_ordered(clash):
                         unordered.append((earlier, part & mask))
-                        self._report(earlier, access, warp, part & mask, self._holding(history, cells), unchanged)
-                after[history] = _write(history, alone, unordered) if alone else _read(history, access, mask)
+                        if where := clash.harmed():
+                            warp.log.suspect(Race(race(earlier, access, where), earlier, access, where))
+                after[history] = _write(history, alone, unordered) if alone else _read(history, access, mask, warp)
             self._put(places, before, after)
         return before
 
@@ -72,7 +81,7 @@ class Shadow(ABC):
         for mask, cells in touched:
             for history in dict.fromkeys(self._look_up(cells)[1]):
                 for earlier, part in history.reads + history.writes:
-                    if part & mask and not is_ordered(earlier, access, warp, self.space):
+                    if part & mask and not earlier.known_to(warp.clock):
                         cell = self._holding(history, cells)[0]
                         return race(earlier, access, self.describe(cell, lowest(part & mask)))
         return None
@@ -97,11 +106,14 @@ class Shadow(ABC):
         places, before = self._look_up(cells)
         self._put(places, before, dict.fromkeys(before, _UNTOUCHED))
 
-    def _report(
+    def _clash(
         self, earlier: Access, access: Access, warp: Observer, overlap: int, cells: Array, unchanged: Unchanged | None
-    ) -> None:
-        if (cell := _racing_cell(earlier, access, overlap, cells, unchanged)) is not None:
-            warp.log.fail(race(earlier, access, self.describe(cell, lowest(overlap))))
+    ) -> Clash:
+        def harmed() -> str | None:
+            cell = _racing_cell(earlier, access, overlap, cells, unchanged)
+            return None if cell is None else self.describe(cell, lowest(overlap))
+
+        return Clash(earlier, access, warp, self.space, cells, harmed)
 
     @abstractmethod
     def _look_up(self, cells: Array) -> tuple[Any, list[History]]:
@@ -136,7 +148,12 @@ class PartitionedShadow(Shadow):
             histories[place] = after[histories[place]]
 
     def _holding(self, history: History, cells: Array) -> Array:
-        return cells[[self._histories[each] is history for each in self._partition.class_of[cells].tolist()]]
+        classes = self._partition.classes(cells)
+        if len(classes) == 1:
+            return cells
+        wanted = np.zeros(len(self._histories), bool)
+        wanted[[each for each in classes if self._histories[each] is history]] = True
+        return cells[wanted[self._partition.class_of[cells]]]
 
 
 class PagedShadow(Shadow):
@@ -203,18 +220,30 @@ def _write(history: History, alone: History, unordered: list[tuple[Access, int]]
     return History((*writes[-_MAX_ENTRIES:], *alone.writes), tuple(reads))
 
 
-def _read(history: History, access: Access, mask: int) -> History:
-    """A read replaces the same agent's earlier reads."""
+def _read(history: History, access: Access, mask: int, warp: Observer | None = None) -> History:
+    """A read replaces the same agent's earlier reads, if whatever follows it also follows them."""
+    if not history.reads:
+        return History(history.writes, ((access, mask),))
     reads = []
     for entry in history.reads:
         other, touched = entry
         if other.agent == access.agent and other.actor.cluster == access.actor.cluster and not touched & ~mask:
-            if other.tick <= access.tick:
+            if other.tick > access.tick:
+                if touched == mask and access.unit is Unit.WGMMA:
+                    return history  # another warp of the warpgroup is further on
+            elif _stands_for(access, other, warp):
                 continue
-            if touched == mask and access.unit is Unit.WGMMA:
-                return history  # another warp of the warpgroup is further on
         reads.append(entry)
     return History(history.writes, (*reads[-_MAX_ENTRIES:], (access, mask)))
+
+
+def _stands_for(read: Access, earlier: Access, warp: Observer | None) -> bool:
+    if read.unit is THREAD:  # other lanes may have made the earlier one
+        alike = read.spread is earlier.spread and read.origin == earlier.origin and read.lanes == earlier.lanes
+        return alike or warp is None or earlier.known_to(warp.clock, Plane.LANES)
+    if isinstance(read.detail, Access) and isinstance(earlier.detail, Access):  # loads end in any order
+        return read.detail.agent == earlier.detail.agent
+    return True
 
 
 def cells_of_bytes(starts: Array, lengths: Array | int) -> Cells:

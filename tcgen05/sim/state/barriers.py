@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from tcgen05.sim.lanes import WARP_SIZE
+from tcgen05.sim.lanes import ALL_LANES, WARP_SIZE
 from tcgen05.sim.races.accesses import Access, Actor
-from tcgen05.sim.races.clocks import Clock
+from tcgen05.sim.races.clocks import RELAXED, Clock
 from tcgen05.sim.races.observer import Observer
 from tcgen05.sim.state.lifetime import Lifetime
 
@@ -48,13 +48,15 @@ class NamedBarriers:
         elif self._warps_needed(generation.threads) != self._warps_needed(threads):
             counts = [WARP_SIZE * self._warps_needed(count) for count in (threads, generation.threads)]
             first = next(iter(generation.arrived.values())).site("is the first to arrive")
-            raise warp.error("barrier", "barrier {} is used for {} threads and {} at once".format(name, *counts), first)
+            message = "barrier {} is used for {} threads and {} at once".format(name, *counts)
+            raise warp.log.blame(warp.error("barrier", message, first))
         if warp.actor in generation.arrived:
             message = f"the warp arrives at barrier {name} again before the barrier has completed, and counts twice"
             warp.warn("barrier", message, generation.arrived[warp.actor].site("arrives first"))
             generation.repeats += 1
         self._check_previous_use(warp, name)
         generation.arrived[warp.actor] = warp.access(False)
+        warp.by_lane.pool(warp.tick)
         generation.clock.join(warp.clock)
         warp.advance()
         self._settle(name)
@@ -74,7 +76,7 @@ class NamedBarriers:
         for arrival in self._previous[name].arrived.values() if name in self._previous else ():
             if not arrival.known_to(warp.clock):
                 message = f"more warps can reach barrier {name} at once than it counts: check its count and its number"
-                raise warp.error("barrier", message, arrival.site("arrives at its previous use"))
+                raise warp.log.blame(warp.error("barrier", message, arrival.site("arrives at its previous use")))
 
     def _warps_needed(self, threads: int | None) -> int:
         return self._life.live_warps if threads is None else threads // WARP_SIZE
@@ -99,6 +101,7 @@ class ClusterBarrier:
             raise warp.error("barrier", "the warp arrives at the cluster barrier twice with no wait in between")
         self._unwaited[warp.actor] = self._open
         self._open.arrived[warp.actor] = warp.access(False)
+        warp.lanes = ALL_LANES  # those that have ended count as having arrived
         self._open.clock.join(warp.release(relaxed))
         self._settle()
 
@@ -111,7 +114,7 @@ class ClusterBarrier:
         """A warp that ends counts as having arrived."""
         self._live.remove(warp.actor)
         if self._several_ctas:
-            self._open.clock.join(warp.clock.without_visibility())
+            self._open.clock.join(warp.clock.keeping(RELAXED))
         self._settle()
 
     def describe(self, generation: Generation) -> str:

@@ -18,11 +18,15 @@ class Cluster:
         self.number = number
         self.agenda = Agenda(machine, number)
         self.previous_grid = self.agenda.new_agent()  # whose one tick griddepcontrol.wait waits for
-        self.polls_global_memory = False
+        self.waits_for_others = False  # it has polled global memory, or found tensor memory taken
+        self.placement = machine.multiprocessors.place(number)
         x, y, z = machine.launch.first_cta(number)
         nx, ny, nz = machine.launch.cluster
         offsets = itertools.product(range(nz), range(ny), range(nx))
-        self.ctas = [Cta(self.agenda, rank, (x + dx, y + dy, z + dz)) for rank, (dz, dy, dx) in enumerate(offsets)]
+        self.ctas = [
+            Cta(self.agenda, rank, (x + dx, y + dy, z + dz), self.placement)
+            for rank, (dz, dy, dx) in enumerate(offsets)
+        ]
         self.barrier = ClusterBarrier(number, [actor for cta in self.ctas for actor in cta.actors])
 
     def cta_at(self, warp: Observer, address: int) -> tuple[Cta, int]:

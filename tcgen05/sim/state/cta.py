@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from functools import cached_property
+from typing import NamedTuple
 
 from tcgen05.sim.lanes import Dim3
-from tcgen05.sim.races.accesses import Actor
+from tcgen05.sim.races.accesses import Access, Actor
+from tcgen05.sim.races.clocks import Clock
 from tcgen05.sim.races.observer import Observer
 from tcgen05.sim.races.queues import Warpgroup
 from tcgen05.sim.state.agenda import Agenda
@@ -14,33 +16,52 @@ from tcgen05.sim.state.lifetime import Lifetime
 from tcgen05.sim.state.mbarrier import Home
 from tcgen05.sim.state.mbarrier_table import MbarrierTable
 from tcgen05.sim.state.memory import SharedMemory
+from tcgen05.sim.state.multiprocessors import Placement
 from tcgen05.sim.state.tensor_memory import TensorMemory
 
 
+class MapAcquire(NamedTuple):
+    """A warp's latest `fence.proxy.tensormap::generic.acquire` of one address."""
+
+    fence: Access
+    clock: Clock
+    beyond_cta: bool
+
+
 class Cta:
-    def __init__(self, agenda: Agenda, rank: int, index: Dim3) -> None:
+    def __init__(self, agenda: Agenda, rank: int, index: Dim3, placement: Placement) -> None:
         launch = agenda.machine.launch
-        self._machine = agenda.machine
+        self._machine, self._placement = agenda.machine, placement
         self.rank = rank
         self.index = index
         self.actors = [Actor(agenda.cluster, index, number, agenda.new_agent()) for number in range(launch.warps)]
         self.life = Lifetime(self.actors)
-        self.shared = SharedMemory(
-            launch.target.shared_start, launch.shared_end, index, agenda.machine.shared_partition
-        )
+        self.shared = SharedMemory(launch, index, agenda.machine.shared_partition)
         self.warpgroups: dict[int, Warpgroup] = {}
         self.mbarriers = MbarrierTable(Home(index, rank, agenda, self.warpgroups), self.shared, self.life)
         self.barriers = NamedBarriers(self.life)
         self.free_registers = 0  # per lane, given back by setmaxnreg
-        self.cancel_has_failed = False
+        self.failed_cancel: Access | None = None  # the write of the first answer that no cluster is left
+        self.map_acquires: dict[int, dict[Actor, MapAcquire]] = {}  # by the tensor map's address
+        self.maps_cached: dict[int, bytes] = {}  # what each writable tensor map held when it was last used
 
     @cached_property
     def tensor_memory(self) -> TensorMemory:
-        return TensorMemory(self.index, self._machine.tensor_partition)
+        return TensorMemory(
+            self.index,
+            self._machine.tensor_partition,
+            self._machine.launch.names,
+            self._placement.multiprocessors[self.rank],
+            self._placement.neighbours,
+        )
+
+    @property
+    def has_used_tensor_memory(self) -> bool:
+        return "tensor_memory" in vars(self)
 
     def retire(self, warp: Observer, registers: int) -> None:
         self.free_registers += registers
         self.life.retire(warp)
         self.barriers.recount()
-        if not self.life.live_warps and "tensor_memory" in vars(self):
+        if not self.life.live_warps and self.has_used_tensor_memory:
             self.tensor_memory.check_all_freed(warp)

@@ -55,6 +55,8 @@ class Buffer(Memory):
         self.read_only = not any(extent.writable for extent in extents)
         # The view is rounded outwards so that it can be indexed in aligned units. The extra bytes are never touched.
         self.base = self.start // WIDEST_ACCESS * WIDEST_ACCESS
+        # A GPU's allocator starts an array on a sector, and NumPy's only on 16 bytes.
+        self.sector_start = self.start // CELL_BYTES * CELL_BYTES - self.base
         size = round_up(self.end - self.base, WIDEST_ACCESS)
         super().__init__(np.asarray(memoryview((ctypes.c_uint8 * size).from_address(self.base))), None)
         self._early_reads: deque[tuple[Access, Callable[[], Cells]]] = deque(maxlen=_MAX_LOGGED_READS)

@@ -8,6 +8,7 @@ from functools import cached_property
 
 from descriptors.integers import ceil_div
 from tcgen05.sim.lanes import WARP_SIZE, Dim3
+from tcgen05.sim.ptx.plans import Names
 from tcgen05.sim.ptx.target import Target
 
 
@@ -23,6 +24,8 @@ class Launch:
     shared_bytes: int  # the dynamic part
     shared_end: int
     local_bytes: int
+    ctas_by_registers: int  # that a multiprocessor can hold, at the most
+    names: Names
 
     @cached_property
     def clusters(self) -> tuple[int, ...]:
@@ -37,13 +40,17 @@ class Launch:
         return ceil_div(self.threads, WARP_SIZE)
 
     @cached_property
-    def resident_clusters(self) -> int:
-        """How many clusters the GPU could hold at once, at the most."""
+    def ctas_per_multiprocessor(self) -> int:
+        """At the most. Tensor memory has no part in it: a CTA starts, and then waits for its columns."""
         by_shared = (self.target.architecture.shared_bytes + 1024) // (
             self.shared_end - self.target.shared_start + 1024
         )
-        per_multiprocessor = max(1, min(32, 64 // self.warps, by_shared))
-        return max(1, self.multiprocessors * per_multiprocessor // math.prod(self.cluster))
+        return max(1, min(32, self.target.resident_warps // self.warps, by_shared, self.ctas_by_registers))
+
+    @cached_property
+    def resident_clusters(self) -> int:
+        """How many clusters the GPU could hold at once, at the most."""
+        return max(1, self.multiprocessors * self.ctas_per_multiprocessor // math.prod(self.cluster))
 
     def first_cta(self, cluster_number: int) -> Dim3:
         (x, y, z), (across, down, _) = self.cluster, self.clusters

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import random
-from collections import deque
+from collections import Counter, deque
 
 from tcgen05.sim.numerics.tensor_core import Numerics
 from tcgen05.sim.races.log import Log
@@ -12,6 +12,8 @@ from tcgen05.sim.races.partition import Partition
 from tcgen05.sim.state.global_memory import GlobalMemory
 from tcgen05.sim.state.launch import Launch
 from tcgen05.sim.state.memory import shared_cells
+from tcgen05.sim.state.multiprocessors import Multiprocessors
+from tcgen05.sim.state.tally import Tally
 from tcgen05.sim.state.tensor_memory import CELLS
 from tcgen05.sim.state.timeline import Timeline
 from tcgen05.sim.state.work import WorkMeter
@@ -28,6 +30,8 @@ class Machine:
         self.timeline = timeline
         self.log = log
         self.work = WorkMeter()
+        self.tally: Tally = Counter()
+        self.multiprocessors = Multiprocessors(launch)
         self.shared_partition, self.tensor_partition = Partition(shared_cells(launch.shared_end)), Partition(CELLS)
         self.steps = 0
         self.progress = 0  # changes whenever something happens that a spinning warp could be waiting for

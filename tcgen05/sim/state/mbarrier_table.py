@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import lru_cache
 
 import numpy as np
@@ -28,9 +29,13 @@ class MbarrierTable:
     def __init__(self, home: Home, shared: SharedMemory, life: Lifetime) -> None:
         self._home = home
         self._shared = shared
+        self._bytes = shared.data.data
         self._life = life
         self._objects: dict[int, Mbarrier] = {}
         self._early_uses: dict[int, Access] = {}
+
+    def __iter__(self) -> Iterator[Mbarrier]:
+        return iter(self._objects.values())
 
     def init(self, warp: Observer, offset: int, count: int) -> None:
         self._check_address(warp, offset)
@@ -61,7 +66,7 @@ class MbarrierTable:
             self._life.visit(warp)
             self._early_uses[offset] = use
             state = "has been invalidated" if barrier else "has not been initialised"
-            raise Postponed(warp.error("barrier", f"the mbarrier at {offset:#x} of CTA {self._home.cta} {state}"))
+            raise Postponed(warp.error("barrier", f"{self._home.name_of(offset)} {state}"))
         if warp.actor.agent not in barrier.users:
             if not barrier.init.known_to(warp.clock):
                 self._life.visit(warp)
@@ -69,12 +74,23 @@ class MbarrierTable:
             elif not barrier.init.known_to(warp.clock, Plane.MEMORY):
                 message = "the ISA asks for fence.mbarrier_init before a relaxed barrier that publishes an mbarrier"
                 warp.warn("barrier", message, barrier.init.site("initialises it"))
-        self._life.visit(warp)
-        if self._shared.data[offset : offset + _BYTES].tobytes() != _CONTENTS:
+        if not barrier.init.known_to(warp.clock, Plane.LANES):
+            self._check_lanes(warp, barrier, use)
+        if warp.actor.cta != self._home.cta:
+            self._life.visit(warp)
+        if self._bytes[offset : offset + _BYTES] != _CONTENTS:
             stores = self._shared.shadow.writers(_cells(offset))
             raise warp.error("barrier", f"{barrier} has been overwritten", *(store.site() for store in stores[-1:]))
         barrier.users[warp.actor.agent] = use
         return barrier
+
+    def _check_lanes(self, warp: Observer, barrier: Mbarrier, use: Access) -> None:
+        init = barrier.init
+        if init.actor is use.actor and not use.lanes & ~init.lanes:
+            return
+        if init.known_to(warp.clock) and (gap := warp.by_lane.gap(init, use, None, Plane.LANES)):
+            message = f"lane {gap[1]} uses {barrier} with no barrier between that and its init by lane {gap[0]}"
+            warp.warn("race", f"{message}: put bar.warp.sync or a CTA barrier there", init.site("initialises it"))
 
     def _check_address(self, warp: Observer, offset: int) -> None:
         self._shared.check_range(warp, offset, offset + _BYTES)
@@ -90,7 +106,7 @@ class MbarrierTable:
     def _used_too_early(self, offset: int, use: Access, init: Access) -> SimulationError:
         kind: Kind = "race" if use.actor.cta == self._home.cta else "cluster"
         message = (
-            f"the mbarrier at {offset:#x} of CTA {self._home.cta} is used with nothing to order that after its "
+            f"{self._home.name_of(offset)} is used with nothing to order that after its "
             f"mbarrier.init: pass a {'CTA' if kind == 'race' else 'cluster'} barrier in between"
         )
         return SimulationError(kind, message, use.site("uses it"), init.site("initialises it"))

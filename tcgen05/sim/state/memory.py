@@ -14,6 +14,7 @@ from tcgen05.sim.races.clocks import Clock
 from tcgen05.sim.races.observer import Observer
 from tcgen05.sim.races.partition import Partition
 from tcgen05.sim.races.shadow import CELL_BYTES, WHOLE_CELL, Cells, PartitionedShadow, Shadow, Unchanged
+from tcgen05.sim.state.launch import Launch
 from tcgen05.sim.state.poison import Fetched, Twin
 
 # Generic addresses. Global, constant and parameter addresses are the host's own, which lie below both windows.
@@ -78,13 +79,15 @@ class SharedMemory(Memory):
     shadow: Shadow
     twin: Array
 
-    def __init__(self, start: int, end: int, cta: tuple[int, int, int], partition: Partition) -> None:
-        super().__init__(*poisoned(end))
-        self.start = start
-        self.end = end
-        self.shadow = PartitionedShadow(
-            "shared", partition, lambda cell, byte: f"shared memory at {cell * CELL_BYTES + byte:#x} of CTA {cta}"
-        )
+    def __init__(self, launch: Launch, cta: tuple[int, int, int], partition: Partition) -> None:
+        super().__init__(*poisoned(launch.shared_end))
+        self.start, self.end = launch.target.shared_start, launch.shared_end
+
+        def describe(cell: int, byte: int) -> str:
+            item = launch.names.item_at("shared", offset := int(cell) * CELL_BYTES + byte)
+            return f"{item and f'{item} in '}shared memory at {offset:#x} of CTA {cta}"
+
+        self.shadow = PartitionedShadow("shared", partition, describe)
         self.cells, self.twin_cells = self.data.view(OPAQUE[CELL_BYTES]), self.twin.view(OPAQUE[CELL_BYTES])
         self.decoded: dict[object, tuple[object, Fetched]] = {}  # MMA operands, with the writes that they came from
 

@@ -19,6 +19,7 @@ from tcgen05.sim.lanes import (
     lanes_of,
     lowest,
 )
+from tcgen05.sim.numerics.tensor_core import Sums
 from tcgen05.sim.races.accesses import Access
 from tcgen05.sim.state.poison import Fetched, Twin
 
@@ -31,7 +32,7 @@ class Loan:
     source: Access
     written: bool = True  # false for a wgmma's A
     # A chain of wgmmas keeps its sums as a matrix, and `unpack` puts that into the registers once they are wanted.
-    sums: Array | None = None
+    sums: Sums | None = None
     unpack: Callable[[RegisterFile, Array], None] | None = None
 
 
@@ -96,7 +97,7 @@ class RegisterFile:
     def settle(self, loan: Loan) -> None:
         """Bring a loan's registers up to date."""
         if loan.unpack and loan.sums is not None:
-            loan.unpack(self, loan.sums)
+            loan.unpack(self, loan.sums.settled())
             loan.sums = None
 
     def take_back(self, slots: frozenset[int]) -> None:

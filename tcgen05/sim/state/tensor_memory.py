@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from functools import lru_cache, partial
+from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from tcgen05.sim.findings import SimulationError, Site
 from tcgen05.sim.lanes import ALL_LANES, WARP_SIZE, Array, Dim3
+from tcgen05.sim.numerics.tensor_core import Sums
+from tcgen05.sim.ptx.plans import Names
 from tcgen05.sim.races.accesses import Access, Unit
 from tcgen05.sim.races.clocks import Clock
 from tcgen05.sim.races.observer import Observer
 from tcgen05.sim.races.partition import Partition
 from tcgen05.sim.races.shadow import Cells, PartitionedShadow
+from tcgen05.sim.state.multiprocessors import Multiprocessor
 from tcgen05.sim.state.poison import Fetched, Twin
 
 LANES = 128
@@ -35,7 +39,8 @@ class Block(NamedTuple):
         return _place(self).cells
 
 
-class _Place(NamedTuple):
+@dataclass(slots=True, eq=False)
+class _Place:
     """Where a block lies. A set of columns or of cells is an integer, with a bit for each."""
 
     index: tuple[slice | list[int], slice]
@@ -45,29 +50,64 @@ class _Place(NamedTuple):
     covered: int  # cells, in all their lanes
 
 
+class Collective(NamedTuple):
+    """One CTA's half of a paired allocation or deallocation."""
+
+    verb: str
+    columns: int
+    site: Site
+    clock: Clock  # what its warp knew
+
+
+class Collected(NamedTuple):
+    """What an MMA left in a collector buffer."""
+
+    operand: object
+    values: bytes
+    site: Site
+
+
 class TensorMemory:
-    def __init__(self, cta: Dim3, partition: Partition) -> None:
+    def __init__(self, cta: Dim3, partition: Partition, names: Names, home: Multiprocessor, neighbours: int) -> None:
         self.cta = cta
-        self.data = np.full((LANES, COLUMNS), 0xFFFFFFFF, np.uint32)
-        self.twin = np.zeros((LANES, COLUMNS), np.uint32)  # see poison.py
+        self._names, self._home, self._neighbours = names, home, neighbours
+        # Column by column, so that an accumulator is contiguous.
+        self.data = np.full((LANES, COLUMNS), 0xFFFFFFFF, np.uint32, order="F")
+        self.twin = np.zeros_like(self.data)  # see poison.py
         self._suspect = (1 << CELLS) - 1  # the cells that may hold poison; `twin` is kept only for these
         self.poison_origin: Site | str | None = None
-        self.shadow = PartitionedShadow("tensor", partition, partial(_describe_cell, cta))
+        self.shadow = PartitionedShadow("tensor", partition, self._describe_cell)
         self.allocations: dict[int, tuple[int, Site]] = {}  # first column -> count, and the alloc
         self.relinquished: Site | None = None
         self.last_count = COLUMNS
         self.last_free: Site | None = None
-        self.collectives: list[Clock] = []  # what was known at each paired allocation and deallocation
+        self.last_allocation: Access | None = None
+        self.collectives: list[Collective] = []
+        self.collectors: dict[str, Collected] = {}
+        self._sums: dict[_Place, Sums] = {}  # accumulators to which some products have yet to be added
         self._allocated = 0  # a bit for each column
 
+    @property
+    def held(self) -> int:
+        return self._allocated.bit_count()
+
+    @property
+    def held_by_others(self) -> int:
+        """By the other CTAs on this multiprocessor."""
+        return self._home.columns.bit_count() - self.held
+
     def room_for(self, count: int) -> int | None:
-        return next((first for first in range(0, COLUMNS, count) if not self._allocated & _span(first, count)), None)
+        """CTAs that a GPU would have started earlier on this multiprocessor are left the first columns."""
+        firsts = ((first + self._neighbours * count) % COLUMNS for first in range(0, COLUMNS, count))
+        return next((first for first in firsts if not self._home.columns & _span(first, count)), None)
 
     def allocate(self, warp: Observer, first: int, count: int) -> None:
         self.allocations[first] = (count, warp.site("allocates"))
         self._allocated |= _span(first, count)
-        self.data[:, first : first + count], self.twin[:, first : first + count] = 0xFFFFFFFF, 0
+        self._home.columns |= _span(first, count)
         place = _place(Block(range(LANES), first, count))
+        self._settle(place)
+        self.data[place.index], self.twin[place.index] = 0xFFFFFFFF, 0
         self._suspect |= place.touched
         for _, cells in place.cells:
             self.shadow.forget(cells)
@@ -80,6 +120,7 @@ class TensorMemory:
     def free(self, warp: Observer, first: int, count: int) -> None:
         del self.allocations[first]
         self._allocated &= ~_span(first, count)
+        self._home.columns &= ~_span(first, count)
         self.last_free = warp.site("deallocates")
 
     def holds(self, first: int, count: int) -> bool:
@@ -92,12 +133,18 @@ class TensorMemory:
         )
 
     def read(self, warp: Observer, access: Access | None, block: Block) -> Fetched:
-        words = self.peek(self._touch(warp, access, block))
+        words = self._peek(self._check(warp, access, block, _place(block)))
         if words.twin is None or (self.poison_origin and self.shadow.writers(block.cells())):
             return words
         return Fetched(words.value, Twin(words.twin.value, warp.site("reads tensor memory that nothing has written")))
 
-    def peek(self, place: _Place) -> Fetched:
+    def contents(self) -> Array:
+        """A copy of every word, with no check."""
+        self._settle(_place(Block(range(LANES), 0, COLUMNS)))
+        return self.data.copy()
+
+    def _peek(self, place: _Place) -> Fetched:
+        self._settle(place)
         data = self.data[place.index]
         if not place.touched & self._suspect:
             return Fetched(data)
@@ -108,7 +155,8 @@ class TensorMemory:
         return Fetched(data, Twin(twin, self.poison_origin or ""))
 
     def write(self, warp: Observer, access: Access, block: Block, words: Fetched) -> None:
-        place = self._touch(warp, access, block)
+        place = self._check(warp, access, block, _place(block))
+        self._settle(place)
         if words.twin:
             self._make_suspect(place)
             self.poison_origin = words.twin.origin
@@ -118,11 +166,20 @@ class TensorMemory:
             self.twin[place.index] = (words.twin or words).value
         self.data[place.index] = words.value
 
-    def sums_to_update(self, warp: Observer, access: Access, block: Block) -> Array | None:
+    def sums_to_update(self, warp: Observer, access: Access, block: Block) -> Sums | None:
         """A block to add to in place, which counts as written; or None if it may hold poison or has gaps."""
-        if _place(block).touched & self._suspect or not isinstance(block.lanes, range):
+        place = _place(block)
+        if place.touched & self._suspect or not isinstance(block.lanes, range):
             return None
-        return self.data[self._touch(warp, access, block).index]
+        self._check(warp, access, block, place)
+        if (sums := self._sums.get(place)) is None:
+            self._settle(place)
+            sums = self._sums[place] = Sums(self.data[place.index])
+        return sums
+
+    def _settle(self, place: _Place) -> None:
+        for other in [other for other in self._sums if other.touched & place.touched] if self._sums else ():
+            self._sums.pop(other).settled()
 
     def _make_suspect(self, place: _Place) -> None:
         if clean := place.touched & ~self._suspect:
@@ -131,8 +188,7 @@ class TensorMemory:
             np.copyto(self.twin, self.data, where=words)
             self._suspect |= clean
 
-    def _touch(self, warp: Observer, access: Access | None, block: Block) -> _Place:
-        place = _place(block)
+    def _check(self, warp: Observer, access: Access | None, block: Block, place: _Place) -> _Place:
         if place.columns & ~self._allocated:
             raise self._unallocated(warp, block.first, block.width)
         if access:
@@ -143,6 +199,7 @@ class TensorMemory:
         for first, (count, site) in self.allocations.items():
             message = f"the CTA ends with columns {first} to {first + count - 1} allocated: execute tcgen05.dealloc"
             warp.log.fail(warp.error("tmem", message, site))
+        self._home.columns &= ~self._allocated
 
     def _unallocated(self, warp: Observer, first: int, count: int) -> SimulationError:
         used = f"columns {first} to {first + count - 1} of CTA {self.cta} are used"
@@ -157,10 +214,11 @@ class TensorMemory:
             return warp.error("tmem", message, self.last_free)
         return warp.error("tmem", f"{used}, but it has allocated no tensor memory: execute tcgen05.alloc first")
 
-
-def _describe_cell(cta: Dim3, cell: int, lane: int) -> str:
-    quadrant, column = divmod(cell, COLUMNS)
-    return f"tensor memory at lane {quadrant * WARP_SIZE + lane}, column {column} of CTA {cta}"
+    def _describe_cell(self, cell: int, lane: int) -> str:
+        quadrant, column = divmod(int(cell), COLUMNS)
+        item = self._names.item_at("tensor", column - next(iter(self.allocations), 0))
+        place = f"lane {quadrant * WARP_SIZE + lane}, column {column} of CTA {self.cta}"
+        return f"{item and f'{item} in '}tensor memory at {place}"
 
 
 def _span(first: int, count: int) -> int:

@@ -32,7 +32,7 @@ def store_async(decoder: Decoder) -> Execute:
         if not warp.launch.explicit_cluster:
             raise warp.error("cluster", f"{decoder.name} traps in a launch without a cluster: launch with one")
         values, twin = gather_data(warp, slots, TYPE_BITS[type_])
-        for lane, lanes in warp.lane_groups(mask, signal.base):
+        for lane, lanes in warp.turns(mask, signal.base):
             barrier = barrier_at(warp, space, signal, lane)
             owner, access = warp.cluster.ctas[barrier.home.rank], barrier.access(warp, True, Unit.ASYNC_STORE)
             access.strong = function is not None

@@ -8,7 +8,7 @@ import numpy as np
 
 from tcgen05.sim.decode.decoder import Decoder, instruction
 from tcgen05.sim.decode.op import Execute, Flow
-from tcgen05.sim.instructions.addressing import Span, locate
+from tcgen05.sim.instructions.addressing import Span, locate, note
 from tcgen05.sim.instructions.memory.load_store import Ordering, poll, rows_of
 from tcgen05.sim.instructions.modifiers import SCOPES, take_hints, take_space, take_vector
 from tcgen05.sim.instructions.scalar.bitwise import LOGIC
@@ -60,12 +60,13 @@ def update(warp: Warp, span: Span, access: Access, function: Callable[..., Array
     memory, dtype = span.memory, operands[0].dtype
     if isinstance(memory, Buffer) and function is not _exchange and (origin := memory.unwritten(warp, span.cells)):
         warp.poison_escapes("an atomic operation", origin)
+    note(warp, span, access, "atomic")
     memory.record(access, warp, span.cells)
     data, twin = memory.units(span.size)
     if twin is not None and differs(twin.take(span.elements), data.take(span.elements)):
         warp.poison_escapes("an atomic operation", memory.origin_of_poison(warp, span.cells))
     found, lanes = data.take(span.elements), list(lanes_of(span.mask))
-    for turn in [[lane] for lane in lanes] if span.overlaps else [lanes]:
+    for turn in [[lane] for lane in lanes] if span.pattern.overlaps else [lanes]:
         places = span.elements[turn]
         found[turn] = data[places]
         new = function(found[turn].view(dtype), *[operand[turn].ravel() for operand in operands])

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from tcgen05.sim.counters import Work
 from tcgen05.sim.decode.decoder import Decoder, instruction
 from tcgen05.sim.decode.op import Execute
 from tcgen05.sim.instructions.addressing import buffer_at, load, locate, store
@@ -13,6 +14,7 @@ from tcgen05.sim.instructions.modifiers import take_hints, take_space
 from tcgen05.sim.instructions.sync.mbarriers import barrier_at
 from tcgen05.sim.lanes import WARP_SIZE, Array, flags_of, lanes_of, mask_of
 from tcgen05.sim.races.accesses import Access, Unit
+from tcgen05.sim.races.clocks import Plane
 from tcgen05.sim.races.shadow import cells_of_bytes
 from tcgen05.sim.state.poison import Fetched, on_both
 from tcgen05.sim.state.warp import Warp
@@ -25,6 +27,7 @@ def _read_part(warp: Warp, read: Access, start: int, length: int, size: int) -> 
     if start % size:
         raise warp.error("out-of-bounds", f"a misaligned address: cp.async needs a multiple of {size}")
     buffer.record_read(read, warp, partial(cells_of_bytes, np.array([start]), length))
+    warp.tally[warp.instruction, Work(global_sectors=1)] += 1
     found = buffer.fetch(warp, 1, np.arange(start, start + length))
     return found.map(lambda data: np.frombuffer(data.tobytes().ljust(size, b"\0"), f"V{size}"))
 
@@ -83,7 +86,9 @@ def wait(decoder: Decoder) -> Execute:
         queue = warp.queue(Unit.CP_ASYNC)
         if everything:
             queue.commit(mask)
-        warp.complete(queue.agent, queue.finished_leaving(pending, mask))
+        tick = queue.finished_leaving(pending, mask)
+        warp.clock.learn(queue.agent, tick, Plane.LANES)
+        warp.by_lane.learn_own(mask, queue.agent, tick)
 
     return execute
 
@@ -95,9 +100,10 @@ def arrive_when_copied(decoder: Decoder) -> Execute:
 
     def execute(warp: Warp, mask: int) -> None:
         queue = warp.queue(Unit.CP_ASYNC)
-        for lane, lanes in warp.lane_groups(mask, address.base):
+        for lane, lanes in warp.turns(mask, address.base):
             barrier, access, clock = barrier_at(warp, space, address, lane), queue.issue(warp, True), warp.release()
-            clock.learn(queue.agent, queue.issued)
+            clock.learn(queue.agent, queue.issued, Plane.LANES)
+            clock.learn_in(Plane.LANES, warp.by_lane.agent_for(queue.agent, lanes), queue.issued)
             if not counted:
                 barrier.pending += lanes.bit_count()
             warp.cluster.agenda.later(access, partial(barrier.arrive, lanes.bit_count(), clock, access), after=queue)

@@ -13,6 +13,7 @@ from tcgen05.sim.instructions.modifiers import SCOPES, take_hints, take_space, t
 from tcgen05.sim.lanes import OPAQUE, SIGNED, STORAGE, WARP_SIZE, Array, flags_of
 from tcgen05.sim.ptx.operands import Group, Name, Operand
 from tcgen05.sim.ptx.syntax import TYPE_BITS
+from tcgen05.sim.races.clocks import RELAXED
 from tcgen05.sim.state.global_memory import Buffer
 from tcgen05.sim.state.memory import Signal
 from tcgen05.sim.state.poison import Twin
@@ -32,7 +33,7 @@ class Ordering(NamedTuple):
         found = {id(signal): signal for address in _addresses(span) if (signal := signals.get(address))}
         for signal in found.values():
             in_scope = _covers(self.scope, signal, warp) and _covers(signal.scope, signal, warp)
-            clock = signal.clock if in_scope else signal.clock.without_visibility()
+            clock = signal.clock if in_scope else signal.clock.keeping(RELAXED)
             warp.acquire(clock, self.semantics not in ("acquire", "acq_rel"), afar=signal.actor.cta != warp.actor.cta)
 
     def release(self, warp: Warp, span: Span, continues: bool) -> None:
@@ -42,7 +43,7 @@ class Ordering(NamedTuple):
             for address in () if continues else _addresses(span):
                 signals.pop(address, None)
             return
-        clock, scope = warp.release(relaxed), self.scope if warp.has_fenced_beyond_cta or not relaxed else "cta"
+        clock, scope = warp.release(relaxed), self.scope if warp.at_wide_fence or not relaxed else "cta"
         successors: dict[int, Signal] = {}
         for address, earlier in [
             (address, signals.get(address) if continues else None) for address in _addresses(span)
@@ -71,7 +72,7 @@ def poll(warp: Warp, span: Span, values: Array) -> Flow:
         return None
     data, _ = memory.units(span.size)
     now = data.take(span.elements).tobytes()
-    warp.cluster.polls_global_memory |= isinstance(memory, Buffer)
+    warp.cluster.waits_for_others |= isinstance(memory, Buffer)
     value = int.from_bytes(now[: span.size], "little")
     return Wait(
         lambda: memory.version != version and data.take(span.elements).tobytes() != now,

@@ -59,7 +59,7 @@ def load_matrices(decoder: Decoder) -> Execute:
     def execute(warp: Warp, mask: int) -> None:
         require_whole_warp(warp, mask)
         span = _one_span(warp, locate(warp, space, address, providers, _ROW_BYTES, writes=False))
-        rows, twin = load(warp, span, warp.access(False)).map(share_out)
+        rows, twin = load(warp, span, warp.access(False), "matrix").map(share_out)
         warp.write_block(slots, rows, mask, twin)
 
     return execute
@@ -78,7 +78,9 @@ def store_matrices(decoder: Decoder) -> Execute:
         require_whole_warp(warp, mask)
         rows = warp.fetch(slots).map(lambda block: block.view(np.uint8).take(sources).view(OPAQUE[_ROW_BYTES]))
         span = _one_span(warp, locate(warp, space, address, providers, _ROW_BYTES, writes=True))
-        store(warp, span, warp.access(True), *rows)
+        access = warp.access(True)
+        access.jointly = True
+        store(warp, span, access, *rows, "matrix")
 
     return execute
 

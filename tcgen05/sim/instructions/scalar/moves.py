@@ -11,7 +11,7 @@ from tcgen05.sim.decode.decoder import Decoder, instruction
 from tcgen05.sim.decode.op import Execute, Formula
 from tcgen05.sim.instructions.modifiers import take_space
 from tcgen05.sim.lanes import STORAGE, WARP_SIZE, Array, splat
-from tcgen05.sim.ptx.operands import Group, Name
+from tcgen05.sim.ptx.operands import Group, Name, Number
 from tcgen05.sim.ptx.syntax import TYPE_BITS
 from tcgen05.sim.state.memory import LOCAL_WINDOW, OFFSET_MASK, RANK_SHIFT, SHARED_WINDOW
 from tcgen05.sim.state.warp import Warp
@@ -28,6 +28,7 @@ def move(decoder: Decoder) -> Execute:
         d, shift = decoder.destination(target, type_), _TIMERS[source.name]
         return lambda warp, mask: warp.write(d, splat(warp.machine.steps >> shift, bits), mask)
 
+    decoder.op.copies, decoder.op.sets_constant = True, isinstance(source, Number)
     parts = next((len(side.items) for side in (target, source) if isinstance(side, Group)), 1)
     if parts == 1:
         a, d = decoder.source(source, type_), decoder.destination(target, type_)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 from descriptors import Feature
 from tcgen05.sim.decode.decoder import Decoder, instruction
 from tcgen05.sim.decode.op import Execute, Flow, Meeting, Wait
 from tcgen05.sim.instructions.modifiers import SCOPES
+from tcgen05.sim.instructions.residency import check_cluster_can_allocate
 from tcgen05.sim.lanes import flags_of, splat
 from tcgen05.sim.races.clocks import Plane
 from tcgen05.sim.state.warp import Warp
@@ -23,9 +25,16 @@ _PROXY_PLANES = {
 
 @instruction("bar.warp.sync")
 def warp_barrier(decoder: Decoder) -> Execute:
-    """Gathering the lanes is all there is to do: a warp is one agent, whose accesses are already in order."""
-    decoder.member_mask(decoder.operands(1)[0], Meeting.ANYWHERE)
-    return lambda warp, mask: None
+    members = decoder.member_mask(decoder.operands(1)[0], Meeting.ANYWHERE)
+
+    def execute(warp: Warp, mask: int) -> None:
+        teams = warp.lane_groups(mask, members)
+        # Lanes that come by another instruction gave their mask there, and this one's register says nothing of them.
+        apart = teams[1:] and all(warp.registers[members].item(lane) & mask == team for lane, team in teams)
+        for _ in warp.turns(mask, members) if apart else [mask]:
+            warp.synchronise_lanes()
+
+    return execute
 
 
 @instruction("bar", "barrier")
@@ -54,7 +63,7 @@ def named_barrier(decoder: Decoder) -> Execute:
 
         if mode == "arrive":
             return None
-        return Wait(lambda: generation.complete, lambda: barriers.describe(name, generation), finish)
+        return Wait(partial(getattr, generation, "complete"), lambda: barriers.describe(name, generation), finish)
 
     return execute
 
@@ -68,10 +77,13 @@ def cluster_barrier(decoder: Decoder) -> Execute:
         relaxed = decoder.take("release", "relaxed") == "relaxed"
         return lambda warp, mask: warp.cluster.barrier.arrive(warp, relaxed)
     decoder.take("acquire")
+    cta_groups = decoder.symbols.cta_groups
 
     def wait(warp: Warp, mask: int) -> Flow:
         barrier = warp.cluster.barrier
         generation = barrier.awaited_by(warp)
+        if warp.cta.has_used_tensor_memory and 1 in cta_groups:
+            check_cluster_can_allocate(warp)
         return Wait(
             lambda: generation.complete, lambda: barrier.describe(generation), lambda: warp.acquire(generation.clock)
         )
@@ -86,29 +98,14 @@ def fence(decoder: Decoder) -> Execute:
     decoder.take_prefixed("sync_restrict::")
     semantics = decoder.take("sc", "acq_rel", "acquire", "release")
     beyond_cta = decoder.need(*SCOPES, "gl") != "cta"
-
-    def execute(warp: Warp, mask: int) -> None:
-        if semantics != "release":
-            for seen in (warp.seen_nearby, warp.seen_afar)[: 1 + beyond_cta]:
-                warp.acquire(seen)
-        if semantics != "acquire":
-            warp.at_release_fence = warp.release()
-            warp.has_fenced_beyond_cta |= beyond_cta
-
-    return execute
+    return lambda warp, mask: warp.memory_fence(semantics != "release", semantics != "acquire", beyond_cta)
 
 
 @instruction("fence.proxy", "membar.proxy")
 def proxy_fence(decoder: Decoder) -> Execute:
-    proxy = decoder.need("async", "async::generic", "tensormap::generic", "alias")
+    proxy = decoder.need("async", "async::generic", "alias")
     planes = _PROXY_PLANES[decoder.take(*_PROXY_PLANES)] if proxy.startswith("async") else ()
     decoder.take("acquire", "release")
     decoder.take_prefixed("sync_restrict::")
     decoder.take(*SCOPES)
-
-    def execute(warp: Warp, mask: int) -> None:
-        for plane in planes:
-            warp.clock.promote(plane)
-        warp.advance()
-
-    return execute
+    return lambda warp, mask: warp.proxy_fence(planes)

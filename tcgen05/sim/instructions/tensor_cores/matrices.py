@@ -41,7 +41,6 @@ class MatrixForm:
     def __init__(self, name: str, rows: range, k: int, bits: int, transposed: bool, type_: str | None) -> None:
         self._what = f"the descriptor of {name}"
         self._rows, self._k, self._bits, self._transposed, self._type = rows, k, bits, transposed, type_
-        self._by_column = name == "B"  # so that its transpose, which the product takes, is contiguous
         self._tiles: dict[tuple[int, str], _Tile] = {}
 
     def read(self, warp: Warp, cta: Cta, access: Access, word: int) -> Fetched:
@@ -98,8 +97,7 @@ class MatrixForm:
         if self._bits == 8 and type_ in FORMATS and (used := 2 * FORMATS[type_].bits) < 16:
             # Sixteen narrow elements are packed at the start of every 16 bytes.
             data = data.reshape(rows, -1, 16)[..., :used].reshape(rows, -1)
-        values = decode_elements(data, type_)
-        return np.asfortranarray(values) if self._by_column else values
+        return decode_elements(data, type_)
 
 
 matrix_form = lru_cache(maxsize=256)(MatrixForm)

@@ -8,6 +8,7 @@ from functools import partial
 
 import numpy as np
 
+from tcgen05.sim.counters import Work
 from tcgen05.sim.decode.decoder import Decoder, instruction
 from tcgen05.sim.decode.op import Execute
 from tcgen05.sim.instructions.checks import require_whole_warp
@@ -118,10 +119,11 @@ def multiply(decoder: Decoder) -> Execute:
     if scale:
         count = int((decoder.take("scale_vec::1X", "scale_vec::2X", "scale_vec::4X") or f"{8 // bits}X")[-2])
         readers = [_scale_reader(decoder, operands[at : at + 2], count, rows, scale) for at, rows in ((3, m), (5, n))]
-    decoder.op.pure = True
+    decoder.op.pure, work = True, Work(tensor_core_instructions=1, tensor_core_flops=2 * m * n * k)
 
     def execute(warp: Warp, mask: int) -> None:
         require_whole_warp(warp, mask)
+        warp.tally[warp.instruction, work] += 1
         left = decode_elements(operand_rows(warp.read_block(a), m), a_type, bits)
         right = decode_elements(operand_rows(warp.read_block(b), n), b_type, bits)
         addend = accumulator_matrix(warp.read_block(c), m, d_type == "f16")

@@ -2,26 +2,29 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from functools import lru_cache, partial
 from operator import itemgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from descriptors import KINDS, Decoding, Feature, InstructionDescriptor, ZeroColumnMask
+from tcgen05.sim.counters import Work
 from tcgen05.sim.decode.decoder import Address, Decoder, instruction, is_address
 from tcgen05.sim.decode.op import Execute
 from tcgen05.sim.instructions.checks import checked
+from tcgen05.sim.instructions.tensor_cores.collectors import Collector, take_collector
 from tcgen05.sim.instructions.tensor_cores.datapath import Datapath, read_metadata, read_scales
-from tcgen05.sim.instructions.tensor_cores.matrices import matrix_form
-from tcgen05.sim.instructions.tensor_cores.tcgen05_moves import shift_rows
+from tcgen05.sim.instructions.tensor_cores.matrices import MatrixForm, matrix_form
+from tcgen05.sim.instructions.tensor_cores.tcgen05_moves import SHIFT, shift_rows
 from tcgen05.sim.instructions.tensor_cores.tcgen05_sync import group_of, require_tcgen05, single_issuer, take_cta_group
 from tcgen05.sim.lanes import Array
 from tcgen05.sim.numerics.formats import FORMATS
 from tcgen05.sim.numerics.fragments import expand_sparse
-from tcgen05.sim.numerics.tensor_core import BLACKWELL_FP4, HOPPER, Mma, add_product, decode_elements
+from tcgen05.sim.numerics.tensor_core import BLACKWELL_FP4, HOPPER, Mma, decode_elements
 from tcgen05.sim.ptx.operands import Group
-from tcgen05.sim.races.accesses import Access
+from tcgen05.sim.races.accesses import Access, PipeOperation
 from tcgen05.sim.state.cta import Cta
 from tcgen05.sim.state.poison import Fetched, on_both
 from tcgen05.sim.state.tensor_memory import Block, Lanes, split_address
@@ -80,139 +83,147 @@ def _take_operands(decoder: Decoder, cta_group: int, ws: bool, sparse: bool, sca
 def multiply(decoder: Decoder) -> Execute:
     cta_group, ws, sparse = take_cta_group(decoder), bool(decoder.take("ws")), bool(decoder.take("sp"))
     kind = KINDS[decoder.need(*(f"kind::{name}" for name in KINDS)).removeprefix("kind::")]
-    decoder.take_prefixed("collector::")  # a hint: the operand must stay unchanged either way
+    collector = take_collector(decoder, ws)
     if kind.block_scaled:
         decoder.need("block_scale")
     block = _SCALE_BLOCKS.get(decoder.take(*_SCALE_BLOCKS), 32) if kind.block_scaled else None
     operands = _take_operands(decoder, cta_group, ws, sparse, kind.block_scaled)
     arch = decoder.symbols.target.architecture.name
+    forms: dict[tuple[int, int], _Form] = {}
 
     def execute(warp: Warp, mask: int) -> None:
         lane, queue = single_issuer(warp, mask)
-        word = warp.registers[operands.descriptor].item(lane)
-        shape = checked(warp, _decode(word, kind.name, cta_group, ws, block, arch), "the instruction descriptor")
-        if shape.sparse != sparse:
-            raise warp.error(
-                "descriptor", "the instruction descriptor's sparse bit must be set with .sp, and only then"
-            )
-        _Issue(warp, lane, operands, shape, queue.issue(warp, True), queue.access(warp, False)).run()
+        key = (warp.registers[operands.descriptor].item(lane), operands.d.at(warp, lane))
+        if (form := forms.get(key)) is None or form.decoding.warnings:
+            decoding = _decode(key[0], kind.name, cta_group, ws, block, arch)
+            shape = checked(warp, decoding, "the instruction descriptor")
+            if shape.sparse != sparse:
+                message = "the instruction descriptor's sparse bit must be set with .sp, and only then"
+                raise warp.error("descriptor", message)
+            form = forms[key] = _Form(warp, decoding, shape, key[1])
+        write, read = queue.issue(warp, True), queue.access(warp, False)
+        write.detail = read.detail = form.operation
+        warp.tally[warp.instruction, form.work] += 1
+        _Issue(warp, lane, operands, form, write, read).run(collector)
 
     return execute
 
 
-class _Issue(NamedTuple):
+_operation = lru_cache(maxsize=1024)(PipeOperation)  # so that equal ones are quick to compare
+
+
+class _Form:
+    """All that follows from an instruction descriptor and the address of D."""
+
+    def __init__(self, warp: Warp, decoding: Decoding, shape: InstructionDescriptor, address: int) -> None:
+        self.decoding, self.shape = decoding, shape
+        self.bits, self.stored_k = KINDS[shape.kind].container_bits, shape.k // (1 + shape.sparse)
+        self.first_lane, column = split_address(address)
+        datapath = Datapath.of(warp, shape, self.first_lane)
+        self.blocks = [Block(lanes, column, datapath.columns) for lanes in datapath.parts]
+        self.a = matrix_form("A", range(datapath.rows), self.stored_k, self.bits, shape.transpose_a, shape.a)
+        self.b = self.shifted_b(0)
+        adder = BLACKWELL_FP4 if self.bits == 4 else HOPPER
+        self.mma = Mma(shape.a, shape.b, shape.d, adder, shape.scale, shape.saturate, shape.sparse)
+        self.operation = _operation("mma", address, (shape.m, shape.n, shape.k))
+        self.work = Work(tensor_core_instructions=1, tensor_core_flops=2 * shape.m * shape.n * shape.k)
+
+    def shifted_b(self, shift: int) -> MatrixForm:
+        """Each CTA of a pair holds half of B's rows."""
+        shape = self.shape
+        rows = range(shift, shift + shape.n // shape.cta_group)
+        return matrix_form("B", rows, shape.k, self.bits, shape.transpose_b, shape.b)
+
+
+@dataclass(slots=True)
+class _Issue:
     """One execution of the instruction."""
 
     warp: Warp
     lane: int
     operands: _Operands
-    shape: InstructionDescriptor
+    form: _Form
     write: Access
     read: Access
 
-    def run(self) -> None:
-        warp, shape = self.warp, self.shape
-        ctas = group_of(warp, shape.cta_group)
-        first_lane, column = split_address(self.operands.d.at(warp, self.lane))
-        datapath = Datapath.of(warp, shape, first_lane)
-        b = self._b(ctas)
+    def run(self, collector: Collector) -> None:
+        warp, form, operands = self.warp, self.form, self.operands
+        ctas = group_of(warp, form.shape.cta_group)
+        whole_b = self._b(ctas)
+        source = operands.a.at(warp, self.lane) if isinstance(operands.a, Address) else self._register(operands.a)
         for index, cta in enumerate(ctas):
-            shared_a = self._shared_a(cta, datapath)
-            for part, lanes in enumerate(datapath.parts):
-                a = shared_a or self._tensor_a(cta, lanes, first_lane)
-                columns = slice(part * datapath.columns, (part + 1) * datapath.columns)
-                self._accumulate(cta, index, Block(lanes, column, datapath.columns), a, b.map(itemgetter(columns)))
-            if self.operands.shifts_a and isinstance(self.operands.a, Address):
-                shift_rows(warp, cta.tensor_memory, self.write, split_address(self.operands.a.at(warp, self.lane))[1])
+            shared_a = None if isinstance(operands.a, Address) else form.a.read(warp, cta, self.read, source)
+            for part, block in enumerate(form.blocks):
+                a, b = shared_a or self._tensor_a(cta, block.lanes, source), whole_b
+                if collector.buffer == "a" and not part:
+                    collector.apply(warp, cta, (source, form.a), a)
+                if len(form.blocks) > 1:
+                    b = b.map(itemgetter(slice(part * block.width, (part + 1) * block.width)))
+                self._accumulate(cta, index, block, a, b)
+            if collector.buffer != "a":
+                collector.apply(warp, cta, (self._register(operands.b), form.b), whole_b)
+            if operands.shifts_a:
+                shift = warp.access_by(self.write.unit, self.write.agent, self.write.tick, True)
+                shift.detail = SHIFT
+                shift_rows(warp, cta.tensor_memory, shift, split_address(source)[1])
 
-    @property
-    def _bits(self) -> int:
-        return KINDS[self.shape.kind].container_bits
+    def _register(self, slot: int) -> Any:
+        return self.warp.registers[slot].item(self.lane)
 
-    def _register(self, slot: int) -> int:
-        return int(self.warp.registers[slot].item(self.lane))
-
-    def _from_shared(self, cta: Cta, slot: int, name: str, rows: range, k: int) -> Fetched:
-        shape = self.shape
-        type_, transposed = (shape.a, shape.transpose_a) if name == "A" else (shape.b, shape.transpose_b)
-        form = matrix_form(name, rows, k, self._bits, transposed, type_)
-        return form.read(self.warp, cta, self.read, self._register(slot))
-
-    def _shared_a(self, cta: Cta, datapath: Datapath) -> Fetched | None:
-        if isinstance(self.operands.a, Address):
-            return None
-        return self._from_shared(
-            cta, self.operands.a, "A", range(datapath.rows), self.shape.k // (1 + self.shape.sparse)
-        )
-
-    def _tensor_a(self, cta: Cta, lanes: Lanes, first_lane: int) -> Fetched:
-        assert isinstance(self.operands.a, Address)
-        shape, (lane, column) = self.shape, split_address(self.operands.a.at(self.warp, self.lane))
-        if shape.transpose_a:
+    def _tensor_a(self, cta: Cta, lanes: Lanes, address: int) -> Fetched:
+        form, (lane, column) = self.form, split_address(address)
+        if form.shape.transpose_a:
             raise self.warp.error("descriptor", "an A in tensor memory is K-major, so transpose_a must not be set")
-        if lane != first_lane:
-            raise self.warp.error("tmem", f"A starts at lane {lane} and D at lane {first_lane}, but they must agree")
-        block = Block(lanes, column, shape.k // (1 + shape.sparse) * self._bits // 32)
-        words = cta.tensor_memory.read(self.warp, self.read, block)
-        return words.map(lambda data: decode_elements(data.copy().view(np.uint8), shape.a, self._bits))
+        if lane != form.first_lane:
+            message = f"A starts at lane {lane} and D at lane {form.first_lane}, but they must agree"
+            raise self.warp.error("tmem", message)
+        words = cta.tensor_memory.read(self.warp, self.read, Block(lanes, column, form.stored_k * form.bits // 32))
+        return words.map(lambda data: decode_elements(data.copy().view(np.uint8), form.shape.a, form.bits))
 
     def _b(self, ctas: list[Cta]) -> Fetched:
-        """Each CTA of a pair holds half of B's rows."""
-        shape, slot = self.shape, self.operands.column_mask
-        zeros, shift = None, 0
+        shape, slot, matrix, zeros = self.form.shape, self.operands.column_mask, self.form.b, None
         if slot is not None:
             columns = checked(self.warp, ZeroColumnMask.decode(self._register(slot)), "the zero-column mask")
-            zeros, shift = columns.zeroed(shape), columns.column_shift
-        if shift and shape.transpose_b:
-            raise self.warp.error("unsupported", "the simulator shifts B's columns only when B is K-major")
-        rows = range(shift, shift + shape.n // len(ctas))
-        halves = [self._from_shared(cta, self.operands.b, "B", rows, shape.k) for cta in ctas]
-        b = on_both(lambda *parts: np.concatenate(parts), *halves) if halves[1:] else halves[0]
+            if columns.column_shift and shape.transpose_b:
+                raise self.warp.error("unsupported", "the simulator shifts B's columns only when B is K-major")
+            zeros, matrix = columns.zeroed(shape), self.form.shifted_b(columns.column_shift)
+        word = self._register(self.operands.b)
+        b = matrix.read(self.warp, ctas[0], self.read, word)
+        if len(ctas) > 1:
+            b = on_both(lambda *halves: np.concatenate(halves), b, matrix.read(self.warp, ctas[1], self.read, word))
         return b if zeros is None else b.map(lambda values: np.where(zeros[:, None], 0, values))
 
     def _accumulate(self, cta: Cta, index: int, block: Block, a: Fetched, b: Fetched) -> None:
-        warp, shape, operands, memory = self.warp, self.shape, self.operands, cta.tensor_memory
+        warp, shape, operands, memory = self.warp, self.form.shape, self.operands, cta.tensor_memory
         if operands.metadata:
-            selectors = read_metadata(
-                warp, self.read, memory, operands.metadata.at(warp, self.lane), block.lanes, shape
-            )
-            a = on_both(
-                partial(expand_sparse, type_=shape.a, warn=partial(warp.warn, "descriptor"), paired=self._bits == 4),
-                a,
-                selectors,
-            )
+            address, warn = operands.metadata.at(warp, self.lane), partial(warp.warn, "descriptor")
+            selectors = read_metadata(warp, self.read, memory, address, block.lanes, shape)
+            a = on_both(partial(expand_sparse, type_=shape.a, warn=warn, paired=self.form.bits == 4), a, selectors)
+        if shape.negate_a != shape.negate_b:
+            a = a.map(np.negative)
+        accumulates, disabled = self._register(operands.accumulates), 0
+        for word, slot in enumerate(operands.disabled_lanes[4 * index :][:4]):
+            disabled |= self._register(slot) << 32 * word
+        plain = accumulates and not (disabled or a.twin or b.twin or operands.input_shift)
+        in_place = plain and self.form.mma.adds_in_place(warp.machine.numerics)
+        if in_place and (sums := memory.sums_to_update(warp, self.write, block)):
+            return sums.add(a.value, b.value)
+
         scales = [
             read_scales(warp, self.read, memory, address.at(warp, self.lane), block, shape, name)
             for address, name in zip(operands.scales, "ab", strict=False)
         ]
-        mma = Mma(
-            shape.a,
-            shape.b,
-            shape.d,
-            BLACKWELL_FP4 if self._bits == 4 else HOPPER,
-            shape.scale,
-            shape.saturate,
-            shape.sparse,
-        )
-
-        def compute(x: Array, y: Array, z: Array | None, *factors: Array) -> Array:
-            if z is not None and shape.d == "f16":
-                z = z.astype(np.uint16)
-            if z is not None and operands.input_shift:
-                z = FORMATS[shape.d].encode(FORMATS[shape.d].decode(z) * np.float32(2.0**-operands.input_shift))
-            x = -x if shape.negate_a != shape.negate_b else x
-            return mma(warp.machine.numerics, x, y, z, (factors[0], factors[1]) if factors else None)
-
-        accumulates, disabled = self._register(operands.accumulates), 0
-        for word, slot in enumerate(operands.disabled_lanes[4 * index :][:4]):
-            disabled |= self._register(slot) << 32 * word
-        plain = not (disabled or a.twin or b.twin or operands.input_shift or shape.negate_a != shape.negate_b)
-        in_place = accumulates and plain and mma.adds_in_place(warp.machine.numerics)
-        if in_place and (sums := memory.sums_to_update(warp, self.write, block)) is not None:
-            return add_product(sums, a.value, b.value)
         # The write that follows checks everything that this read would.
-        result = on_both(compute, a, b, memory.read(warp, None, block) if accumulates else None, *scales)
+        result = on_both(self._product, a, b, memory.read(warp, None, block) if accumulates else None, *scales)
         if disabled:
             kept = [row for row, lane in enumerate(block.lanes) if not disabled >> lane & 1]
             block, result = block._replace(lanes=tuple(block.lanes[row] for row in kept)), result.map(itemgetter(kept))
         return memory.write(warp, self.write, block, result)
+
+    def _product(self, a: Array, b: Array, c: Array | None, *scales: Array) -> Array:
+        mma, shift = self.form.mma, self.operands.input_shift
+        if c is not None and mma.d == "f16":
+            c = c.astype(np.uint16)
+        if c is not None and shift:
+            c = FORMATS[mma.d].encode(FORMATS[mma.d].decode(c) * np.float32(2.0**-shift))
+        return mma(self.warp.machine.numerics, a, b, c, (scales[0], scales[1]) if scales else None)

@@ -19,12 +19,13 @@ from tcgen05.sim.instructions.tensor_cores.matrices import matrix_form
 from tcgen05.sim.instructions.tensor_cores.tcgen05_sync import group_of, require_tcgen05, single_issuer, take_cta_group
 from tcgen05.sim.lanes import WARP_SIZE, Array
 from tcgen05.sim.numerics.formats import F32, unpack_fields
-from tcgen05.sim.races.accesses import Access, Unit
+from tcgen05.sim.races.accesses import Access, PipeOperation, Unit
 from tcgen05.sim.state.poison import on_both
 from tcgen05.sim.state.registers import Loan
 from tcgen05.sim.state.tensor_memory import LANES, QUADRANTS, Block, TensorMemory, split_address
 from tcgen05.sim.state.warp import Warp
 
+SHIFT = PipeOperation("shift")
 _SHIFTED_COLUMNS = 8  # the 32 bytes of each row of A that one MMA reads
 _REGISTERS_PER_REPEAT = {"32x32b": 1, "16x32bx2": 1, "16x64b": 1, "16x128b": 2, "16x256b": 4}
 
@@ -67,7 +68,7 @@ class _Transfer(NamedTuple):
         return blocks
 
     def to_registers(self, *blocks: Array) -> Array:
-        words = np.concatenate(blocks)
+        words = np.concatenate(blocks) if blocks[1:] else blocks[0]
         return (words[:, ::2] & 0xFFFF | words[:, 1::2] << 16 if self.packed else words).take(self.places)
 
     def to_blocks(self, registers: Array) -> Array:
@@ -111,6 +112,7 @@ def load(decoder: Decoder) -> Execute:
     decoder.op.lends, lent = slots, frozenset(slots)
 
     def execute(warp: Warp, mask: int) -> None:
+        warp.require_registers(len(slots))
         access, memory = warp.queue(Unit.TMEM_LOAD).issue(warp, False), warp.cta.tensor_memory
         parts = [memory.read(warp, access, block) for block in transfer.blocks(warp, address, mask)]
         result = on_both(transfer.to_registers, *parts)
@@ -161,6 +163,8 @@ def copy(decoder: Decoder) -> Execute:
     address, word, row_bytes = decoder.address(place), decoder.source(source, "b64"), int(shape[-4:-1]) // 8
     spacing, form = LANES // len(rows), matrix_form("the source", range(int(rows.max()) + 1), row_bytes, 8, False, None)
 
+    operation = PipeOperation("cp.4x256b" if shape == "4x256b" else "cp")
+
     def spread(data: Array) -> Array:
         if bits < 8:
             data = (unpack_fields(data.reshape(-1, 16)[:, : 2 * bits], bits) << (6 - bits)).reshape(data.shape)
@@ -169,6 +173,7 @@ def copy(decoder: Decoder) -> Execute:
     def execute(warp: Warp, mask: int) -> None:
         lane, queue = single_issuer(warp, mask)
         write, read = queue.issue(warp, True), queue.access(warp, False)
+        write.detail = operation
         first, column = split_address(address.at(warp, lane))
         if first >= spacing:
             raise warp.error("tmem", f"a .{shape} copy cannot start at lane {first}")
@@ -196,6 +201,7 @@ def shift(decoder: Decoder) -> Execute:
     def execute(warp: Warp, mask: int) -> None:
         lane, queue = single_issuer(warp, mask)
         (first, column), write = split_address(address.at(warp, lane)), queue.issue(warp, True)
+        write.detail = SHIFT
         if first % WARP_SIZE:
             raise warp.error("tmem", f"a shift must start at a lane that is a multiple of 32, not {first}")
         for cta in group_of(warp, cta_group):

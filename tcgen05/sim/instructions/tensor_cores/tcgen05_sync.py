@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from descriptors import Feature
 from tcgen05.sim.decode.decoder import Decoder, instruction
-from tcgen05.sim.decode.op import Execute, Flow, Wait
+from tcgen05.sim.decode.op import Cause, Execute, Flow, Wait
 from tcgen05.sim.instructions.addressing import locate, shared_address, store
 from tcgen05.sim.instructions.checks import require_whole_warp
 from tcgen05.sim.instructions.modifiers import take_space
+from tcgen05.sim.instructions.residency import check_further_allocation
 from tcgen05.sim.lanes import lowest, splat
 from tcgen05.sim.races.accesses import Access, Unit
 from tcgen05.sim.races.clocks import Clock, Plane
 from tcgen05.sim.races.queues import Queue
 from tcgen05.sim.state.cta import Cta
 from tcgen05.sim.state.mbarrier import Mbarrier
+from tcgen05.sim.state.tensor_memory import Collective
 from tcgen05.sim.state.warp import Warp
 
 _COLUMN_COUNTS = (32, 64, 128, 256, 512)
@@ -53,12 +55,26 @@ def single_issuer(warp: Warp, mask: int) -> tuple[int, Queue]:
     return lowest(mask), warp.queue(Unit.TENSOR_PIPE, mask)
 
 
-def _with_peer(warp: Warp, what: str, finish: Callable[[], None]) -> Wait:
+def _with_peer(warp: Warp, verb: str, count: int, alone: Wait) -> Wait:
     """A paired allocation or deallocation may block until the peer's warp gets there too. Here it always does."""
     own, peer = warp.cta.tensor_memory, warp.peer.tensor_memory
-    own.collectives.append(warp.release())
+    own.collectives.append(Collective(verb, count, warp.site(), warp.release()))
     turn = len(own.collectives)
-    return Wait(lambda: len(peer.collectives) >= turn, lambda: f"waits for its peer CTA to {what} too", finish)
+    if len(peer.collectives) >= turn and (other := peer.collectives[turn - 1])[:2] != (verb, count):
+        message = f"one CTA of the pair is to {verb} {count} columns, and its peer to {other.verb} {other.columns}"
+        raise warp.error("tmem", f"{message}: the two must execute the same allocations, in one order", other.site)
+
+    def met() -> bool:
+        return len(peer.collectives) >= turn
+
+    lonely = Cause(2, f"only one CTA of a pair comes to {verb} tensor memory, which the two must do together")
+    return replace(
+        alone,
+        ready=lambda: met() and alone.ready(),
+        describe=lambda: alone.describe() if met() else f"waits for its peer CTA to {verb} too",
+        kind="deadlock",
+        cause=lambda: alone.cause() if met() and alone.cause else lonely,
+    )
 
 
 def _column_count(warp: Warp, slot: int, mask: int) -> int:
@@ -84,7 +100,8 @@ def allocate(decoder: Decoder) -> Execute:
             warp.warn(
                 "tmem", f"the ISA asks that allocations do not grow, but {count} columns follow {memory.last_count}"
             )
-        memory.last_count = count
+        memory.last_count, memory.last_allocation = count, warp.access(True)
+        check_further_allocation(warp, count)
         if cta_group == 2 and not warp.peer.life.has_started_for(warp):
             message = "a paired tcgen05.alloc needs the peer CTA to have started: pass a cluster barrier before it"
             warp.warn("cluster", message)
@@ -97,12 +114,20 @@ def allocate(decoder: Decoder) -> Execute:
                 store(warp, span, warp.access(True), splat(first, 32).view("V4"), None)
 
         def full() -> str:
-            held = sum(size for size, _ in memory.allocations.values())
-            return f"waits for {count} columns of tensor memory, while its own CTA holds {held} of the 512"
+            holders = f"its own CTA holds {memory.held} of the 512"
+            if others := memory.held_by_others:
+                holders += f", and other CTAs that are resident on its multiprocessor hold {others}"
+            return f"waits for {count} columns of tensor memory, while {holders}"
 
-        if cta_group == 2:
-            return _with_peer(warp, "allocate", finish)
-        return Wait(lambda: memory.room_for(count) is not None, full, finish, kind="tmem")
+        warp.cluster.waits_for_others |= memory.held_by_others > 0
+        wait = Wait(
+            lambda: memory.room_for(count) is not None,
+            full,
+            finish,
+            kind="tmem",
+            cause=lambda: Cause(0, f"a tcgen05.alloc {full()}"),
+        )
+        return _with_peer(warp, "allocate", count, wait) if cta_group == 2 else wait
 
     return execute
 
@@ -113,7 +138,7 @@ def _meet_before_freeing(warp: Warp, first: int, count: int) -> None:
     if unordered := peer.still_in_use(warp, first, count):
         message = "the ISA asks for a cluster barrier between the peer's use of tensor memory and a paired dealloc"
         warp.warn("tmem", message, unordered.sites[1])
-        warp.acquire(peer.collectives[len(own.collectives) - 1])
+        warp.acquire(peer.collectives[len(own.collectives) - 1].clock)
 
 
 @instruction("tcgen05.dealloc")
@@ -139,7 +164,7 @@ def deallocate(decoder: Decoder) -> Execute:
             memory.free(warp, first, count)
 
         if cta_group == 2:
-            return _with_peer(warp, "deallocate", finish)
+            return _with_peer(warp, "deallocate", count, Wait(lambda: True, str, finish))
         finish()
         return None
 
@@ -152,7 +177,11 @@ def relinquish(decoder: Decoder) -> Execute:
     decoder.aligned()
 
     def execute(warp: Warp, mask: int) -> None:
-        warp.cta.tensor_memory.relinquished = warp.site("gives up the permit")
+        memory = warp.cta.tensor_memory
+        memory.relinquished = warp.site("gives up the permit")
+        if (allocation := memory.last_allocation) and not allocation.known_to(warp.clock):
+            message = "tensor memory may be allocated after its permit was given up: relinquish in the allocating warp"
+            warp.log.fail(warp.error("tmem", message, allocation.site("allocates")))
 
     return execute
 

@@ -7,14 +7,16 @@ from functools import lru_cache, partial
 import numpy as np
 
 from descriptors import Feature
+from tcgen05.sim.counters import Work
 from tcgen05.sim.decode.decoder import Decoder, instruction
 from tcgen05.sim.decode.op import Execute, Flow, Wait
 from tcgen05.sim.instructions.checks import require_whole_warp
 from tcgen05.sim.instructions.tensor_cores.matrices import matrix_form
 from tcgen05.sim.instructions.tensor_cores.mma_sync import take_shape
+from tcgen05.sim.instructions.tensor_cores.wgmma_fence import Issue, Operands
 from tcgen05.sim.lanes import ALL_LANES, Array
 from tcgen05.sim.numerics.fragments import accumulator_matrix, accumulator_registers, expand_fragment, operand_rows
-from tcgen05.sim.numerics.tensor_core import HOPPER, HOPPER_FP8, Mma, add_product, decode_elements
+from tcgen05.sim.numerics.tensor_core import HOPPER, HOPPER_FP8, Mma, Sums, decode_elements
 from tcgen05.sim.ptx.operands import Group
 from tcgen05.sim.races.accesses import Access
 from tcgen05.sim.races.queues import Queue, Warpgroup
@@ -65,8 +67,8 @@ class _Accumulator:
             if loan.slots is self.lent and loan.sums is not None:
                 if accumulates and not (a.twin or b.twin) and mma.adds_in_place(warp.machine.numerics):
                     loan.source = access
-                    return add_product(loan.sums, a.value, b.value)
-                addend: Fetched | None = Fetched(loan.sums)
+                    return loan.sums.add(a.value, b.value)
+                addend: Fetched | None = Fetched(loan.sums.settled())
                 warp.loans.remove(loan)
                 break
         else:
@@ -76,7 +78,8 @@ class _Accumulator:
         if result.twin or (warp.twins and not self.lent.isdisjoint(warp.twins)):
             rows, twin = result.map(accumulator_registers)
             warp.write_block(self.slots, rows, ALL_LANES, twin)
-        return warp.loans.append(Loan(self.lent, access, True, None if result.twin else result.value, self._unpack))
+        sums = None if result.twin else Sums(np.asfortranarray(result.value))
+        return warp.loans.append(Loan(self.lent, access, True, sums, self._unpack))
 
     def _as_matrix(self, registers: Array) -> Array:
         return accumulator_matrix(registers, _ROWS, self.packed)
@@ -86,6 +89,17 @@ class _Accumulator:
 
 
 _accumulator = lru_cache(maxsize=1024)(_Accumulator)
+
+
+def _lend_a(warp: Warp, slots: frozenset[int], access: Access) -> None:
+    for loan in [loan for loan in warp.loans if not loan.slots.isdisjoint(slots)]:
+        if loan.written:
+            message = "a wgmma takes as A an accumulator that another may still be writing: wgmma.wait_group first"
+            warp.log.fail(warp.error("race", message, loan.source.site("writes the register")))
+            warp.settle(loan)
+        elif loan.slots == slots:
+            warp.loans.remove(loan)
+    warp.loans.append(Loan(slots, access, written=False))
 
 
 @instruction("wgmma.mma_async")
@@ -112,15 +126,21 @@ def multiply(decoder: Decoder) -> Execute:
         for first in range(0, Warpgroup.SIZE * _ROWS, _ROWS)
     ]
     b_form, accumulator = matrix_form("B", range(n), k, bits, transpose_b, mma.b), _accumulator(d, mma.d)
-    decoder.op.lends = d
+    lent_a = frozenset(filter(decoder.symbols.is_register, a if a_in_registers else ()))
+    work = Work(tensor_core_instructions=1, tensor_core_flops=2 * 64 * n * k)
+    issue = Issue(decoder.instruction, Operands(accumulator.lent, lent_a, f"n{n}k{k}"))
+    decoder.op.lends = (*d, *lent_a)
 
     def execute(warp: Warp, mask: int) -> None:
         require_whole_warp(warp, mask)
-        (group, queue), member = _place(warp), warp.index % Warpgroup.SIZE
-        if not group.fenced[member]:
-            warp.warn("race", "the ISA asks for wgmma.fence before a warpgroup's first wgmma")
+        warp.require_registers(count)
+        queue, member, adds = _place(warp)[1], warp.index % Warpgroup.SIZE, bool(warp.uniform(accumulates, mask))
+        issue.check_fenced(warp, adds)
+        if not member:
+            warp.tally[warp.instruction, work] += 1
         access = queue.issue(warp, False)
         if a_in_registers:
+            _lend_a(warp, lent_a, access)
             left = warp.fetch(a).map(lambda block: decode_elements(operand_rows(block, _ROWS), mma.a))
         else:
             left = a_forms[member].read(warp, warp.cta, access, warp.uniform(a[0], mask))
@@ -130,7 +150,7 @@ def multiply(decoder: Decoder) -> Execute:
             left = left.map(lambda stored: expand_fragment(stored, words, metadata[1], mma.a, bits, warn))
         if negates:
             left = left.map(np.negative)
-        accumulator.update(warp, access, mma, left, right, bool(warp.uniform(accumulates, mask)))
+        accumulator.update(warp, access, mma, left, right, adds)
 
     return execute
 
@@ -140,7 +160,8 @@ def fence(decoder: Decoder) -> Execute:
     _start(decoder)
 
     def execute(warp: Warp, mask: int) -> None:
-        _place(warp)[0].fenced[warp.index % Warpgroup.SIZE] = True
+        _place(warp)
+        warp.since_wgmma_fence = {}
 
     return execute
 

@@ -8,6 +8,7 @@ from functools import lru_cache, partial
 import numpy as np
 
 from descriptors import Feature, Swizzle
+from tcgen05.sim.counters import Work
 from tcgen05.sim.decode.decoder import Address, Decoder, instruction
 from tcgen05.sim.decode.op import Execute
 from tcgen05.sim.instructions.addressing import buffer_at, own_offset
@@ -16,6 +17,7 @@ from tcgen05.sim.instructions.modifiers import MEMORY_TYPES, take_hints
 from tcgen05.sim.lanes import STORAGE, Array, lanes_of
 from tcgen05.sim.ptx.syntax import TYPE_BITS
 from tcgen05.sim.races.accesses import Access, Unit
+from tcgen05.sim.races.clocks import Plane
 from tcgen05.sim.races.queues import Queue
 from tcgen05.sim.races.shadow import CELL_BYTES, WHOLE_CELL, Cells, cells_of_bytes
 from tcgen05.sim.state.cta import Cta
@@ -60,7 +62,7 @@ def deliver(
     reads: Sequence[Access] = (),
     swizzle: Swizzle | None = None,
     reduce: Reduce | None = None,
-) -> None:
+) -> Access:
     """Write cells of shared memory. They count as in flight until their bytes reach the barrier."""
     cta, barrier = receiver
     shared, write = cta.shared, barrier.access(warp, True, Unit.BULK_LOAD)
@@ -74,6 +76,7 @@ def deliver(
     note = _warn_if_repeated(warp, issuers)
     nbytes = len(cells) * CELL_BYTES if nbytes is None else nbytes
     barrier.start_copy(warp, Copy(nbytes * issuers, [write, *reads], warp.release(), note))
+    return write
 
 
 def _warn_if_repeated(warp: Warp, issuers: int) -> str:
@@ -88,8 +91,9 @@ def start_store(warp: Warp, lanes: int, cells: Array, reducing: bool) -> tuple[F
     """Read the source of a copy to global memory. Returns it, and the access with which to write it."""
     _warn_if_repeated(warp, lanes.bit_count())
     lane = lanes_of(lanes)[0]
-    read = warp.queue(Unit.BULK_STORE, (lane, "read")).issue(warp, False)
-    write = warp.queue(Unit.BULK_STORE, (lane, "write")).issue(warp, True, strong=reducing)
+    read = warp.bulk_queue(lane, "read").issue(warp, False)
+    write = warp.bulk_queue(lane, "write").issue(warp, True)
+    write.strong = reducing
     warp.cta.life.must_outlive[read.agent] = read
     return warp.cta.shared.read_cells(warp, read, cells), write
 
@@ -143,10 +147,11 @@ def copy_bytes(decoder: Decoder) -> Execute:
     size = decoder.source(operands[2], "u32")
 
     def store(warp: Warp, mask: int) -> None:
-        for lane, lanes in warp.lane_groups(mask, target.base, source.base, size):
+        for lane, lanes in warp.turns(mask, target.base, source.base, size):
             nbytes = warp.registers[size].item(lane)
             staged = _shared_range(warp, shared_operand(warp, source, lane, own=True), nbytes)
             buffer, cells = _global_range(warp, target.at(warp, lane), nbytes, writes=True)
+            warp.tally[warp.instruction, Work(tma_bytes=nbytes)] += lanes.bit_count()
             data, write = start_store(warp, lanes, staged, reduce is not None)
             if data.twin:
                 warp.poison_escapes("the data copied to global memory", data.twin.origin)
@@ -163,9 +168,10 @@ def copy_bytes(decoder: Decoder) -> Execute:
     signal, ctas = decoder.address(operands[3]), decoder.source(operands[4], "b16") if multicasts else None
 
     def load(warp: Warp, mask: int) -> None:
-        for lane, lanes in warp.lane_groups(mask, target.base, source.base, size, signal.base):
+        for lane, lanes in warp.turns(mask, target.base, source.base, size, signal.base):
             nbytes, place = warp.registers[size].item(lane), shared_operand(warp, target, lane, to != "shared::cluster")
             cells = _shared_range(warp, place, nbytes)
+            warp.tally[warp.instruction, Work(tma_bytes=nbytes)] += lanes.bit_count()
             multicast = None if ctas is None else warp.registers[ctas].item(lane)
             for receiver in receivers(warp, place, shared_operand(warp, signal, lane), multicast, paired=False):
                 read = receiver[1].access(warp, False, Unit.BULK_LOAD)
@@ -182,18 +188,15 @@ def copy_bytes(decoder: Decoder) -> Execute:
     return load
 
 
-def _store_queues(warp: Warp, mask: int, *stages: str) -> list[Queue]:
-    return [
-        queue
-        for (unit, owner), queue in warp.queues.items()
-        if unit is Unit.BULK_STORE and isinstance(owner, tuple) and mask >> owner[0] & 1 and owner[1] in stages
-    ]
+def _store_queues(warp: Warp, mask: int, stages: tuple[str, ...]) -> list[tuple[int, Queue]]:
+    """Each with its lane."""
+    return [(lane, queue) for (lane, stage), queue in warp.bulk_queues.items() if mask >> lane & 1 and stage in stages]
 
 
 @instruction("cp.async.bulk.commit_group")
 def commit(decoder: Decoder) -> Execute:
     def execute(warp: Warp, mask: int) -> None:
-        for queue in _store_queues(warp, mask, "read", "write"):
+        for _, queue in _store_queues(warp, mask, ("read", "write")):
             queue.commit(mask)
 
     return execute
@@ -204,8 +207,10 @@ def wait(decoder: Decoder) -> Execute:
     stages, pending = ("read",) if decoder.take("read") else ("read", "write"), decoder.integer(decoder.operands(1)[0])
 
     def execute(warp: Warp, mask: int) -> None:
-        for queue in _store_queues(warp, mask, *stages):
-            warp.complete(queue.agent, queue.finished_leaving(pending, mask))
+        for lane, queue in _store_queues(warp, mask, stages):
+            tick = queue.finished_leaving(pending, mask)
+            warp.clock.learn(queue.agent, tick, Plane.LANES)
+            warp.by_lane.learn_all(1 << lane, queue.agent, tick)
 
     return execute
 
@@ -221,7 +226,7 @@ def clear_bytes(decoder: Decoder) -> Execute:
 
     def execute(warp: Warp, mask: int) -> None:
         shared = warp.cta.shared
-        for lane, _ in warp.lane_groups(mask, address.base, size):
+        for lane, _ in warp.turns(mask, address.base, size):
             start, nbytes = own_offset(warp, shared_operand(warp, address, lane)), warp.registers[size].item(lane)
             shared.check_range(warp, start, start + nbytes)
             if start % 8 or nbytes % 8:

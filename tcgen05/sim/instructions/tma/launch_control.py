@@ -27,16 +27,18 @@ def try_cancel(decoder: Decoder) -> Execute:
         if mask & (mask - 1):
             raise warp.error("divergence", f"{mask.bit_count()} lanes each try to cancel a cluster: elect one")
         lane = mask.bit_length() - 1
-        number = None if warp.cta.cancel_has_failed else warp.machine.cancel_a_cluster()
-        warp.cta.cancel_has_failed = number is None
+        if (failure := warp.cta.failed_cancel) and failure.known_to(warp.clock):
+            message = "try_cancel is issued after the CTA has seen one fail, which the ISA leaves undefined"
+            warp.log.fail(warp.error("cluster", f"{message}: stop at the first failure", failure.site("fails")))
+        number = None if failure else warp.machine.cancel_a_cluster()
         x, y, z = (2, 0, 0) if number is None else warp.launch.first_cta(number)
         data = np.array([x, y | z << 16, number is not None, 0], np.uint32).view("V16")
         offset, barrier = (own_offset(warp, shared_address(warp, space, place, lane)) for place in (response, signal))
         warp.cta.shared.check_range(warp, offset, offset + data.nbytes)
         for cta in warp.cluster.ctas if to_all else [warp.cta]:
-            deliver(
-                warp, (cta, cta.mbarriers.find(warp, barrier)), cell_range(warp, offset, data.nbytes), Fetched(data)
-            )
+            receiver = (cta, cta.mbarriers.find(warp, barrier))
+            write = deliver(warp, receiver, cell_range(warp, offset, data.nbytes), Fetched(data))
+            cta.failed_cancel = cta.failed_cancel or (write if number is None else None)
 
     return execute
 

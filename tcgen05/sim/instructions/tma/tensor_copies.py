@@ -7,6 +7,7 @@ from functools import lru_cache, partial
 import numpy as np
 
 from descriptors import Feature, Im2colMap, Swizzle, TensorMap
+from tcgen05.sim.counters import Work
 from tcgen05.sim.decode.decoder import Address, Decoder, instruction
 from tcgen05.sim.decode.op import Execute
 from tcgen05.sim.instructions.memory.atomics import REDUCTIONS
@@ -147,8 +148,7 @@ def copy_tile(decoder: Decoder) -> Execute:
     taps = [decoder.source(item, "u16") for item in decoder.vector(operands[3], rank - 2)] if has_taps else []
     ctas = decoder.source(operands[3 + has_taps], "b16") if multicasts else None
 
-    def find_box(warp: Warp, lane: int) -> tuple[TensorMap, Box]:
-        found = read_tensor_map(warp, tensor_map.at(warp, lane))
+    def find_box(warp: Warp, lane: int, found: TensorMap | Im2colMap) -> tuple[TensorMap, Box]:
         tensor = found.tensor if isinstance(found, Im2colMap) else found
         if isinstance(found, Im2colMap) != mode.startswith("im2col"):
             raise warp.error("descriptor", "an im2col copy needs an im2col tensor map, and a tiled copy a tiled one")
@@ -160,8 +160,10 @@ def copy_tile(decoder: Decoder) -> Execute:
         return tensor, tiled_box(warp, tensor, coordinates, four_rows, stores)
 
     def execute(warp: Warp, mask: int) -> None:
-        for lane, lanes in warp.lane_groups(mask, tile.base, tensor_map.base, signal.base, *slots, *taps):
-            tensor, box = find_box(warp, lane)
+        for lane, lanes in warp.turns(mask, tile.base, tensor_map.base, signal.base, *slots, *taps):
+            found, map_read = read_tensor_map(warp, tensor_map.at(warp, lane), lane)
+            tensor, box = find_box(warp, lane, found)
+            warp.tally[warp.instruction, Work(tma_bytes=box.rows * box.row_bytes)] += lanes.bit_count()
             place = shared_operand(warp, tile, lane, own=to != "shared::cluster")
             cells = _tile_cells(warp, place, tensor, box)
             if stores:
@@ -170,6 +172,8 @@ def copy_tile(decoder: Decoder) -> Execute:
             multicast = None if ctas is None else warp.registers[ctas].item(lane)
             targets = receivers(warp, place, shared_operand(warp, signal, lane), multicast, paired)
             reads = [targets[0][1].access(warp, False, Unit.BULK_LOAD)]
+            if map_read:
+                map_read.detail = reads[0]
             if box.buffer:
                 box.buffer.record_read(reads[0], warp, box.touched)
             send = partial(deliver, nbytes=box.rows * box.row_bytes, issuers=lanes.bit_count(), swizzle=tensor.swizzle)

@@ -1,8 +1,8 @@
-"""Tensor maps in memory: reading one for a copy, and building one on the device."""
+"""Tensor maps in memory: reading one for a copy, and building and publishing one on the device."""
 
 from __future__ import annotations
 
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -13,7 +13,10 @@ from tcgen05.sim.decode.op import Execute
 from tcgen05.sim.instructions.addressing import buffer_at, own_offset, shared_address
 from tcgen05.sim.instructions.modifiers import SCOPES, take_space
 from tcgen05.sim.lanes import lowest
+from tcgen05.sim.races.accesses import Access, Unit
+from tcgen05.sim.races.clocks import Plane
 from tcgen05.sim.races.shadow import CELL_BYTES, WHOLE_CELL, Cells
+from tcgen05.sim.state.cta import MapAcquire
 from tcgen05.sim.state.memory import SHARED_WINDOW, Memory
 from tcgen05.sim.state.warp import Warp
 
@@ -50,17 +53,69 @@ def _cells(offset: int) -> Cells:
     return [(WHOLE_CELL, np.arange(offset // CELL_BYTES, (offset + _BYTES) // CELL_BYTES))]
 
 
-def read_tensor_map(warp: Warp, address: int) -> TensorMap | Im2colMap:
+def read_tensor_map(warp: Warp, address: int, lane: int) -> tuple[TensorMap | Im2colMap, Access | None]:
+    """The map, and the copy's read of it if it lies where the kernel could rewrite it."""
     buffer = warp.machine.memory.find(address, address + _BYTES)
     if buffer is None:
         raise warp.error(
             "descriptor", f"there is no tensor map at {address:#x}: it must be a parameter, or in global memory"
         )
-    offset = address - buffer.base
-    if buffer.shadow:
-        buffer.shadow.record(warp.access(False), warp, _cells(offset))
+    offset, read = address - buffer.base, None
+    data = buffer.data[offset : offset + _USED_BYTES].tobytes()
+    if not buffer.read_only:
+        # Waiting for a bulk group shows that the thread's loads have read their maps too, as CUTLASS relies on.
+        read = warp.bulk_queue(lane, "read").issue(warp, False)
+        read.unit = Unit.TENSOR_MAP
+        buffer.record_read(read, warp, partial(_cells, offset))
+        writes = buffer.shadow.writers(_cells(offset)) if buffer.shadow else []
+        _check_acquired(warp, address, data, [write for write in writes if write.known_to(warp.clock)])
     warp.machine.work.note_access(buffer, offset, _BYTES, writes=False)
-    return _decode(buffer.data[offset : offset + _USED_BYTES].tobytes(), warp.launch.target.architecture.name)
+    return _decode(data, warp.launch.target.architecture.name), read
+
+
+def _check_acquired(warp: Warp, address: int, data: bytes, writes: list[Access]) -> None:
+    """A map that the kernel wrote must be released by its writer, and acquired in each CTA that uses it."""
+    acquires = [each for each in warp.cta.map_acquires.get(address, {}).values() if each.fence.known_to(warp.clock)]
+    for write in writes:
+        after = [each for each in acquires if write.known_to(each.clock)]
+        released = [each for each in after if write.known_to(each.clock, Plane.TENSOR_MAP)]
+        if not after:
+            missing = "no fence.proxy.tensormap::generic.acquire of its address in this CTA"
+        elif not released:
+            missing = "no fence.proxy.tensormap::generic.release or tensormap.cp_fenceproxy before the acquire"
+        elif write.actor.cta != warp.actor.cta and not any(
+            each.beyond_cta and write.known_to(each.clock, Plane.TENSOR_MAP_SCOPED) for each in released
+        ):
+            missing = "a release or an acquire at CTA scope, although another CTA wrote it"
+        else:
+            continue
+        message = f"a tensor map is used after it was written, with {missing}, so TMA may see the old one"
+        if warp.cta.maps_cached.get(address, data) != data:  # this multiprocessor has the old one in its cache
+            warp.log.fail(warp.error("proxy-fence", message, write.site("writes the tensor map")))
+        else:
+            warp.warn("proxy-fence", message, write.site("writes the tensor map"))
+        break
+    warp.cta.maps_cached[address] = data
+
+
+def _release_planes(scope: str) -> tuple[int, ...]:
+    return (Plane.TENSOR_MAP,) if scope == "cta" else (Plane.TENSOR_MAP, Plane.TENSOR_MAP_SCOPED)
+
+
+@instruction("fence.proxy.tensormap::generic")
+def fence(decoder: Decoder) -> Execute:
+    acquires, scope = decoder.need("acquire", "release") == "acquire", decoder.need(*SCOPES)
+    if not acquires:
+        return lambda warp, mask: warp.proxy_fence(_release_planes(scope))
+    address = decoder.address(decoder.operands(2)[0])
+
+    def acquire(warp: Warp, mask: int) -> None:
+        for lane, _ in warp.turns(mask, address.base):
+            latest = warp.cta.map_acquires.setdefault(address.at(warp, lane), {})
+            latest[warp.actor] = MapAcquire(warp.access(False), warp.clock.copy(), scope != "cta")
+        warp.advance()
+
+    return acquire
 
 
 def _stored_bits(field: str, dimension: int, value: int) -> dict[str, int]:
@@ -92,7 +147,7 @@ def replace_field(decoder: Decoder) -> Execute:
         raise decoder.malformed(f"there is no dimension {dimension}")
 
     def execute(warp: Warp, mask: int) -> None:
-        for lane, _ in warp.lane_groups(mask, address.base, new):
+        for lane, _ in warp.turns(mask, address.base, new):
             where = address.at(warp, lane)
             memory: Memory
             if space == "cta" or where >= SHARED_WINDOW:
@@ -116,7 +171,7 @@ def publish(decoder: Decoder) -> Execute:
     decoder.aligned()
     for word in ("global", "shared::cta", "tensormap::generic", "release"):
         decoder.need(word)
-    decoder.need(*SCOPES)
+    planes = _release_planes(decoder.need(*SCOPES))
     target, source = (decoder.address(operand) for operand in decoder.operands(3)[:2])
 
     def execute(warp: Warp, mask: int) -> None:
@@ -128,5 +183,6 @@ def publish(decoder: Decoder) -> Execute:
         buffer = buffer_at(warp, where, where + _BYTES, writes=True)
         buffer.record(warp.access(True), warp, _cells(where - buffer.base))
         buffer.data[where - buffer.base :][:_BYTES] = data.value.view(np.uint8)
+        warp.proxy_fence(planes)
 
     return execute

@@ -1,0 +1,103 @@
+"""Looks behind a race for its cause.
+
+A wrong parity or arrival count shows only as two accesses that nothing orders, and one of the two may not have been
+announced yet. So the cluster runs on for a little. If an mbarrier then turns out to announce one access, and the
+other's warp had waited on that very barrier, the fault is in that wait or that barrier.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tcgen05.sim.findings import SimulationError
+from tcgen05.sim.races.accesses import Access
+from tcgen05.sim.races.hazards import symptom
+from tcgen05.sim.races.log import Race
+from tcgen05.sim.state.cluster import Cluster
+from tcgen05.sim.state.mbarrier import Mbarrier, Passed
+
+_STEPS = 20_000  # for which a cluster runs on
+
+
+class _Lead(NamedTuple):
+    """If `first` was meant to come first, this is the wait that should have held the other access back."""
+
+    first: Access
+    barrier: Mbarrier
+    wait: Passed
+
+    @property
+    def is_on_first_lap(self) -> bool:
+        """A producer's first wait on each stage is meant to pass at once."""
+        return self.wait.tick < self.barrier.first_tick
+
+
+class Inquest:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._open: dict[Race, tuple[int, list[_Lead]]] = {}  # each with its last step
+
+    def pursue(self, final: bool) -> None:
+        """Close the races whose cause has shown, or will not. `final` says that the cluster can run no further."""
+        machine = self._cluster.machine
+        for race in [race for race in machine.log.races if race.later.actor.cluster == self._cluster.number]:
+            if race not in self._open:
+                self._open[race] = (machine.steps + _STEPS, list(self._leads(race)))
+            deadline, leads = self._open[race]
+            over = final or machine.steps > deadline or race.earlier.actor.cluster != self._cluster.number
+            if (cause := self._cause(race, leads, over)) or over:
+                del self._open[race]
+                machine.log.close(race, cause)
+
+    def _barriers(self) -> list[Mbarrier]:
+        return [barrier for cta in self._cluster.ctas for barrier in cta.mbarriers]
+
+    def _leads(self, race: Race) -> Iterator[_Lead]:
+        for first, second in ((race.earlier, race.later), (race.later, race.earlier)):
+            for barrier in self._barriers() if race.earlier.actor.cluster == self._cluster.number else ():
+                waits = [each for each in barrier.passed.get(second.actor, ()) if each.wait.issued <= second.issued]
+                if not waits and barrier.home.cta == second.actor.cta and second.actor not in barrier.passed:
+                    # One warp often waits for all, and then passes a CTA barrier.
+                    waits = [each[0] for actor, each in barrier.passed.items() if actor is not first.actor]
+                if waits:
+                    # A warp may look before it waits, so what counts is whether any look at that phase was news.
+                    same = [each for each in waits if each.tick == waits[0].tick]
+                    repeats = any(each.wait.issued < same[0].wait.issued for each in same)
+                    yield _Lead(first, barrier, same[0] if repeats else same[-1])
+
+    def _cause(self, race: Race, leads: list[_Lead], over: bool) -> SimulationError | None:
+        problem = symptom(race.earlier, race.later, race.where)
+        for lead in leads:
+            if not lead.wait.learnt and _announces(lead) and (lead.first.writes or self._is_unusual(race, lead, over)):
+                state = "no phase of it has completed" if lead.is_on_first_lap else "that phase is an old one"
+                message = f"a wait with parity {lead.wait.parity} on {lead.barrier} passes at once, since {state}"
+                site = lead.wait.wait.site("passes at once")
+                return SimulationError("race", f"{message}: check the parity. So {problem}", *race.error.sites, site)
+        for first, barrier, wait in leads:
+            if barrier.surplus and wait.learnt and _is_announced_on(barrier, first, wait.tick + 1):
+                message = f"{barrier.count_is_too_low()}, so a wait passes too early: check the count. So {problem}"
+                sites = barrier.init.site("sets the count"), barrier.surplus.site("arrives beyond it")
+                return SimulationError("race", message, *race.error.sites, *sites)
+        return None
+
+    def _is_unusual(self, race: Race, lead: _Lead, over: bool) -> bool:
+        """A write that passed at once on its way to overwriting a read may be a producer's, on its first lap."""
+        write = race.later if lead.first is race.earlier else race.earlier
+        if not lead.is_on_first_lap or len(lead.barrier.passed.get(write.actor, ())) > 1:
+            return True
+        return over and not any(_is_announced_on(each, write, 1) for each in self._barriers())
+
+
+def _announces(lead: _Lead) -> bool:
+    """Whether the phase after the one that the wait saw would have ordered the two accesses."""
+    phase = lead.barrier.phase_at(lead.wait.tick + 1)
+    return lead.first.agent == lead.barrier.agent or bool(phase and lead.first.known_to(phase.clock))
+
+
+def _is_announced_on(barrier: Mbarrier, access: Access, since: int) -> bool:
+    """Whether the warp that made an access has itself arrived afterwards, in the phase with this tick or a later one."""
+    phases = filter(None, map(barrier.phase_at, range(max(since, barrier.current.tick - 8), barrier.current.tick + 1)))
+    return access.agent == barrier.agent or any(
+        access.actor in phase.arrivers and access.known_to(phase.clock) for phase in phases
+    )
