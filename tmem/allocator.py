@@ -8,10 +8,11 @@ from cutlass import Int32, Uint32, cute
 
 from descriptors import DescriptorError
 from descriptors.errors import one_of
+from descriptors.plan_notes import Note, as_comments
 from tmem.addresses import COLUMNS
 from tmem.columns import ALLOCATION_SIZES, ColumnPlan, allocation_size
 from tmem.fences import fence_after_thread_sync, fence_before_thread_sync
-from tmem.inline import At, Out, emit
+from tmem.inline import At, Out, assembly, emit
 from tmem.tracing import group_qualifier, require, tensor_address
 from tmem.values import known, shared_address, whole
 
@@ -56,6 +57,8 @@ def allocation(slot: Any, columns: Any, *, cta_group: int = 1, warp: int = 0, la
     allocates = cute.arch.warp_idx() == whole("warp", warp, Int32, range(32))
     if cta_group == 2:
         _synchronise(cta_group)  # the peer must be running before a paired allocation touches it
+    if isinstance(columns, ColumnPlan):  # for the simulator's reports
+        assembly(as_comments(Note("tensor", r.name, r.offset, r.columns, r.stride, r.count) for r in columns))
     alloc(slot, columns, cta_group=cta_group, when=allocates)
     if last:
         relinquish(cta_group=cta_group, when=allocates)

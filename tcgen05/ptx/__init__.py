@@ -20,6 +20,7 @@ from tcgen05.ptx.control import Variable, loop, loop_while, only_if
 from tcgen05.ptx.matrix import GlobalMatrix
 from tcgen05.ptx.mbarrier import Mbarrier
 from tcgen05.ptx.parameters import Global, TensorMapParameter, tensor_map_of
+from tcgen05.ptx.printing import printf
 from tcgen05.ptx.shared import SharedMemory
 from tmem.handle import Handle
 from tmem.inline import At, InOut, Out, assembly, emit
@@ -48,6 +49,7 @@ __all__ = [
     "memory",
     "mma_sync",
     "only_if",
+    "printf",
     "tensor_map_of",
     "threads",
     "tma",

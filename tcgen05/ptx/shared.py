@@ -5,10 +5,12 @@ from typing import Any
 from cutlass import Int32, Uint32
 
 from descriptors import DescriptorError, SharedMemoryPlan
+from descriptors.plan_notes import as_comments, shared_notes
 from tcgen05.ptx import memory
 from tcgen05.ptx.mbarrier import Mbarrier
 from tcgen05.tile import SharedTile
 from tmem.handle import Handle
+from tmem.inline import assembly
 from tmem.values import known, shared_address, whole
 
 
@@ -20,6 +22,8 @@ class SharedMemory(Handle):
 
     def __init__(self, plan: SharedMemoryPlan, place: Any = None) -> None:
         self.plan = plan
+        if place is None:
+            assembly(as_comments(shared_notes(plan)))  # for the simulator's reports
         self._base = memory.dynamic_shared() if place is None else shared_address(place)
 
     def address(self, name: str, index: Any = 0) -> Uint32:

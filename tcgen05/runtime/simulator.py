@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from descriptors import TensorMap, architecture
+from descriptors import SharedMemoryPlan, TensorMap, architecture
 from tcgen05.runtime.arrays import DeviceArray
 from tcgen05.runtime.errors import LaunchError
 from tcgen05.runtime.kernel import Kernel
@@ -16,7 +16,10 @@ from tcgen05.runtime.staging import host_arrays
 if TYPE_CHECKING:
     from tcgen05 import sim
 
-_OPTIONS = ("seed", "numerics", "strict", "keep_going", "max_steps", "progress", "buffers")
+_OPTIONS = (
+    *("seed", "numerics", "strict", "keep_going", "max_steps", "progress", "buffers"),
+    *("multiprocessors", "cooperative", "plan"),
+)
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,14 @@ class Simulator:
     timeline: str | os.PathLike[str] | None = None
     """Of several launches in one call, the second goes to `NAME.1.json`, and so on."""
     buffers: Sequence[Any] = field(default=(), compare=False, repr=False)
+    in_use: Sequence[Any] = field(default=(), compare=False, repr=False)
+    """Besides a dependent launch's own arrays."""
+    multiprocessors: int | None = None
+    """What a kernel sees, and what bounds the CTAs that run at once. `sm_count` only sizes our kernels' grids."""
+    cooperative: bool = False
+    plan: SharedMemoryPlan | None = field(default=None, compare=False, repr=False)
+    stop_at: "sim.Stop | str | int | None" = None
+    """Of several launches in one call, the first that has this line stops, and the rest do not run."""
     _modules: "dict[str, sim.Module]" = field(default_factory=dict, init=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -54,9 +65,14 @@ class Simulator:
 
     def run(self, *launches: Launch) -> "list[sim.Report]":
         """Run the launches in order, writing their NumPy arrays in place. What they print goes to stdout."""
-        return [self._run(launch, number) for number, launch in enumerate(launches)]
+        reports: list[sim.Report] = []
+        for number, launch in enumerate(launches):
+            reports.append(self._run(launch, number, is_last=number == len(launches) - 1))
+            if reports[-1].state:
+                break
+        return reports
 
-    def _run(self, launch: Launch, number: int) -> "sim.Report":
+    def _run(self, launch: Launch, number: int, is_last: bool) -> "sim.Report":
         from tcgen05 import sim  # a process that launches only on GPUs never pays for this import
 
         kernel = launch.kernel
@@ -67,6 +83,7 @@ class Simulator:
         if module.variables:
             self._modules[kernel.ptx] = module
         timeline = Path(self.timeline) if self.timeline else None
+        stops = self.stop_at is not None and (is_last or module.can_stop_at(self.stop_at, kernel.entry))
         try:
             report = sim.run(
                 module,
@@ -76,7 +93,8 @@ class Simulator:
                 shared_bytes=kernel.shared_bytes,
                 cluster=launch.cluster,
                 entry=kernel.entry,
-                in_use=host_arrays([launch]) if launch.pdl else [],  # the kernel before may be writing any of them
+                in_use=[*self.in_use, *(host_arrays([launch]) if launch.pdl else [])],
+                stop_at=self.stop_at if stops else None,
                 timeline=timeline.with_suffix(f".{number}{timeline.suffix}") if timeline and number else timeline,
                 **{name: getattr(self, name) for name in _OPTIONS},
             )

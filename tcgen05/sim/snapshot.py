@@ -10,10 +10,11 @@ import numpy as np
 
 from descriptors import TileLayout, element_type
 from descriptors.errors import one_of
+from descriptors.plan_notes import Note
 from tcgen05.sim.findings import Site
 from tcgen05.sim.lanes import Array, Dim3
 from tcgen05.sim.numerics.formats import unpack_fields
-from tcgen05.sim.ptx.plans import Names, Region
+from tcgen05.sim.ptx.names import Names
 
 BARRIER = np.dtype([(name, np.int64) for name in ("address", "phase", "count", "pending", "pending_bytes")])
 _MAX_LISTED = 20
@@ -109,7 +110,7 @@ class Snapshot:
             rows = rows[(offsets >= 0) & (offsets < (region.count - 1) * region.stride + region.size)]
         return rows.copy().view(np.recarray)
 
-    def _region(self, space: str, name: str, index: int = 0) -> Region:
+    def _region(self, space: str, name: str, index: int = 0) -> Note:
         regions = {region.name: region for region in self._names.regions.values() if region.space == space}
         region = _find(regions, name, f"region of {space} memory")
         if not 0 <= index < region.count:

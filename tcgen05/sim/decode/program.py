@@ -9,6 +9,7 @@ from tcgen05.sim.decode.flow import ControlFlow, mark_borrowers
 from tcgen05.sim.decode.layout import Layout
 from tcgen05.sim.decode.op import EXIT, Op
 from tcgen05.sim.decode.runs import find_runs
+from tcgen05.sim.decode.spare_loads import SpareLoads
 from tcgen05.sim.decode.symbols import Frame, Symbols
 from tcgen05.sim.findings import SimulationError
 from tcgen05.sim.ptx.operands import Group, Name
@@ -36,6 +37,7 @@ class Program:
         self.unwritten = sorted(flow.read_before_written() & self.symbols.register_names.keys())
         mark_borrowers(self.code)
         self.runs = find_runs(self.code, flow.blocks)
+        self.spare_loads = SpareLoads(self.code)
 
     def _expand(self, frame: Frame, depth: int) -> None:
         for instruction in frame.function.instructions:

@@ -57,9 +57,9 @@ class Inquest:
         for first, second in ((race.earlier, race.later), (race.later, race.earlier)):
             for barrier in self._barriers() if race.earlier.actor.cluster == self._cluster.number else ():
                 waits = [each for each in barrier.passed.get(second.actor, ()) if each.wait.issued <= second.issued]
-                if not waits and barrier.home.cta == second.actor.cta and second.actor not in barrier.passed:
-                    # One warp often waits for all, and then passes a CTA barrier.
-                    waits = [each[0] for actor, each in barrier.passed.items() if actor is not first.actor]
+                if second.actor not in barrier.passed:  # one warp often waits for all, and then meets them
+                    met = self._cluster.ctas[barrier.home.rank].barriers.met
+                    waits = [each[0] for each in barrier.passed.values() if met(each[0].wait, second.actor)]
                 if waits:
                     # A warp may look before it waits, so what counts is whether any look at that phase was news.
                     same = [each for each in waits if each.tick == waits[0].tick]
@@ -69,7 +69,7 @@ class Inquest:
     def _cause(self, race: Race, leads: list[_Lead], over: bool) -> SimulationError | None:
         problem = symptom(race.earlier, race.later, race.where)
         for lead in leads:
-            if not lead.wait.learnt and _announces(lead) and (lead.first.writes or self._is_unusual(race, lead, over)):
+            if not lead.wait.learnt and _announces(lead) and self._is_unusual(race, lead, over):
                 state = "no phase of it has completed" if lead.is_on_first_lap else "that phase is an old one"
                 message = f"a wait with parity {lead.wait.parity} on {lead.barrier} passes at once, since {state}"
                 site = lead.wait.wait.site("passes at once")
@@ -82,9 +82,9 @@ class Inquest:
         return None
 
     def _is_unusual(self, race: Race, lead: _Lead, over: bool) -> bool:
-        """A write that passed at once on its way to overwriting a read may be a producer's, on its first lap."""
+        """A wait that passes at once on the way to a write may be a producer's, on its first lap."""
         write = race.later if lead.first is race.earlier else race.earlier
-        if not lead.is_on_first_lap or len(lead.barrier.passed.get(write.actor, ())) > 1:
+        if not write.writes or not lead.is_on_first_lap or len(lead.barrier.passed.get(write.actor, ())) > 1:
             return True
         return over and not any(_is_announced_on(each, write, 1) for each in self._barriers())
 
@@ -96,7 +96,7 @@ def _announces(lead: _Lead) -> bool:
 
 
 def _is_announced_on(barrier: Mbarrier, access: Access, since: int) -> bool:
-    """Whether the warp that made an access has itself arrived afterwards, in the phase with this tick or a later one."""
+    """Whether the warp that made an access has itself arrived afterwards, in a phase from this tick on."""
     phases = filter(None, map(barrier.phase_at, range(max(since, barrier.current.tick - 8), barrier.current.tick + 1)))
     return access.agent == barrier.agent or any(
         access.actor in phase.arrivers and access.known_to(phase.clock) for phase in phases

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from descriptors import Feature, SharedMemoryPlan
+from descriptors.plan_notes import shared_notes
 from tcgen05.sim.decode.program import Program
 from tcgen05.sim.execution.register_limits import registers_of
 from tcgen05.sim.findings import SimulationError
 from tcgen05.sim.lanes import Dim3
-from tcgen05.sim.ptx.plans import Names, regions_of
+from tcgen05.sim.ptx.names import Names
 from tcgen05.sim.state.launch import Launch
 
 Dims = int | Sequence[int]
@@ -58,7 +59,7 @@ def checked_launch(
         shared_end=layout.dynamic_shared + int(shared_bytes),
         local_bytes=layout.local_bytes,
         ctas_by_registers=registers.resident_ctas,
-        names=Names([*program.entry.regions, *regions_of(plan or SharedMemoryPlan())], layout.dynamic_shared),
+        names=Names([*program.entry.regions, *shared_notes(plan or SharedMemoryPlan())], layout.dynamic_shared),
     )
     _check_shape(launch, program)
     _check_memory(launch)

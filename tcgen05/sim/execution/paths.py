@@ -10,6 +10,7 @@ from tcgen05.sim.decode.op import EXIT, Meeting, Op, Wait
 from tcgen05.sim.execution.image import Image
 from tcgen05.sim.findings import SimulationError
 from tcgen05.sim.lanes import flags_of
+from tcgen05.sim.races.accesses import Access
 from tcgen05.sim.state.cluster import Cluster
 from tcgen05.sim.state.cta import Cta
 from tcgen05.sim.state.warp import Warp
@@ -53,6 +54,11 @@ class RunningWarp(Warp):
         self.code, self.runs, self.memo = image.code, image.runs, image.memo
         self.paths: list[Path] = []
         self.joins: list[Join] = []
+
+    def is_thrown_away(self, read: Access, write: Access) -> bool:
+        return read.actor.cta == write.actor.cta and self.program.spare_loads.feeds_only(
+            read.instruction, write.instruction
+        )
 
 
 def split(warp: RunningWarp, path: Path, destinations: dict[int, int]) -> None:

@@ -9,13 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from descriptors.plan_notes import Note
 from tcgen05.sim.decode.op import Flow, Op
 from tcgen05.sim.decode.program import Program
 from tcgen05.sim.decode.runs import Run
 from tcgen05.sim.execution.paths import RunningWarp
 from tcgen05.sim.findings import SimulationError, Site
 from tcgen05.sim.lanes import Array, Dim3
-from tcgen05.sim.ptx.plans import Names, Region
+from tcgen05.sim.ptx.names import Names
 from tcgen05.sim.snapshot import BARRIER, CtaValues, Snapshot
 from tcgen05.sim.state.cluster import Cluster
 from tcgen05.sim.state.cta import Cta
@@ -25,7 +26,7 @@ _DECLARED_TYPES = {f"{letter}{bits}": f"{kind}{bits // 8}" for letter, kind in (
 
 
 class Stop(NamedTuple):
-    """Where to stop a run: before `line` executes for the `hit`-th time, counting only this `cta` and `warp` if given."""
+    """Where to stop a run: before `line` executes for the `hit`-th time, in this `cta` and `warp` if given."""
 
     line: str | int
     """A string such as "kernel.py:42", which may start with folders; or the number of a line of the PTX."""
@@ -110,7 +111,7 @@ def snapshot(cluster: Cluster, warps: Sequence[RunningWarp], program: Program, s
     assert site.cta is not None and site.warp is not None
     launch, layout = cluster.machine.launch, program.layout
     variables = [
-        Region("shared", each.variable.name, offset - layout.dynamic_shared, size, size, 1)
+        Note("shared", each.variable.name, offset - layout.dynamic_shared, size, size, 1)
         for each, offset in layout.offsets.items()
         if each.space == "shared" and (size := each.variable.size or launch.shared_bytes)
     ]

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 import re
 
+from descriptors.plan_notes import read_notes
 from tcgen05.sim.findings import SimulationError, Site, SourceLine
 from tcgen05.sim.ptx.operands import IDENTIFIER, Name, parse_integer, parse_operands, split_list
-from tcgen05.sim.ptx.plans import read_notes
 from tcgen05.sim.ptx.syntax import TYPE_BITS, Function, Instruction, ParsedModule, Scope, Variable
 
 _COMMENT = re.compile(r'("[^"\n]*")|//[^\n]*|/\*.*?(?:\*/|\Z)', re.S)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from descriptors.plan_notes import Note
 from tcgen05.sim.findings import Site, SourceLine
 from tcgen05.sim.ptx.operands import Name, Operand
-from tcgen05.sim.ptx.plans import Region
 
 # Width in bits of everything that a register or a variable can be declared as, and an instruction can be typed with.
 TYPE_BITS = {
@@ -80,7 +80,7 @@ class Function:
     results: list[Variable]
     directives: dict[str, tuple[int, ...]]  # `.reqntid 128` and the like
     instructions: list[Instruction] = field(default_factory=list)
-    regions: list[Region] = field(default_factory=list)
+    regions: list[Note] = field(default_factory=list)
 
 
 @dataclass

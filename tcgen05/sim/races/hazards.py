@@ -127,7 +127,7 @@ def _check_pipelined(earlier: Access, later: Access, warp: Observer) -> None:
             f"the tensor pipe does not keep a tcgen05.{second.name} in order after a tcgen05.{first.name}{other}, and "
             "they use the same tensor memory: commit the first and wait for it, or give each its own columns"
         )
-        warp.warn("race", message, earlier.site())
+        warp.warn("tmem", message, earlier.site())
     elif earlier.actor is not later.actor:
         _require_tcgen05_fences(earlier, earlier.issue_known_to, warp)
 
@@ -189,10 +189,11 @@ def _check_proxy_fence(clash: Clash) -> None:
             warp.log.fail(warp.error("proxy-fence", message, earlier.site()))
         else:
             warp.warn("proxy-fence", message, earlier.site())
-    elif gap := warp.by_lane.gap(earlier, later, clash.cells, _LANE_PROXY_PLANES[space]):
-        if not warp.by_lane.gap(earlier, later, clash.cells, Plane.LANES):
-            message = f"{problem} in lane {gap[0]}, and only other lanes' fence.proxy.async lies between them"
-            warp.warn("proxy-fence", f"{message}: fence in every lane, before the barrier", earlier.site())
+        return
+    gap = warp.by_lane.gap(earlier, later, clash.cells, _LANE_PROXY_PLANES[space])
+    if gap and not warp.by_lane.gap(earlier, later, clash.cells, Plane.LANES):
+        message = f"{problem} in lane {gap[0]}, and only other lanes' fence.proxy.async lies between them"
+        warp.warn("proxy-fence", f"{message}: fence in every lane, before the barrier", earlier.site())
 
 
 def _check_tcgen05_fences(earlier: Access, later: Access, warp: Observer) -> None:

@@ -97,6 +97,10 @@ class Observer:
                 self.by_lane.fence(_LANE_PLANES[plane], self.lanes, not self.alive & ~self.lanes, self.tick)
         self.advance()
 
+    def is_thrown_away(self, read: Access, write: Access) -> bool:
+        """Whether nothing depends on a read that races with a write. Only the program can tell."""
+        return False
+
     def site(self, role: str = "") -> Site:
         return self.actor.site(self.instruction, role)
 

@@ -14,7 +14,8 @@ import numpy as np
 
 from tcgen05.sim.findings import SimulationError
 from tcgen05.sim.lanes import Array, lanes_of, lowest
-from tcgen05.sim.races.accesses import THREAD, Access, Unit
+from tcgen05.sim.ptx.syntax import Instruction
+from tcgen05.sim.races.accesses import THREAD, Access, Actor, Unit
 from tcgen05.sim.races.clocks import Plane
 from tcgen05.sim.races.hazards import Clash, is_ordered, is_plainly_ordered, race
 from tcgen05.sim.races.lane_order import CELL_BYTES
@@ -47,6 +48,7 @@ class Shadow(ABC):
     def __init__(self, space: str, describe: Callable[[int, int], str]) -> None:
         self.space = space
         self.describe = describe  # names a cell and a position within it
+        self._skipped_stores: set[tuple[Actor, Instruction]] = set()  # see decode/spare_loads.py
 
     def record(
         self, access: Access, warp: Observer, touched: Cells, unchanged: Unchanged | None = None
@@ -110,7 +112,15 @@ class Shadow(ABC):
         self, earlier: Access, access: Access, warp: Observer, overlap: int, cells: Array, unchanged: Unchanged | None
     ) -> Clash:
         def harmed() -> str | None:
-            cell = _racing_cell(earlier, access, overlap, cells, unchanged)
+            read, write = (access, earlier) if earlier.writes else (earlier, access)
+            some_skip = read.actor is not write.actor or read.lanes & ~write.lanes
+            if not read.writes and some_skip and warp.is_thrown_away(read, write):
+                self._skipped_stores.add((read.actor, write.instruction))
+                return None
+            # If that reader makes the store after all, the race shows here, whatever the values.
+            was_used = any((each.actor, each.instruction) in self._skipped_stores for each in (earlier, access))
+            excuse = None if was_used and earlier.actor is not access.actor else unchanged
+            cell = _racing_cell(earlier, access, overlap, cells, excuse)
             return None if cell is None else self.describe(cell, lowest(overlap))
 
         return Clash(earlier, access, warp, self.space, cells, harmed)

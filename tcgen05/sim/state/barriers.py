@@ -67,6 +67,13 @@ class NamedBarriers:
         for name in list(self._open):
             self._settle(name)
 
+    def met(self, event: Access, other: Actor) -> bool:
+        """Whether the warp behind an event has since passed a barrier with another, going by each one's last use."""
+        return any(
+            other in each.arrived and event.actor in each.arrived and each.arrived[event.actor].tick >= event.issued
+            for each in self._previous.values()
+        )
+
     def describe(self, name: int, generation: Generation) -> str:
         needed, arrived = self._warps_needed(generation.threads) * WARP_SIZE, generation.count * WARP_SIZE
         return f"waits at barrier {name}: {needed - arrived} of {needed} arrivals missing"

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from descriptors.integers import ceil_div
 from tcgen05.sim.lanes import WARP_SIZE, Dim3
-from tcgen05.sim.ptx.plans import Names
+from tcgen05.sim.ptx.names import Names
 from tcgen05.sim.ptx.target import Target
 
 

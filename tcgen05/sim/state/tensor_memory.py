@@ -11,7 +11,7 @@ import numpy as np
 from tcgen05.sim.findings import SimulationError, Site
 from tcgen05.sim.lanes import ALL_LANES, WARP_SIZE, Array, Dim3
 from tcgen05.sim.numerics.tensor_core import Sums
-from tcgen05.sim.ptx.plans import Names
+from tcgen05.sim.ptx.names import Names
 from tcgen05.sim.races.accesses import Access, Unit
 from tcgen05.sim.races.clocks import Clock
 from tcgen05.sim.races.observer import Observer

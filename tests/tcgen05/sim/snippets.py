@@ -49,5 +49,5 @@ def fails(kind, words, body, **options):
     return caught.value
 
 
-def wait(address, parity):
-    return f"{{ again: mbarrier.try_wait.parity.shared.b64 %p7, [{address}], {parity}; @!%p7 bra again; }}"
+def wait(address, parity, how=""):
+    return f"{{ again: mbarrier.try_wait.parity{how}.shared.b64 %p7, [{address}], {parity}; @!%p7 bra again; }}"

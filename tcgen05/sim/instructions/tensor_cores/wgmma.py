@@ -74,7 +74,7 @@ class _Accumulator:
         else:
             warp.take_back(self.lent)
             addend = warp.fetch(self.slots).map(self._as_matrix) if accumulates else None
-        result = on_both(partial(mma, warp.machine.numerics), a, b, addend if accumulates else None)
+        result = on_both(partial(mma.__call__, warp.machine.numerics), a, b, addend if accumulates else None)
         if result.twin or (warp.twins and not self.lent.isdisjoint(warp.twins)):
             rows, twin = result.map(accumulator_registers)
             warp.write_block(self.slots, rows, ALL_LANES, twin)

@@ -13,7 +13,7 @@ from tests.tcgen05.sim.programs import cute_jobs, gluon_jobs, triton_jobs, trito
 JOBS = triton_jobs.JOBS | gluon_jobs.JOBS | cute_jobs.JOBS
 
 # What those compilers are known to emit against the ISA's letter.
-KNOWN_WARNINGS = r"tcgen05\.fence|before tcgen05\.wait::ld|same bulk copy|async proxy|bits 46-48"
+KNOWN_WARNINGS = r"tcgen05\.fence|before tcgen05\.wait::ld|same bulk copy|async proxy|bits 46-48|cp in order after"
 
 # Words in a job's name, and what its PTX must then hold, in case a compiler takes another way.
 PROMISES = {

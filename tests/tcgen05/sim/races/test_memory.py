@@ -182,14 +182,14 @@ def test_a_flag_that_lacks_a_half_does_not(release, acquire):
     [
         "st.async.shared::cluster.mbarrier::complete_tx::bytes.b32 [%r9], %r0, [%r8+4096];",
         "red.async.relaxed.cluster.shared::cluster.mbarrier::complete_tx::bytes.add.u32 [%r9], %r0, [%r8+4096];",
-        """st.shared.b32 [%mine+512], %r0; fence.proxy.async;
+        """st.shared.b32 [%mine+512], %r0; fence.proxy.async; bar.warp.sync -1;
         @%p0 cp.async.bulk.shared::cluster.shared::cta.mbarrier::complete_tx::bytes
             [%r8], [%smem+512], 128, [%r8+4096];""",
     ],
 )
 def test_asynchronous_writes_to_another_cta(send):
     body = f"""{BARRIER} st.shared.b32 [%mine], 0; fence.proxy.async; {EXPECT} {EVERYONE} {PEER} and.b32 %r8, %r9, ~127;
-    mad.lo.u32 %r0, %cta, 32, %t; {send} {wait("%smem+4096", 0)}
+    mad.lo.u32 %r0, %cta, 32, %t; {send} {wait("%smem+4096", 0, ".acquire.cluster")}
     ld.shared.b32 %r0, [%mine]; {OWN_HALF} st.global.b32 [%out], %r0; {EVERYONE}"""
     np.testing.assert_array_equal(run(body, grid=2, cluster=2)[:64], np.arange(64) ^ 32)
 
@@ -212,7 +212,7 @@ def test_st_async_needs_a_cluster():
 
 
 def test_a_bulk_store_by_every_lane_is_done_once_with_a_warning():
-    body = """st.shared.b32 [%mine], %t; fence.proxy.async;
+    body = """st.shared.b32 [%mine], %t; fence.proxy.async; bar.warp.sync -1;
     cp.async.bulk.global.shared::cta.bulk_group [%base], [%smem], 128;
     cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;"""
     out = np.zeros(32, np.int32)
@@ -222,7 +222,7 @@ def test_a_bulk_store_by_every_lane_is_done_once_with_a_warning():
 
 
 def test_ending_under_a_bulk_store_is_a_warning():
-    body = """st.shared.b32 [%mine], %t; fence.proxy.async; elect.sync _|%p0, -1;
+    body = """st.shared.b32 [%mine], %t; fence.proxy.async; bar.warp.sync -1; elect.sync _|%p0, -1;
     @%p0 cp.async.bulk.global.shared::cta.bulk_group [%base], [%smem], 128; cp.async.bulk.commit_group;"""
     (warning,) = sim.run(module(body), [np.zeros(32, np.int32)], grid=1, block=32).warnings
     assert "ends while a bulk store" in warning.message
