@@ -13,9 +13,9 @@ from tcgen05.sim.lanes import ALL_LANES, LANE, Array, differs, flags_of, lowest,
 from tcgen05.sim.races.accesses import Access, Spread
 from tcgen05.sim.races.shadow import CELL_BYTES, Cells, cells_of_bytes
 from tcgen05.sim.state.global_memory import Buffer
-from tcgen05.sim.state.memory import LOCAL_WINDOW, OFFSET_MASK, RANK_SHIFT, SHARED_WINDOW, Memory
+from tcgen05.sim.state.memory import LOCAL_WINDOW, OFFSET_MASK, RANK_SHIFT, SHARED_WINDOW, Memory, SharedMemory
 from tcgen05.sim.state.poison import Fetched, Twin
-from tcgen05.sim.state.tally import global_work, shared_work
+from tcgen05.sim.state.tally import SECTOR_BYTES, global_work, shared_work
 from tcgen05.sim.state.warp import Warp
 
 _WINDOW_SHIFT = 56
@@ -37,7 +37,13 @@ class Pattern(Spread):
         self.elements = starts // size
         pieces = distinct if size <= CELL_BYTES else np.concatenate([distinct, distinct + CELL_BYTES])
         self.cells = () if self.misaligned else cells_of_bytes(pieces, min(size, CELL_BYTES))
-        self.work: dict[str | int, Work] = {}  # in shared memory by manner, and in global memory by place in a sector
+        self.work: dict[tuple[str, int], Work] = {}
+
+    def count(self, manner: str, shift: int) -> Work:
+        """`shift` is the origin's place in a sector of global memory, or -1 for shared memory."""
+        lanes = (self.starts.tolist(), self.mask, self.size, manner)
+        self.work[manner, shift] = shared_work(*lanes) if shift < 0 else global_work(*lanes, shift)
+        return self.work[manner, shift]
 
 
 _pattern = lru_cache(maxsize=1 << 13)(Pattern)
@@ -167,19 +173,13 @@ def note(warp: Warp, span: Span, access: Access, manner: str) -> None:
     memory, pattern = span.memory, span.pattern
     if manner != "matrix":
         access.spread, access.origin = pattern, span.origin
-    if type(memory) is Buffer:
-        if memory.start == warp.machine.memory.bank:
-            return
-        shift = (span.origin - memory.sector_start) % 32
-        work = pattern.work.get(shift) or pattern.work.setdefault(
-            shift, global_work(pattern.starts.tolist(), span.size, shift)
-        )
-    elif memory.shadow:
-        work = pattern.work.get(manner) or pattern.work.setdefault(
-            manner, shared_work(pattern.starts.tolist(), span.mask, span.size, manner)
-        )
+    if type(memory) is Buffer and memory.start != warp.machine.memory.bank:
+        key = (manner, (span.origin - memory.sector_start) % SECTOR_BYTES)
+    elif type(memory) is SharedMemory:
+        key = (manner, -1)
     else:
-        return
+        return  # parameters, constants and local memory
+    work = pattern.work.get(key) or pattern.count(*key)
     warp.tally[warp.instruction, work] += 1
 
 

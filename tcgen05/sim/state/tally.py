@@ -9,7 +9,8 @@ from tcgen05.sim.counters import Counters, Work
 from tcgen05.sim.lanes import WARP_SIZE, lanes_of
 from tcgen05.sim.ptx.syntax import Instruction
 
-_BANKS, _WORD, _SECTOR = 32, 4, 32
+_BANKS, _WORD = 32, 4
+SECTOR_BYTES = 32
 
 Tally = Counter[tuple[Instruction, Work]]  # how often each instruction did just this work
 
@@ -44,6 +45,10 @@ def _comes_in_pairs(starts: Sequence[int], mask: int) -> bool:
     )
 
 
-def global_work(starts: Sequence[int], size: int, shift: int) -> Work:
-    """`shift` is added to each start, to count it from the start of a sector."""
-    return Work(global_sectors=len({(start + shift + last) // _SECTOR for start in starts for last in (0, size - 1)}))
+def global_work(starts: Sequence[int], mask: int, size: int, manner: str, shift: int) -> Work:
+    """`shift` counts the starts from that of a sector. Atomics on one address take their sector in turn."""
+    turns: dict[int, int] = {}
+    for start, lanes in Counter(starts[lane] + shift for lane in lanes_of(mask)).items():
+        for sector in {start // SECTOR_BYTES, (start + size - 1) // SECTOR_BYTES}:
+            turns[sector] = max(turns.get(sector, 1), lanes if manner == "atomic" else 1)
+    return Work(global_sectors=sum(turns.values()))

@@ -138,7 +138,8 @@ def test_one_barrier_waited_on_with_the_rings_parity():
     step: rem.u32 %r1, %r0, 3; mad.lo.u32 %r1, %r1, 16, %smem; @!%p1 bra consume;
     @%p0 st.shared.b32 [%r1+64], %r0; @%p0 mbarrier.arrive.shared.b64 _, [%smem];
     div.u32 %r2, %r0, {{}}; and.b32 %r2, %r2, 1; {{}} bra next;
-    consume: and.b32 %r2, %r0, 1; {{}} ld.shared.b32 %r3, [%r1+64]; @%p0 mbarrier.arrive.shared.b64 _, [%smem+8];
+    consume: and.b32 %r2, %r0, 1; {{}} ld.shared.b32 %r3, [%r1+64]; bar.warp.sync -1;
+    @%p0 mbarrier.arrive.shared.b64 _, [%smem+8];
     next: add.u32 %r0, %r0, 1; setp.lt.u32 %p2, %r0, 8; @%p2 bra step;"""
     waits = wait("%smem+8", "%r2"), wait("%smem", "%r2")
     run(body.format(1, *waits), block=64)
