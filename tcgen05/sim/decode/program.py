@@ -9,8 +9,8 @@ from tcgen05.sim.decode.flow import ControlFlow, mark_borrowers
 from tcgen05.sim.decode.layout import Layout
 from tcgen05.sim.decode.op import EXIT, Op
 from tcgen05.sim.decode.runs import find_runs
-from tcgen05.sim.decode.spare_loads import SpareLoads
 from tcgen05.sim.decode.symbols import Frame, Symbols
+from tcgen05.sim.decode.value_flow import ValueFlow
 from tcgen05.sim.findings import SimulationError
 from tcgen05.sim.ptx.operands import Group, Name
 from tcgen05.sim.ptx.syntax import Function, Instruction, ParsedModule
@@ -37,7 +37,7 @@ class Program:
         self.unwritten = sorted(flow.read_before_written() & self.symbols.register_names.keys())
         mark_borrowers(self.code)
         self.runs = find_runs(self.code, flow.blocks)
-        self.spare_loads = SpareLoads(self.code)
+        self.value_flow = ValueFlow(self.code)
 
     def _expand(self, frame: Frame, depth: int) -> None:
         for instruction in frame.function.instructions:

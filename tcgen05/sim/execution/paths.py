@@ -56,9 +56,11 @@ class RunningWarp(Warp):
         self.joins: list[Join] = []
 
     def is_thrown_away(self, read: Access, write: Access) -> bool:
-        return read.actor.cta == write.actor.cta and self.program.spare_loads.feeds_only(
-            read.instruction, write.instruction
-        )
+        flow = self.program.value_flow
+        return read.actor.cta == write.actor.cta and flow.is_only_stored_back(read.instruction, write.instruction)
+
+    def is_staged(self, read: Access) -> bool:
+        return self.program.value_flow.is_staged(read.instruction)
 
 
 def split(warp: RunningWarp, path: Path, destinations: dict[int, int]) -> None:

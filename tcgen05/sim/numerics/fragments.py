@@ -30,7 +30,13 @@ def accumulator_matrix(registers: Array, rows: int, packed: bool) -> Array:
 def accumulator_registers(matrix: Array) -> Array:
     halves = len(matrix) // 8
     if matrix.itemsize == 2:
-        return np.ascontiguousarray(matrix).view(np.uint32).reshape(halves, 8, -1, 4).transpose(2, 0, 1, 3).reshape(-1, WARP_SIZE)
+        return (
+            np.ascontiguousarray(matrix)
+            .view(np.uint32)
+            .reshape(halves, 8, -1, 4)
+            .transpose(2, 0, 1, 3)
+            .reshape(-1, WARP_SIZE)
+        )
     return matrix.reshape(halves, 8, -1, 4, 2).transpose(2, 0, 4, 1, 3).reshape(-1, WARP_SIZE)
 
 

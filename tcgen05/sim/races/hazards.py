@@ -180,8 +180,12 @@ def _check_lanes(clash: Clash) -> None:
 
 def _check_proxy_fence(clash: Clash) -> None:
     earlier, later, warp, space = clash[:4]
+    if space == "global" and not earlier.writes and earlier.actor.cta == later.actor.cta and warp.is_staged(earlier):
+        space = "shared"  # an update in place: the fence for the staged tile comes after the read
     did, access = ("wrote", "write") if earlier.writes else ("read", "read")
-    problem = f"the async proxy {'overwrites' if later.writes else 'reads'} {space} memory that the generic proxy {did}"
+    problem = (
+        f"the async proxy {'overwrites' if later.writes else 'reads'} {clash.space} memory that the generic proxy {did}"
+    )
     if not earlier.known_to(warp.clock, _PROXY_PLANES[space]):
         message = f"{problem}, with no fence.proxy.async between them: fence after the {access} and before the barrier"
         # Only this case is known to give wrong results on silicon; compilers emit the others.

@@ -101,6 +101,10 @@ class Observer:
         """Whether nothing depends on a read that races with a write. Only the program can tell."""
         return False
 
+    def is_staged(self, read: Access) -> bool:
+        """Whether a read's value goes on into shared memory."""
+        return False
+
     def site(self, role: str = "") -> Site:
         return self.actor.site(self.instruction, role)
 

@@ -48,7 +48,7 @@ class Shadow(ABC):
     def __init__(self, space: str, describe: Callable[[int, int], str]) -> None:
         self.space = space
         self.describe = describe  # names a cell and a position within it
-        self._skipped_stores: set[tuple[Actor, Instruction]] = set()  # see decode/spare_loads.py
+        self._skipped_stores: set[tuple[Actor, Instruction]] = set()  # see decode/value_flow.py
 
     def record(
         self, access: Access, warp: Observer, touched: Cells, unchanged: Unchanged | None = None
