@@ -26,7 +26,7 @@ class ValueFlow:
         return (store, True) in ends and all(end.opcode.startswith("st.") and end.guard and data for end, data in ends)
 
     def is_staged(self, load: Instruction) -> bool:
-        """Whether the value goes into shared memory, so that the load is over before a bulk copy takes it from there."""
+        """Whether the value goes into shared memory, so that the load is over before any copy from there."""
         return any(end.opcode.startswith(("st.shared", "stmatrix")) for end, _ in self._ends_of(load))
 
     @cached_property

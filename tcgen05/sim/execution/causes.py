@@ -7,11 +7,12 @@ other's warp had waited on that very barrier, the fault is in that wait or that 
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tcgen05.sim.findings import SimulationError
-from tcgen05.sim.races.accesses import Access
+from tcgen05.sim.findings import SimulationError, Site
+from tcgen05.sim.races.accesses import Access, Actor
 from tcgen05.sim.races.hazards import symptom
 from tcgen05.sim.races.log import Race
 from tcgen05.sim.state.cluster import Cluster
@@ -26,6 +27,7 @@ class _Lead(NamedTuple):
     first: Access
     barrier: Mbarrier
     wait: Passed
+    again: bool  # whether the warp had passed a wait for the same phase before, and then done something
 
     @property
     def is_on_first_lap(self) -> bool:
@@ -64,35 +66,53 @@ class Inquest:
                     # A warp may look before it waits, so what counts is whether any look at that phase was news.
                     same = [each for each in waits if each.tick == waits[0].tick]
                     repeats = any(each.wait.issued < same[0].wait.issued for each in same)
-                    yield _Lead(first, barrier, same[0] if repeats else same[-1])
+                    yield _Lead(first, barrier, same[0] if repeats else same[-1], repeats)
 
     def _cause(self, race: Race, leads: list[_Lead], over: bool) -> SimulationError | None:
-        problem = symptom(race.earlier, race.later, race.where)
         for lead in leads:
             if not lead.wait.learnt and _announces(lead) and self._is_unusual(race, lead, over):
-                state = "no phase of it has completed" if lead.is_on_first_lap else "that phase is an old one"
-                message = f"a wait with parity {lead.wait.parity} on {lead.barrier} passes at once, since {state}"
-                site = lead.wait.wait.site("passes at once")
-                return SimulationError("race", f"{message}: check the parity. So {problem}", *race.error.sites, site)
-        for first, barrier, wait in leads:
+                return _wrong_parity(race, lead.barrier, lead.wait)
+        for lead in leads:  # a third warp that runs ahead completes the phase by arriving twice
+            phase = lead.barrier.phase_at(lead.wait.tick)
+            if phase and phase.repeated and (stale := next(self._waits_made_twice(phase.arrivers), None)):
+                return _wrong_parity(race, *stale)
+        for first, barrier, wait, _ in leads:
             if barrier.surplus and wait.learnt and _is_announced_on(barrier, first, wait.tick + 1):
-                message = f"{barrier.count_is_too_low()}, so a wait passes too early: check the count. So {problem}"
-                sites = barrier.init.site("sets the count"), barrier.surplus.site("arrives beyond it")
-                return SimulationError("race", message, *race.error.sites, *sites)
+                cause = f"{barrier.count_is_too_low()}, so a wait passes too early: check the count"
+                return _because(race, cause, barrier.init.site("sets the count"), barrier.surplus.site("is too many"))
         return None
+
+    def _waits_made_twice(self, actors: set[Actor]) -> Iterator[tuple[Mbarrier, Passed]]:
+        for barrier in self._barriers():
+            for waits in (waits for actor, waits in barrier.passed.items() if actor in actors):
+                for latest, before in itertools.pairwise(waits):
+                    if latest.tick == before.tick and latest.wait.issued > before.wait.issued:
+                        yield barrier, latest
 
     def _is_unusual(self, race: Race, lead: _Lead, over: bool) -> bool:
         """A wait that passes at once on the way to a write may be a producer's, on its first lap."""
         write = race.later if lead.first is race.earlier else race.earlier
-        if not write.writes or not lead.is_on_first_lap or len(lead.barrier.passed.get(write.actor, ())) > 1:
+        if not write.writes or not lead.is_on_first_lap or lead.again:
             return True
         return over and not any(_is_announced_on(each, write, 1) for each in self._barriers())
 
 
+def _wrong_parity(race: Race, barrier: Mbarrier, wait: Passed) -> SimulationError:
+    state = "no phase of it has completed" if wait.tick < barrier.first_tick else "that phase is an old one"
+    cause = f"a wait with parity {wait.parity} on {barrier} passes at once, since {state}: check the parity"
+    return _because(race, cause, wait.wait.site("passes at once"))
+
+
+def _because(race: Race, cause: str, *sites: Site) -> SimulationError:
+    message = f"{cause}. So {symptom(race.earlier, race.later, race.where)}"
+    return SimulationError("race", message, *race.error.sites, *sites)
+
+
 def _announces(lead: _Lead) -> bool:
-    """Whether the phase after the one that the wait saw would have ordered the two accesses."""
+    """Whether a later phase than the one that the wait saw would have ordered the two accesses."""
     phase = lead.barrier.phase_at(lead.wait.tick + 1)
-    return lead.first.agent == lead.barrier.agent or bool(phase and lead.first.known_to(phase.clock))
+    in_the_next = phase is not None and lead.first.known_to(phase.clock)
+    return in_the_next or _is_announced_on(lead.barrier, lead.first, lead.wait.tick + 1)
 
 
 def _is_announced_on(barrier: Mbarrier, access: Access, since: int) -> bool:

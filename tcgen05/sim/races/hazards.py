@@ -172,10 +172,9 @@ def _check_lanes(clash: Clash) -> None:
             f"{use}, but the arrival and the wait between the two warps do not order that after lane {gap[0]} of the "
             "other: if only some lanes arrive or wait, put bar.warp.sync before the arrival and after the wait"
         )
-    if warp.log.postponed and later.writes and not earlier.writes:  # this is the write that a halted lane missed
-        warp.log.fail(warp.error("race", message, earlier.site()))
-    else:
-        warp.warn("race", message, earlier.site())
+    if not earlier.writes:
+        warp.log.came_early(earlier, warp.error("race", message, earlier.site()))
+    warp.warn("race", message, earlier.site())
 
 
 def _check_proxy_fence(clash: Clash) -> None:

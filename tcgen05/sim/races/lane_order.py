@@ -90,8 +90,8 @@ class LaneKnowledge:
         for (basis, agent, knowers), tick in self._own.items() if mine else ():
             own |= knowers if basis == plane and agent == earlier.agent and tick >= earlier.tick else 0
         private = [(knowers, _parts_known(earlier, clock, plane)) for knowers, clock in self._private.items()]
-        # Of lanes that store to one place, one is enough.
-        one_will_do = earlier.writes and earlier.spread.overlaps if earlier.spread else not earlier.jointly
+        stored_alike = earlier.writes and not earlier.strong  # then, of lanes that share an address, one is enough
+        one_will_do = stored_alike and earlier.spread.overlaps if earlier.spread else not earlier.jointly
         for lanes, needed in _meetings(earlier, later, cells):
             for lane in lanes_of(lanes) if needed & ~common else ():
                 known = common | own & 1 << lane

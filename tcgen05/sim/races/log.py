@@ -66,6 +66,7 @@ class Log:
         self.races: list[Race] = []  # whose causes are being looked for
         self.keep_state: Callable[[SimulationError], None] = lambda error: None  # the run goes on after some errors
         self._ended_by: SimulationError | None = None  # such a race; nothing after it is recorded
+        self._early_reads: dict[int, SimulationError] = {}  # by line of PTX
         self._cause: SimulationError | None = None
         self._warnings, self._errors = _Groups(), _Groups()
         self._output = io.StringIO()
@@ -106,6 +107,10 @@ class Log:
         if error := self._ended_by or self.postponed:
             raise error
 
+    def came_early(self, read: Access, error: SimulationError) -> None:
+        """A read races with a later write by another lane. If it turns out to have found poison, that is the error."""
+        self._early_reads.setdefault(read.instruction.line, error)
+
     def blame(self, error: SimulationError) -> SimulationError:
         """An error that is the cause of whatever was found before it."""
         self._cause = error
@@ -135,7 +140,8 @@ class Log:
         if self._cause or self._ended_by:
             return self._cause or self._ended_by or error
         explains = error.kind == "internal" or (error.kind in ("race", "cluster") and len(error.sites) > 1)
-        return self.postponed if self.postponed and not explains else error
+        error = self.postponed if self.postponed and not explains else error
+        return self._early_reads.get(error.sites[-1].ptx_line, error) if error.kind == "uninitialized" else error
 
     def hand_over(self, outcome: Report | SimulationError) -> None:
         outcome.warnings, outcome.errors = self._warnings.listed(), self._errors.listed()

@@ -52,7 +52,7 @@ class Observer:
         self.clock.times[self.actor.agent, : Plane.LANES] = self.tick
 
     def release(self, relaxed: bool = False, out_of_scope: bool = False) -> Clock:
-        """What the executing lanes publish. `out_of_scope` is for a release at CTA scope that goes to another CTA."""
+        """What the executing lanes publish. `out_of_scope` is for another CTA, which only a wide fence covers."""
         clock = self.clock.keeping(RELAXED) if relaxed else self.clock.copy()
         self.by_lane.publish(clock, self.lanes, self.tick)
         if relaxed and self.at_release_fence:

@@ -95,7 +95,8 @@ def arrive(decoder: Decoder) -> Execute:
         _note_unfinished_load(warp)
         for lane, lanes in warp.turns(mask, address.base, amount):
             barrier, access = barrier_at(warp, space, address, lane), warp.access(True)
-            clock = warp.release(relaxed, out_of_scope=not beyond_cta and barrier.home.rank != warp.cta.rank)
+            # A relaxed arrival has the scope of the fence before it.
+            clock = warp.release(relaxed, (relaxed or not beyond_cta) and barrier.home.rank != warp.cta.rank)
             total = warp.registers[amount].item(lane) * lanes.bit_count()
             count = lanes.bit_count() if expects else total
             barrier.make_room(warp)
