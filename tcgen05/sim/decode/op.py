@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
+from tcgen05.sim.counters import Work
 from tcgen05.sim.findings import Kind
 from tcgen05.sim.lanes import Array
 from tcgen05.sim.ptx.syntax import Instruction
@@ -55,6 +56,21 @@ class Formula(NamedTuple):
     sources: tuple[int, ...]
     family: Hashable = None  # formulas of one family have the same function
     on_data: bool = False  # floats and packed halves, whose values seldom repeat as those of indices do
+    piece_of: int | None = None  # in place of sources: the target of an earlier formula of the same instruction
+
+
+@dataclass(slots=True, eq=False)
+class SharedStore:
+    """A plain store to shared memory, which a run can leave to its end."""
+
+    instruction: Instruction
+    address: int
+    offset: int
+    data: tuple[int, ...]
+    size: int  # bytes for each lane that names a place
+    lanes: int  # those that do
+    is_matrix: bool
+    arrange: Callable[[Array], Array]  # the registers, as rows, to each lane's bytes
 
 
 @dataclass(slots=True, eq=False)
@@ -65,7 +81,10 @@ class Op:
     writes: tuple[int, ...] = ()
     inputs: tuple[int, ...] = ()  # the reads, but for those whose poison the instruction passes on by itself
     pure: bool = False  # registers in, registers out
-    formulas: tuple[Formula, ...] = ()  # all that it does, if each lane works alone
+    formulas: tuple[Formula, ...] = ()  # all that it does to registers, if that is arithmetic
+    whole_warp: bool = False  # the formulas hold only if all 32 lanes execute it, and are given whole warps
+    store: SharedStore | None = None
+    work: Work | None = None  # to be counted when its formulas stand in for it
     lends: tuple[int, ...] = ()  # registers that asynchronous work goes on using afterwards
     borrows: frozenset[int] = frozenset()  # registers that it uses, and that may be lent to such work
     copies: bool = False  # it only moves or regroups registers, which the assembler does by renaming them

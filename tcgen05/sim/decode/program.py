@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import cached_property
 
 from tcgen05.sim.decode.decoder import Decoder
 from tcgen05.sim.decode.flow import ControlFlow, mark_borrowers
 from tcgen05.sim.decode.layout import Layout
 from tcgen05.sim.decode.op import EXIT, Op
-from tcgen05.sim.decode.runs import find_runs
+from tcgen05.sim.decode.runs import Run, find_runs
 from tcgen05.sim.decode.symbols import Frame, Symbols
 from tcgen05.sim.decode.value_flow import ValueFlow
 from tcgen05.sim.findings import SimulationError
@@ -36,8 +37,16 @@ class Program:
         self.meeting_points = flow.meeting_points()
         self.unwritten = sorted(flow.read_before_written() & self.symbols.register_names.keys())
         mark_borrowers(self.code)
-        self.runs = find_runs(self.code, flow.blocks)
         self.value_flow = ValueFlow(self.code)
+
+    @cached_property
+    def runs(self) -> list[Run | None]:
+        """For any set of lanes."""
+        return find_runs(self.code, self.flow.blocks, self.symbols, whole_warp=False)
+
+    @cached_property
+    def whole_warp_runs(self) -> list[Run | None]:
+        return find_runs(self.code, self.flow.blocks, self.symbols, whole_warp=True)
 
     def _expand(self, frame: Frame, depth: int) -> None:
         for instruction in frame.function.instructions:

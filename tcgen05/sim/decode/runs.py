@@ -2,25 +2,27 @@
 
 A NumPy call costs about as much for 32 lanes as for a thousand, so a run makes as few as it can. Moves only rename.
 Like instructions that do not depend on each other share one call. Index arithmetic repeats from warp to warp and from
-lap to lap, so its results are looked up.
+lap to lap, so its results are looked up. Stores to shared memory wait for the end, and go there together.
 """
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from functools import cached_property
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Callable, Container, Hashable, Iterator, Sequence
 from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
 
 from tcgen05.sim.decode.op import Formula, Op
+from tcgen05.sim.decode.symbols import Symbols
 from tcgen05.sim.lanes import ALL_LANES, WARP_SIZE, Array, joined_bytes
+from tcgen05.sim.ptx.syntax import Instruction
 from tcgen05.sim.state.registers import RegisterFile
 
 _MAX_REMEMBERED = 100_000  # registers, of about 300 bytes each
-_MISSES_FORGIVEN = 500  # beyond twice its hits, before a run's results are no longer remembered
+_MAX_CASES = 2048  # of one run
 
 Pick = Callable[[Sequence[Array]], Sequence[Array]]
 
@@ -65,15 +67,27 @@ class _Value:
 class _Schedule:
     """A run's values lie in one list: its inputs, then the results of index arithmetic, then those on data."""
 
-    def __init__(self, ops: list[Op]) -> None:
+    def __init__(self, ops: list[Op], constants: Container[int]) -> None:
         inputs: dict[int, _Value] = {}
         latest: dict[int, _Value] = {}
         groups: dict[tuple[bool, int, Hashable], list[_Value]] = {}
-        for formula in (formula for op in ops for formula in op.formulas):
-            operands = [latest.get(slot) or inputs.setdefault(slot, _Value()) for slot in formula.sources]
-            value = latest[formula.target] = _Value(formula, operands) if formula.function else operands[0]
-            if formula.function:
-                groups.setdefault((value.on_data, value.depth, formula.family), []).append(value)
+        addresses: list[_Value] = []
+        stored: list[_Value] = []
+
+        def values_of(slots: Sequence[int]) -> list[_Value]:
+            return [latest.get(slot) or inputs.get(slot) or inputs.setdefault(slot, _Value()) for slot in slots]
+
+        for op in ops:
+            if op.store:
+                addresses += values_of([op.store.address])
+                stored += values_of(op.store.data)
+            results: dict[int, _Value] = {}  # an instruction reads all its operands before it writes
+            for formula in op.formulas:
+                operands = values_of(formula.sources) if formula.piece_of is None else [results[formula.piece_of]]
+                value = results[formula.target] = _Value(formula, operands) if formula.function else operands[0]
+                if formula.function:
+                    groups.setdefault((value.on_data, value.depth, formula.family), []).append(value)
+            latest |= results
 
         ordered = [groups[key] for key in sorted(groups, key=itemgetter(0, 1))]
         for place, value in enumerate([*inputs.values(), *(value for group in ordered for value in group)]):
@@ -81,10 +95,11 @@ class _Schedule:
         on_indices = [group for group in ordered if not group[0].on_data]
         used = {operand.place for group in on_indices for value in group for operand in value.operands}
         self.inputs, self.pick_inputs = frozenset(inputs), _picker(list(inputs))
-        self.pick_key = _picker([value.place for value in inputs.values() if value.place in used])
+        self.pick_key = _picker([v.place for slot, v in inputs.items() if v.place in used and slot not in constants])
         self.index_calls = [call for group in on_indices for call in _calls(group)]
         self.data_calls = [call for group in ordered[len(on_indices) :] for call in _calls(group)]
         self.outputs, self.pick_outputs = tuple(latest), _picker([value.place for value in latest.values()])
+        self.pick_addresses, self.pick_stored = (_picker([v.place for v in each]) for each in (addresses, stored))
 
 
 def _calls(group: list[_Value]) -> Iterator[_Call]:
@@ -97,71 +112,80 @@ def _calls(group: list[_Value]) -> Iterator[_Call]:
 
 
 class Memo:
-    """The results of index arithmetic that a launch has met."""
+    """The results of index arithmetic that a launch has met: for each run, by the bytes of the inputs."""
 
     def __init__(self) -> None:
-        self._results: dict[tuple[_Schedule, bytes], list[Array]] = {}
+        self.results: defaultdict[Run, dict[bytes, list[Array]]] = defaultdict(dict)
         self._size = 0
-        self._misses: Counter[_Schedule] = Counter()  # less twice the hits
 
-    def extend(self, schedule: _Schedule, values: list[Array]) -> None:
-        misses = self._misses[schedule]
-        if misses > _MISSES_FORGIVEN:
-            return _evaluate(schedule.index_calls, values)
-        key = (schedule, joined_bytes(schedule.pick_key(values)))
-        if results := self._results.get(key):
-            self._misses[schedule] = misses - 2
-            return values.extend(results)
-        if self._size > _MAX_REMEMBERED:
-            self._results, self._size = {}, 0
+    def work_out(self, run: Run, schedule: _Schedule, key: bytes, values: list[Array]) -> None:
         _evaluate(schedule.index_calls, values)
-        self._results[key] = values[len(schedule.inputs) :]
-        self._size += len(values)
-        self._misses[schedule] = misses + 1
-        return None
+        if self._size > _MAX_REMEMBERED:
+            self.results.clear()
+            self._size = 0
+        if len(known := self.results[run]) < _MAX_CASES:
+            known[key] = values[len(schedule.inputs) :]
+            self._size += len(values)
 
 
 class Run:
-    def __init__(self, ops: list[Op], readers: Counter[int]) -> None:
-        self.ops = ops
+    def __init__(self, ops: list[Op], readers: Counter[int], symbols: Symbols) -> None:
+        self.ops, self.length = ops, len(ops)
         self.borrows = frozenset().union(*(op.borrows for op in ops))
-        self._readers = readers
+        self.stores = tuple(op.store for op in ops if op.store)
+        self.work = [(op.instruction, op.work) for op in ops if op.work]
+        self.schedule: _Schedule | None = None  # made when it is first needed
+        self._readers, self._symbols = readers, symbols
+        self._temporaries: set[int] = set()
 
-    @cached_property
-    def schedule(self) -> _Schedule:
-        return _Schedule(self.ops)
-
-    @cached_property
-    def _temporaries(self) -> set[int]:
-        """Registers that nothing reads outside the run, so that what idle lanes hold in them does not matter."""
+    def scheduled(self) -> _Schedule:
+        self.schedule = schedule = _Schedule(self.ops, self._symbols.constants)
+        # Nothing reads these outside the run, so it does not matter what idle lanes hold in them.
         inside = Counter(slot for op in self.ops for slot in op.reads)
-        return {slot for slot in self.schedule.outputs if inside[slot] == self._readers[slot]} - self.schedule.inputs
+        self._temporaries = {slot for slot in schedule.outputs if inside[slot] == self._readers[slot]} - schedule.inputs
+        return schedule
 
-    def execute(self, warp: RegisterFile, mask: int, memo: Memo) -> None:
-        """None of the inputs may be poison."""
-        schedule, registers = self.schedule, warp.registers
-        values = list(schedule.pick_inputs(registers))
+    def evaluate(self, schedule: _Schedule, warp: RegisterFile, memo: Memo) -> list[Array]:
+        """All the values. None of the inputs may be poison."""
+        values = list(schedule.pick_inputs(warp.registers))
         if schedule.index_calls:
-            memo.extend(schedule, values)
+            key = b"".join(map(np.ndarray.tobytes, schedule.pick_key(values)))
+            if results := memo.results[self].get(key):
+                values += results
+            else:
+                memo.work_out(self, schedule, key, values)
         if schedule.data_calls:
             _evaluate(schedule.data_calls, values)
-        if mask == ALL_LANES:
-            warp.replace(schedule.outputs, schedule.pick_outputs(values))
-        else:
-            temporaries = self._temporaries
-            for slot, value in zip(schedule.outputs, schedule.pick_outputs(values), strict=True):
-                warp.write(slot, value, ALL_LANES if slot in temporaries else mask)
+        return values
+
+    def write_some_lanes(self, schedule: _Schedule, warp: RegisterFile, mask: int, values: list[Array]) -> None:
+        for slot, value in zip(schedule.outputs, schedule.pick_outputs(values), strict=True):
+            warp.write(slot, value, ALL_LANES if slot in self._temporaries else mask)
+
+    def replay(self, registers: list[Array], until: Instruction) -> None:
+        """Bring registers from the run's start to one of its stores, to show them as they are there."""
+        for op in itertools.takewhile(lambda op: op.instruction is not until, self.ops):
+            before = {slot: registers[slot] for slot in op.reads}
+            for function, target, sources, _, _, whole in op.formulas:
+                operands = [before[slot] for slot in sources] if whole is None else [registers[whole]]
+                registers[target] = function(*operands) if function else operands[0]
 
 
-def find_runs(code: list[Op], blocks: list[range]) -> list[Run | None]:
-    """For each instruction, the run that starts there. No branch leads into the middle of one."""
+def find_runs(code: list[Op], blocks: list[range], symbols: Symbols, whole_warp: bool) -> list[Run | None]:
+    """For each instruction, the run that starts there. No branch leads into the middle of one.
+
+    Unless they are for a `whole_warp`, runs leave out the instructions that need one, and stores.
+    """
     readers = Counter(slot for op in code for slot in (*op.reads, op.guard) if slot is not None)
     runs: list[Run | None] = [None] * len(code)
+
+    def fits(op: Op) -> bool:
+        if op.whole_warp or op.store:
+            return op.guard is None and whole_warp
+        return op.guard is None and bool(op.formulas) and not op.meeting
+
     for block in blocks:
-        start = block.start
-        for pc in range(block.start, block.stop + 1):
-            if pc == block.stop or not code[pc].formulas or code[pc].guard is not None or code[pc].meeting:
-                if pc - start > 1:
-                    runs[start] = Run(code[start:pc], readers)
-                start = pc + 1
+        for fitting, group in itertools.groupby(block, lambda pc: fits(code[pc])):
+            if fitting and len(pcs := list(group)) > 1:
+                runs[pcs[0]] = Run(code[pcs[0] : pcs[-1] + 1], readers, symbols)
     return runs

@@ -44,7 +44,7 @@ class ValueFlow:
             frontier = reached = {slot for op in self._code if op.instruction is load for slot in op.writes}
             while frontier:
                 users = {op for slot in frontier for op in self._readers.get(slot, ())}
-                for op in (op for op in users if not op.formulas or op.guard in frontier):
+                for op in (op for op in users if not op.formulas or op.whole_warp or op.guard in frontier):
                     ends.append((op.instruction, frontier.isdisjoint((*op.inputs, op.guard))))
                 frontier = {slot for op in users if op.formulas for slot in op.writes} - reached
                 reached = reached | frontier

@@ -17,6 +17,7 @@ from tcgen05.sim.state.cluster import Cluster
 from tcgen05.sim.state.machine import Machine
 
 _QUANTA = (3, 17, 80, 300, 600)  # instructions that a warp runs before another gets a turn
+_STEPS_BETWEEN_LOOKS = 200  # at the time, and for an endless loop
 
 
 class ClusterRunner(Cluster):
@@ -50,9 +51,11 @@ class ClusterRunner(Cluster):
                 (warp, path), start = random.choice(ready), machine.steps
                 machine.steps += run_path(warp, path, random.choice(_QUANTA))
                 path.waiting_since = machine.steps
-                machine.timeline.ran(warp.actor, warp.instruction, start, machine.steps)
-                progress.tick()
-                watchdog.check(machine.steps, warp, path, self.warps)
+                if machine.timeline.is_wanted:
+                    machine.timeline.ran(warp.actor, warp.instruction, start, machine.steps)
+                if start // _STEPS_BETWEEN_LOOKS != machine.steps // _STEPS_BETWEEN_LOOKS:
+                    progress.tick()
+                    watchdog.check(machine.steps, warp, path, self.warps)
                 if machine.log.races:
                     self._inquest.pursue(final=False)
                 if not warp.alive:

@@ -11,7 +11,7 @@ from tcgen05.sim.execution import paths
 from tcgen05.sim.execution.loans import check_loans
 from tcgen05.sim.execution.paths import Path, RunningWarp
 from tcgen05.sim.findings import STUMBLES, Postponed, SimulationError, own_fault
-from tcgen05.sim.lanes import differs, flags_of, mask_of_bytes
+from tcgen05.sim.lanes import ALL_LANES, differs, flags_of, mask_of_bytes
 from tcgen05.sim.state.warp import Warp
 
 _HALTED = Wait(lambda: False, lambda: "stopped by an error")
@@ -40,16 +40,17 @@ def _resume(warp: RunningWarp, path: Path, wait: Wait) -> None:
     warp.instruction = warp.program.code[path.pc].instruction
     path.wait = None
     path.pc += 1
-    warp.machine.timeline.waited(warp.actor, warp.instruction, path.waiting_since, warp.machine.steps)
+    if warp.machine.timeline.is_wanted:
+        warp.machine.timeline.waited(warp.actor, warp.instruction, path.waiting_since, warp.machine.steps)
     if wait.finish:
         warp.lanes = path.waiting_lanes
         wait.finish()
 
 
 def _run(warp: RunningWarp, path: Path, budget: int) -> int:
-    code, runs, registers, twins = warp.code, warp.runs, warp.registers, warp.twins
-    poisoned = twins.keys()
-    pc, active, join = path.pc, path.mask, path.join
+    pc, active, join, image = path.pc, path.mask, path.join, warp.image
+    code, runs = image.code, image.whole_warp_runs if active == ALL_LANES else image.runs
+    registers, twins = warp.registers, warp.twins
     stop = join.pc if join else None
     executed, path.ahead = path.ahead, 0
     while executed < budget:
@@ -58,8 +59,8 @@ def _run(warp: RunningWarp, path: Path, budget: int) -> int:
             return executed + 1
         if run := runs[pc]:
             _execute_run(run, warp, active)
-            pc += len(run.ops)
-            executed += len(run.ops)
+            pc += run.length
+            executed += run.length
             continue
         executed += 1
         op = code[pc]
@@ -84,7 +85,7 @@ def _run(warp: RunningWarp, path: Path, budget: int) -> int:
         warp.lanes = mask
         if op.borrows:
             check_loans(warp, op, (op,))
-        if twins and not poisoned.isdisjoint(op.inputs):
+        if twins and not twins.keys().isdisjoint(op.inputs):
             flow = _execute_on_poison(op, warp, mask)
         else:
             flow = op.execute(warp, mask)
@@ -104,13 +105,24 @@ def _run(warp: RunningWarp, path: Path, budget: int) -> int:
 def _execute_run(run: Run, warp: RunningWarp, mask: int) -> None:
     if run.borrows:
         check_loans(warp, run, run.ops)
-    if warp.twins and not warp.twins.keys().isdisjoint(run.schedule.inputs):
+    schedule, warp.lanes = run.schedule or run.scheduled(), mask
+    if warp.twins and not warp.twins.keys().isdisjoint(schedule.inputs):
         for op in run.ops:
             warp.instruction = op.instruction
             _execute_on_poison(op, warp, mask)
+        return
+    warp.instruction = run.ops[-1].instruction
+    values = run.evaluate(schedule, warp, warp.image.memo)
+    if run.stores:
+        warp.storing = run
+        warp.image.bursts.store(warp, run.stores, schedule.pick_addresses(values), schedule.pick_stored(values))
+        warp.storing = None
+    if mask == ALL_LANES:
+        warp.replace(schedule.outputs, schedule.pick_outputs(values))
     else:
-        warp.instruction = run.ops[-1].instruction
-        run.execute(warp, mask, warp.memo)
+        run.write_some_lanes(schedule, warp, mask, values)
+    if run.work:
+        warp.tally.update(run.work)
 
 
 def _redirect(warp: RunningWarp, path: Path, mask: int, flow: int | dict[int, int] | Wait) -> None:

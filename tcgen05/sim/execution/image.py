@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -11,12 +11,13 @@ from tcgen05.sim.decode.runs import Memo
 from tcgen05.sim.execution.arguments import Argument, array_behind, pack_arguments
 from tcgen05.sim.execution.variables import aligned_bytes
 from tcgen05.sim.findings import SimulationError
-from tcgen05.sim.lanes import STORAGE, Array, splat
+from tcgen05.sim.instructions.memory.bursts import Bursts
+from tcgen05.sim.lanes import Array, splat
 from tcgen05.sim.ptx.syntax import Variable
 from tcgen05.sim.state.global_memory import Allocation, GlobalMemory
 from tcgen05.sim.state.memory import RANK_SHIFT
 from tcgen05.sim.state.poison import Twin
-from tcgen05.sim.state.special import special_values
+from tcgen05.sim.state.special import special_register
 from tcgen05.sim.state.warp import Warp
 
 _BANK_ALIGNMENT = 256
@@ -32,7 +33,8 @@ class Image:
         buffers: Sequence[Array | Allocation],
     ) -> None:
         self.program = program
-        self.code, self.runs, self.memo = program.code, program.runs, Memo()  # a breakpoint replaces the first two
+        self.code, self.runs, self.whole_warp_runs = program.code, program.runs, program.whole_warp_runs
+        self.memo, self.bursts = Memo(), Bursts()
         self._addresses = dict(program.layout.offsets)
         self._templates: dict[int, list[Array]] = {}
         contents = pack_arguments(program.entry, args)
@@ -62,6 +64,13 @@ class Image:
             Allocation("the parameters and constants", self._bank),
         ]
 
+    def step_through(self, is_wanted: Callable[[int], bool]) -> None:
+        """Drop the runs that hold certain instructions, which then execute one by one."""
+        self.runs, self.whole_warp_runs = (
+            [None if run and any(map(is_wanted, range(pc, pc + run.length))) else run for pc, run in enumerate(runs)]
+            for runs in (self.runs, self.whole_warp_runs)
+        )
+
     def memory(self, cooperative: bool) -> GlobalMemory:
         workspace = Allocation("the grid's barrier", aligned_bytes(_WORKSPACE_BYTES, _WORKSPACE_BYTES))
         return GlobalMemory(
@@ -77,10 +86,7 @@ class Image:
                 template[slot] = splat(window + self._addresses[storage] + offset, symbols.bits[slot])
             self._templates[rank] = template
         warp.registers = self._templates[rank].copy()
-        specials = special_values(warp)
         for slot, name in symbols.specials.items():
-            value = np.asarray(specials[name])
-            bits = symbols.bits[slot]
-            warp.registers[slot] = value.astype(STORAGE[bits]) if value.ndim else splat(int(value), bits)
+            warp.registers[slot] = special_register(warp, name, symbols.bits[slot])
         for slot in self.program.unwritten:
             warp.twins[slot] = Twin(splat(0, symbols.bits[slot]), f"the register {symbols.register_names[slot]}")

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tcgen05.sim.decode.op import EXIT, Meeting, Op, Wait
+from tcgen05.sim.decode.runs import Run
 from tcgen05.sim.execution.image import Image
 from tcgen05.sim.findings import SimulationError
 from tcgen05.sim.lanes import flags_of
@@ -50,8 +51,8 @@ class RunningWarp(Warp):
 
     def __init__(self, cluster: Cluster, cta: Cta, index: int, image: Image) -> None:
         super().__init__(cluster, cta, index, image.program.code[0].instruction)
-        self.program = image.program
-        self.code, self.runs, self.memo = image.code, image.runs, image.memo
+        self.program, self.image = image.program, image
+        self.storing: Run | None = None  # a run whose stores are being made, before its registers are written
         self.paths: list[Path] = []
         self.joins: list[Join] = []
 

@@ -38,8 +38,9 @@ class Scheduler:
     def run(self, stop: Stop | str | int | None) -> Report:
         machine, state = self.machine, None
         machine.log.keep_state = self._keep_state
-        if stop_at := None if stop is None else Breakpoint(self.image.program, stop):
-            self.image.code, self.image.runs = stop_at.code, stop_at.runs
+        stop_at = None if stop is None else Breakpoint(self.image, stop)
+        if machine.numerics != "fast":  # an MMA's formulas multiply in float32
+            self.image.step_through(lambda pc: self.image.code[pc].work is not None)
         try:
             try:
                 self._run_clusters()

@@ -12,7 +12,7 @@ import numpy as np
 from descriptors.plan_notes import Note
 from tcgen05.sim.decode.op import Flow, Op
 from tcgen05.sim.decode.program import Program
-from tcgen05.sim.decode.runs import Run
+from tcgen05.sim.execution.image import Image
 from tcgen05.sim.execution.paths import RunningWarp
 from tcgen05.sim.findings import SimulationError, Site
 from tcgen05.sim.lanes import Array, Dim3
@@ -41,19 +41,14 @@ class Stopped(Exception):
 
 
 class Breakpoint:
-    """A copy of a program in which the instructions of one line look up before they execute."""
+    """Gives an image code of its own, in which one line's instructions first see whether to stop."""
 
-    def __init__(self, program: Program, stop: Stop | str | int) -> None:
+    def __init__(self, image: Image, stop: Stop | str | int) -> None:
         self.stop, self.hits = _checked(stop), 0
-        self.code: list[Op] = program.code.copy()
-        self.runs: list[Run | None] = program.runs.copy()
-        if not (places := places_of(program, self.stop)):
-            raise SimulationError("launch", f"stop_at is {self.stop.line!r}, {_why_not(program, self.stop)}")
-        for pc in places:
-            self.code[pc] = self._watched(self.code[pc])
-        for start, run in enumerate(program.runs):
-            if run and any(start <= pc < start + len(run.ops) for pc in places):
-                self.runs[start] = None
+        if not (places := set(places_of(image.program, self.stop))):
+            raise SimulationError("launch", f"stop_at is {self.stop.line!r}, {_why_not(image.program, self.stop)}")
+        image.code = [self._watched(op) if pc in places else op for pc, op in enumerate(image.code)]
+        image.step_through(places.__contains__)
 
     def _watched(self, op: Op) -> Op:
         def execute(warp: Warp, mask: int) -> Flow:
@@ -144,6 +139,8 @@ class Registers(Mapping[str, Array]):
             warp.settle(loan)
         symbols = warp.program.symbols
         self._values, self._slots, self._types = warp.registers.copy(), symbols.named_slots, symbols.register_types
+        if warp.storing:
+            warp.storing.replay(self._values, warp.instruction)
 
     def __getitem__(self, name: str) -> Array:
         value = self._values[self._slots[name]]

@@ -11,7 +11,7 @@ from tcgen05.sim.counters import Work
 from tcgen05.sim.decode.decoder import Address
 from tcgen05.sim.lanes import ALL_LANES, LANE, Array, differs, flags_of, lowest, mask_of
 from tcgen05.sim.races.accesses import Access, Spread
-from tcgen05.sim.races.shadow import CELL_BYTES, Cells, cells_of_bytes
+from tcgen05.sim.races.cells import CELL_BYTES, Cells, cells_of_bytes
 from tcgen05.sim.state.global_memory import Buffer
 from tcgen05.sim.state.memory import LOCAL_WINDOW, OFFSET_MASK, RANK_SHIFT, SHARED_WINDOW, Memory, SharedMemory
 from tcgen05.sim.state.poison import Fetched, Twin
@@ -110,9 +110,9 @@ def buffer_at(warp: Warp, start: int, end: int, writes: bool, nbytes: int | None
     buffer = memory.find(start, end)
     if buffer is None:
         raise warp.error("out-of-bounds", f"the kernel {'writes' if writes else 'reads'} {memory.explain(start, end)}")
-    if writes and not buffer.is_writable(start, end):
+    if writes and not buffer.all_writable and not buffer.is_writable(start, end):
         raise warp.error("out-of-bounds", f"the kernel writes {buffer.name}, which is read-only")
-    overlaps = any(first < end and start < last for first, last in buffer.in_use)
+    overlaps = buffer.in_use and any(first < end and start < last for first, last in buffer.in_use)
     if overlaps and not warp.clock.knows(warp.cluster.number, warp.cluster.previous_grid, 1):
         message = f"the kernel before may still be using {buffer.name}: execute griddepcontrol.wait first"
         warp.log.fail(warp.error("race", message))
@@ -173,6 +173,8 @@ def note(warp: Warp, span: Span, access: Access, manner: str) -> None:
     memory, pattern = span.memory, span.pattern
     if manner != "matrix":
         access.spread, access.origin = pattern, span.origin
+    elif access.writes:
+        access.jointly = True
     if type(memory) is Buffer and memory.start != warp.machine.memory.bank:
         key = (manner, (span.origin - memory.sector_start) % SECTOR_BYTES)
     elif type(memory) is SharedMemory:
@@ -215,6 +217,8 @@ def store(warp: Warp, span: Span, access: Access, values: Array, poison: Twin | 
         if twin is None:
             warp.poison_escapes("a value stored to global memory", poison.origin)
         memory.poison_origin = poison.origin
+    else:
+        access.defined = True
     memory.record(access, warp, span.cells, unchanged)
     data.put(index, values)
     if twin is not None:

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import lru_cache, reduce
+from functools import lru_cache, partial, reduce
 
 import numpy as np
 
 from tcgen05.sim.decode.decoder import Decoder, instruction
-from tcgen05.sim.decode.op import Execute
+from tcgen05.sim.decode.op import Execute, Formula
 from tcgen05.sim.instructions.scalar.bitwise import LOGIC
 from tcgen05.sim.instructions.scalar.floating import pick_float
 from tcgen05.sim.instructions.scalar.integer import dtype_of
-from tcgen05.sim.lanes import ALL_LANES, LANE, Array, common_value, flags_of, lowest, mask_of, splat
+from tcgen05.sim.lanes import ALL_LANES, WARP_SIZE, Array, common_value, flags_of, lowest, mask_of, splat
 from tcgen05.sim.numerics.formats import F32
 from tcgen05.sim.state.warp import Warp
 
@@ -31,11 +31,19 @@ def _teams(warp: Warp, members: int, mask: int) -> list[int]:
 @lru_cache(maxsize=1024)
 def _shuffle_sources(mode: str, lanes: bytes, limits: bytes) -> tuple[Array, Array]:
     b, c = (np.frombuffer(operand, np.uint32).astype(np.int64) for operand in (lanes, limits))
-    b, segment = b & 31, c >> 8 & 31
-    edge = LANE & segment | c & 31 & ~segment
-    source = {"up": LANE - b, "down": LANE + b, "bfly": LANE ^ b, "idx": LANE & segment | b & ~segment}[mode]
+    b, segment, lane = b & 31, c >> 8 & 31, np.arange(len(b)) % WARP_SIZE  # a run may pass several warps' worth
+    edge = lane & segment | c & 31 & ~segment
+    source = {"up": lane - b, "down": lane + b, "bfly": lane ^ b, "idx": lane & segment | b & ~segment}[mode]
     valid = source >= edge if mode == "up" else source <= edge
-    return np.where(valid, source, LANE), valid
+    return np.arange(len(b)) + np.where(valid, source - lane, 0), valid
+
+
+def _shuffled(mode: str, a: Array, b: Array, c: Array) -> Array:
+    return a.take(_shuffle_sources(mode, b.tobytes(), c.tobytes())[0])
+
+
+def _is_everyone(decoder: Decoder, members: int) -> bool:
+    return decoder.symbols.constants.get(members, 0) & ALL_LANES == ALL_LANES
 
 
 @instruction("shfl.sync")
@@ -46,6 +54,9 @@ def shuffle(decoder: Decoder) -> Execute:
     members, (value, flag) = decoder.member_mask(member_mask), decoder.pair(targets)
     d, p = decoder.destination(value, type_), decoder.destination(flag, "pred")
     decoder.op.pure = True
+    if _is_everyone(decoder, members) and not decoder.symbols.is_register(p):
+        decoder.op.whole_warp = True
+        decoder.op.formulas = (Formula(partial(_shuffled, mode), d, (a, b, c), ("shfl", mode), on_data=True),)
 
     def execute(warp: Warp, mask: int) -> None:
         _teams(warp, members, mask)
@@ -133,6 +144,12 @@ def elect(decoder: Decoder) -> Execute:
     targets, member_mask = decoder.operands(2)
     members, (lane, flag) = decoder.member_mask(member_mask), decoder.pair(targets)
     d, p = decoder.destination(lane, "b32"), decoder.destination(flag, "pred")
+    if _is_everyone(decoder, members):
+        decoder.op.whole_warp = True
+        decoder.op.formulas = (
+            Formula(np.zeros_like, d, (members,), "elected lane"),
+            Formula(lambda everyone: np.arange(len(everyone)) % WARP_SIZE == 0, p, (members,), "is elected"),
+        )
 
     def execute(warp: Warp, mask: int) -> None:
         for team in _teams(warp, members, mask):

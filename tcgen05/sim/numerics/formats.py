@@ -46,8 +46,6 @@ class Format:
 
     def decode(self, codes: Array) -> Array:
         """Exact values, as float32 unless the format is f64. A tf32's extra bits are ignored, as tensor cores do."""
-        if self.name == "bf16":
-            return (codes.astype(np.uint32) << 16).view(np.float32)
         if self.bits <= 16:
             return self._table.take(codes, mode="wrap")  # the quickest mode
         return (codes & 0xFFFFE000 if self.name == "tf32" else codes).view(self.dtype)
@@ -77,7 +75,8 @@ class Format:
 
     def flush(self, codes: Array) -> Array:
         """`.ftz`: subnormals become zeros of the same sign."""
-        return np.where(codes & (self.sign - 1) < 1 << self.mantissa, codes & self.sign, codes)
+        tiny = codes & (self.sign - (1 << self.mantissa)) == 0
+        return np.where(tiny, codes & self.sign, codes) if 1 in tiny.tobytes() else codes
 
 
 def _format(name: str) -> Format:

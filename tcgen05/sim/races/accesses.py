@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from copy import copy
 from dataclasses import dataclass, field
 from enum import IntEnum, auto
 from typing import NamedTuple
+
+import numpy as np
 
 from tcgen05.sim.findings import Site
 from tcgen05.sim.lanes import Array
@@ -76,6 +80,8 @@ class Access:
     spread: Spread | None = None
     origin = 0
     jointly = False
+    members: tuple[tuple[Instruction, Spread | None, Array], ...] = ()  # of a burst of stores, each with its cells
+    defined = False  # whether it is known to have written no poison
     # A TMA load's swizzle; the Site that signalled past a tcgen05.ld; a PipeOperation; the copy that reads a map.
     detail: object = None
 
@@ -103,7 +109,20 @@ class Access:
         cluster = self.actor.cluster
         if cluster != clock.cluster:
             return clock.knows(cluster, self.agent, self.tick, plane)
-        return self.agent < len(clock.times) and clock.times.item(self.agent, plane) >= self.tick
+        try:
+            return clock.times.item(self.agent, plane) >= self.tick
+        except IndexError:  # it has never heard of the agent
+            return False
+
+    def members_in(self, cells: Array) -> Iterator[tuple[Access, Array]]:
+        """The access of each instruction that touches some of these cells, and which it does."""
+        if not self.members:
+            yield self, cells
+        for instruction, spread, its_cells in self.members:
+            if len(touched := np.intersect1d(cells, its_cells)):
+                member = copy(self)
+                member.instruction, member.spread, member.jointly, member.members = instruction, spread, not spread, ()
+                yield member, touched
 
     def issue_known_to(self, clock: Clock, plane: int = Plane.ORDER) -> bool:
         """Whether the instruction is known to have been executed, though its work may not be over."""

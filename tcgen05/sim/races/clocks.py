@@ -40,6 +40,7 @@ WARP_LEVEL = _all_but(Plane.LANES, Plane.LANES_SHARED_PROXY, Plane.LANES_GLOBAL_
 LANE_LEVEL = 1 - WARP_LEVEL
 
 _NOTHING = np.zeros((0, Plane.COUNT), np.int32)
+_NO_NEWS: dict[int, Array] = {}
 _GROWTH = 64
 
 
@@ -51,7 +52,7 @@ class Clock:
     def __init__(self, cluster: int, times: Array = _NOTHING, foreign: dict[int, Array] | None = None) -> None:
         self.cluster = cluster
         self.times = times
-        self.foreign = foreign or {}  # shared between clocks, so replaced rather than changed
+        self.foreign = foreign or _NO_NEWS  # shared between clocks, so replaced rather than changed
 
     def copy(self) -> Clock:
         return Clock(self.cluster, self.times.copy(), self.foreign)
@@ -77,7 +78,10 @@ class Clock:
 
     def join(self, other: Clock) -> None:
         if other.cluster == self.cluster:
-            self._join_own(other.times)
+            if len(other.times) == len(self.times):
+                np.maximum(self.times, other.times, out=self.times)
+            else:
+                self._join_own(other.times)
             if not other.foreign or other.foreign is self.foreign:
                 return
             news = other.foreign
@@ -100,10 +104,8 @@ class Clock:
         return Clock(self.cluster, self.times * planes, foreign)
 
     def _join_own(self, times: Array) -> None:
-        mine = self.times
-        if len(times) != len(mine):
-            self._reserve(len(times))
-            mine = self.times[: len(times)]
+        self._reserve(len(times))
+        mine = self.times[: len(times)]
         np.maximum(mine, times, out=mine)
 
     def _reserve(self, agents: int) -> None:

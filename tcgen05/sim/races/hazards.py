@@ -43,19 +43,32 @@ class Clash(NamedTuple):
     harmed: Callable[[], str | None]  # names the first byte, unless their order cannot matter
 
 
-def is_plainly_ordered(earlier: Access, later: Access, warp: Observer, space: str) -> bool:
-    """A quick test that most pairs pass. `is_ordered` has the rules for the rest."""
-    if space == "tensor":
-        if earlier.agent == later.agent and earlier.detail is later.detail:
-            return not isinstance(later.detail, PipeOperation) or later.detail.name == "mma"
-        return earlier.known_to(warp.at_tcgen05_fence, Plane.TCGEN05)
-    if earlier.unit in ASYNC_PROXY:
-        return earlier.known_to(warp.clock, Plane.LANES)
-    if later.unit in ASYNC_PROXY:
-        ordered = earlier.known_to(warp.clock, _LANE_PROXY_PLANES[space])
-    else:
-        ordered = earlier.known_to(warp.clock, Plane.LANES) or is_each_lanes_own(earlier, later)
-    return ordered and (later.writes or earlier.known_to(warp.clock, Plane.SCOPED))
+def _quick_test(proxy_plane: int) -> Callable[[Access, Access, Observer], bool]:
+    lanes, scoped = Plane.LANES, Plane.SCOPED
+
+    def is_plainly_ordered(earlier: Access, later: Access, warp: Observer) -> bool:
+        if earlier.unit in ASYNC_PROXY:
+            return earlier.known_to(warp.clock, lanes)
+        if later.unit in ASYNC_PROXY:
+            ordered = earlier.known_to(warp.clock, proxy_plane)
+        else:
+            ordered = earlier.known_to(warp.clock, lanes) or is_each_lanes_own(earlier, later)
+        return ordered and (later.writes or earlier.actor is later.actor or earlier.known_to(warp.clock, scoped))
+
+    return is_plainly_ordered
+
+
+def _is_plainly_ordered_in_tensor_memory(earlier: Access, later: Access, warp: Observer) -> bool:
+    if earlier.agent == later.agent and earlier.detail is later.detail:
+        return not isinstance(later.detail, PipeOperation) or later.detail.name == "mma"
+    return earlier.known_to(warp.at_tcgen05_fence, Plane.TCGEN05)
+
+
+# Most pairs of accesses pass one of these. `is_ordered` has the rules for the rest.
+QUICK_TESTS = {
+    **{space: _quick_test(plane) for space, plane in _LANE_PROXY_PLANES.items()},
+    "tensor": _is_plainly_ordered_in_tensor_memory,
+}
 
 
 def is_ordered(clash: Clash) -> bool:

@@ -12,9 +12,9 @@ from functools import lru_cache
 
 from tcgen05.sim.lanes import ALL_LANES, Array, lanes_of, lowest, mask_of
 from tcgen05.sim.races.accesses import Access, Actor, Spread
+from tcgen05.sim.races.cells import CELL_BYTES
 from tcgen05.sim.races.clocks import Clock, Plane
 
-CELL_BYTES = 16
 _MAX_SETS = 64  # of lanes with knowledge of their own; a warp with more is taken to have passed a barrier
 
 
@@ -23,6 +23,7 @@ class LaneKnowledge:
 
     def __init__(self, actor: Actor, clock: Clock, launched: int, new_agent: Callable[[], int]) -> None:
         self._actor, self._common, self._launched, self._new_agent = actor, clock, launched, new_agent
+        self._single: set[int] = set()
         self._private: dict[int, Clock] = {}  # by the lanes that know it
         # By plane, agent and lanes: each of those lanes knows its own part of the agent's work, up to this tick.
         self._own: dict[tuple[int, int, int], int] = {}
@@ -32,14 +33,15 @@ class LaneKnowledge:
         key = (Plane.LANES, agent, lanes)
         self._own[key] = max(tick, self._own.get(key, 0))
 
-    def learn_all(self, lanes: int, agent: int, tick: int) -> None:
-        self.private(lanes).learn_in(Plane.LANES, agent, tick)
+    def mark_single(self, agent: int) -> None:
+        """Only one lane has a part in this agent's work."""
+        self._single.add(agent)
 
     def private(self, lanes: int) -> Clock:
         """The clock for what these lanes learn without the others."""
         if (clock := self._private.get(lanes)) is None:
             if len(self._private) == _MAX_SETS:
-                self.pool(0)
+                self.pool(self._common.times.item(self._actor.agent, Plane.LANES))
             clock = self._private[lanes] = Clock(self._common.cluster)
         return clock
 
@@ -55,9 +57,11 @@ class LaneKnowledge:
 
     def pool(self, tick: int) -> None:
         """The whole warp passes a barrier."""
-        self.publish(self._common, self._launched, tick)
-        self._private.clear()
-        self._own.clear()
+        if self._private or self._own:
+            self.publish(self._common, self._launched, tick)
+            self._private, self._own = {}, {}
+        else:
+            self._common.times[self._actor.agent, Plane.LANES] = tick
 
     def fence(self, plane: int, lanes: int, whole_warp: bool, tick: int) -> None:
         """What each of `lanes` knows in `Plane.LANES`, it now knows in `plane` too."""
@@ -77,7 +81,7 @@ class LaneKnowledge:
 
     def agent_for(self, agent: int, lanes: int) -> int:
         """The agent that stands for these lanes' part of another's work."""
-        if not self._launched & ~lanes:
+        if not self._launched & ~lanes or agent in self._single:
             return agent
         if (cohort := self._actor.cohorts.get((agent, lanes))) is None:
             cohort = self._actor.cohorts[agent, lanes] = self._new_agent()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from tcgen05.sim.findings import Kind, Postponed, SimulationError, Site
 from tcgen05.sim.ptx.syntax import Instruction
@@ -12,6 +13,15 @@ from tcgen05.sim.races.lane_order import LaneKnowledge
 from tcgen05.sim.races.log import Log
 
 _LANE_PLANES = {Plane.SHARED_PROXY: Plane.LANES_SHARED_PROXY, Plane.GLOBAL_PROXY: Plane.LANES_GLOBAL_PROXY}
+
+
+@dataclass(slots=True)
+class Fences:
+    """What a warp's memory fences need to remember."""
+
+    released: Clock | None = None  # all that came before the last fence, which a relaxed write publishes
+    released_widely: Clock | None = None  # and before the last one beyond the CTA
+    seen: dict[bool, Clock] = field(default_factory=dict)  # by relaxed reads, of this CTA (False) and of others (True)
 
 
 class Observer:
@@ -27,11 +37,7 @@ class Observer:
         self.clock = Clock(actor.cluster)
         self.clock.learn(actor.agent, self.tick, Plane.LANES)
         self.by_lane = LaneKnowledge(actor, self.clock, launched, new_agent)
-        # What a relaxed write publishes: all that came before the last fence, and before the last one beyond the CTA.
-        self.at_release_fence: Clock | None = None
-        self.at_wide_fence: Clock | None = None
-        # What relaxed reads have seen of this CTA, and of others, for an acquire fence to take in.
-        self.seen_nearby, self.seen_afar = Clock(actor.cluster), Clock(actor.cluster)
+        self.fences = Fences()
         self.at_tcgen05_fence = Clock(actor.cluster)
 
     def access(self, writes: bool, strong: bool = False) -> Access:
@@ -55,19 +61,19 @@ class Observer:
         """What the executing lanes publish. `out_of_scope` is for another CTA, which only a wide fence covers."""
         clock = self.clock.keeping(RELAXED) if relaxed else self.clock.copy()
         self.by_lane.publish(clock, self.lanes, self.tick)
-        if relaxed and self.at_release_fence:
-            clock.join(self.at_release_fence)
+        if relaxed and self.fences.released:
+            clock.join(self.fences.released)
         if out_of_scope:
             clock = clock.keeping(OUT_OF_SCOPE)
-            if self.at_wide_fence:
-                clock.join(self.at_wide_fence)
+            if self.fences.released_widely:
+                clock.join(self.fences.released_widely)
         self.advance()
         return clock
 
     def acquire(self, clock: Clock, relaxed: bool = False, afar: bool = False) -> None:
         """The executing lanes learn what `clock` knows."""
         if relaxed:
-            (self.seen_afar if afar else self.seen_nearby).join(clock)
+            self.fences.seen.setdefault(afar, Clock(self.actor.cluster)).join(clock)
             clock = clock.keeping(RELAXED)
         if self.alive & ~self.lanes:
             self.by_lane.private(self.lanes).join(clock.keeping(LANE_LEVEL))
@@ -83,11 +89,13 @@ class Observer:
             self.advance()
 
     def memory_fence(self, acquires: bool, releases: bool, beyond_cta: bool) -> None:
-        for seen in (self.seen_nearby, self.seen_afar)[: 1 + beyond_cta] if acquires else ():
-            self.clock.join(seen.keeping(WARP_LEVEL))
+        for afar, seen in self.fences.seen.items():
+            if acquires and (beyond_cta or not afar):
+                self.clock.join(seen.keeping(WARP_LEVEL))
         if releases:
-            self.at_release_fence = self.clock.keeping(WARP_LEVEL)
-            self.at_wide_fence = self.at_release_fence if beyond_cta else self.at_wide_fence
+            self.fences.released = self.clock.keeping(WARP_LEVEL)
+            if beyond_cta:
+                self.fences.released_widely = self.fences.released
             self.advance()
 
     def proxy_fence(self, planes: tuple[int, ...]) -> None:

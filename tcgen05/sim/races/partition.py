@@ -19,20 +19,22 @@ class Partition:
         self.parents = [0]  # the class that each was split from
         self._sizes = np.zeros(cells + 1, np.intp)
         self._sizes[0] = cells
-        # By the array's identity: the array, which keeps that valid; its classes; and how many classes there were.
-        self._patterns: dict[int, tuple[Array, list[int], int]] = {}
+        # By an array's identity, which keeping the array holds valid: all that have been met, and the classes of those
+        # that have been met since the last split.
+        self._patterns: dict[int, Array] = {}
+        self.settled: dict[int, tuple[Array, list[int]]] = {}
 
     def classes(self, cells: Array) -> list[int]:
         """The classes that make up exactly these cells. It is quick for an array that has been passed before."""
-        known = self._patterns.get(id(cells))
-        if known and known[2] == len(self.parents):
+        if known := self.settled.get(id(cells)):
             return known[1]
-        if not known:
-            self._split_off(cells)
+        if id(cells) not in self._patterns:
             if len(self._patterns) > _MAX_PATTERNS:
-                self._patterns.clear()
+                self._patterns, self.settled = {}, {}
+            self._split_off(cells)
+            self._patterns[id(cells)] = cells
         classes = np.bincount(self.class_of[cells]).nonzero()[0].tolist()
-        self._patterns[id(cells)] = (cells, classes, len(self.parents))
+        self.settled[id(cells)] = (cells, classes)
         return classes
 
     def _split_off(self, cells: Array) -> None:
@@ -48,3 +50,4 @@ class Partition:
             self._sizes[new] = counts[cut]
             self._sizes[cut] -= counts[cut]
             self.parents += cut.tolist()
+            self.settled = {}

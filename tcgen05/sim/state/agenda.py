@@ -14,7 +14,8 @@ class Agenda:
         self.machine = machine
         self.cluster = cluster
         self.new_agent = itertools.count().__next__
-        self._events: list[tuple[Hashable, Callable[[], None]]] = []
+        self._events: list[Callable[[], None]] = []
+        self._queues: list[Hashable] = []  # of each event
 
     def later(self, access: Access, finish: Callable[[], None], after: Hashable = None) -> None:
         """Finish what `access` began once no warp can run. Events that share `after` keep their order."""
@@ -24,12 +25,15 @@ class Agenda:
             machine.timeline.flight(access.actor, access.instruction, started, machine.steps)
             finish()
 
-        self._events.append((event if after is None else after, event))
+        action = event if machine.timeline.is_wanted else finish
+        self._events.append(action)
+        self._queues.append(action if after is None else after)
 
     def finish_one(self) -> bool:
         """Say whether there was anything to finish."""
         if not self._events:
             return False
-        queue = self.machine.random.choice(self._events)[0]
-        self._events.pop(next(i for i, (key, _) in enumerate(self._events) if key == queue))[1]()
+        first = self._queues.index(self.machine.random.choice(self._queues))
+        del self._queues[first]
+        self._events.pop(first)()
         return True

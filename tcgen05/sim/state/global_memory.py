@@ -16,8 +16,9 @@ from descriptors.integers import round_up
 from tcgen05.sim.findings import Site
 from tcgen05.sim.lanes import Array
 from tcgen05.sim.races.accesses import Access
+from tcgen05.sim.races.cells import CELL_BYTES, Cells, bytes_of_cells
 from tcgen05.sim.races.observer import Observer
-from tcgen05.sim.races.shadow import CELL_BYTES, Cells, PagedShadow, Unchanged, bytes_of_cells
+from tcgen05.sim.races.shadow import PagedShadow, Unchanged
 from tcgen05.sim.state.memory import WIDEST_ACCESS, Memory
 from tcgen05.sim.state.poison import Fetched, Twin
 
@@ -53,6 +54,7 @@ class Buffer(Memory):
         self.in_use = [(first, last) for first, last in in_use if first < self.end and self.start < last]
         self.plain_writes = 0  # a spin lock's own attempts are not among them
         self.read_only = not any(extent.writable for extent in extents)
+        self.all_writable = all(extent.writable for extent in extents)
         # The view is rounded outwards so that it can be indexed in aligned units. The extra bytes are never touched.
         self.base = self.start // WIDEST_ACCESS * WIDEST_ACCESS
         # A GPU's allocator starts an array on a sector, and NumPy's only on 16 bytes.
@@ -87,9 +89,7 @@ class Buffer(Memory):
         return warp.site(f"reads bytes of {self.name} that nothing has written")
 
     def is_writable(self, start: int, end: int) -> bool:
-        return any(extent.writable and extent.start <= start and end <= extent.end for extent in self.extents) or all(
-            extent.writable for extent in self.extents
-        )
+        return any(extent.writable and extent.start <= start and end <= extent.end for extent in self.extents)
 
     def record_read(self, access: Access, warp: Observer, touched: Callable[[], Cells]) -> None:
         """Most buffers are never written, so their reads are only logged until the first write."""

@@ -9,9 +9,9 @@ import numpy as np
 
 from tcgen05.sim.findings import Kind, Postponed, SimulationError
 from tcgen05.sim.races.accesses import Access
+from tcgen05.sim.races.cells import Cells, cells_of_bytes
 from tcgen05.sim.races.clocks import Plane
 from tcgen05.sim.races.observer import Observer
-from tcgen05.sim.races.shadow import Cells, cells_of_bytes
 from tcgen05.sim.state.lifetime import Lifetime
 from tcgen05.sim.state.mbarrier import MAX_COUNT, Home, Mbarrier
 from tcgen05.sim.state.memory import SharedMemory

@@ -10,10 +10,12 @@ from descriptors.integers import round_up
 from tcgen05.sim.findings import Site
 from tcgen05.sim.lanes import OPAQUE, Array, differs
 from tcgen05.sim.races.accesses import Access, Actor
+from tcgen05.sim.races.cells import CELL_BYTES, WHOLE_CELL, Cells
 from tcgen05.sim.races.clocks import Clock
+from tcgen05.sim.races.history import Entries
 from tcgen05.sim.races.observer import Observer
 from tcgen05.sim.races.partition import Partition
-from tcgen05.sim.races.shadow import CELL_BYTES, WHOLE_CELL, Cells, PartitionedShadow, Shadow, Unchanged
+from tcgen05.sim.races.shadow import PartitionedShadow, Shadow, Unchanged
 from tcgen05.sim.state.launch import Launch
 from tcgen05.sim.state.poison import Fetched, Twin
 
@@ -99,11 +101,20 @@ class SharedMemory(Memory):
 
     def read_cells(self, warp: Observer, access: Access, cells: Array) -> Fetched:
         """Whole 16-byte cells."""
-        self.shadow.record(access, warp, [(WHOLE_CELL, cells)])
-        return self.fetch_cells(warp, cells)
+        if not len(cells):
+            return Fetched(self.cells[:0])
+        return self.fetch_cells(warp, cells, self.shadow.read(access, warp, WHOLE_CELL, cells))
 
-    def fetch_cells(self, warp: Observer, cells: Array) -> Fetched:
-        """The same, for a read that has been recorded."""
+    def put_cells(self, cells: Array, values: Array, others: Array) -> None:
+        """For a write that has been recorded. `others` are the values' twins."""
+        self.version += 1
+        self.cells.put(cells, values)
+        self.twin_cells.put(cells, others)
+
+    def fetch_cells(self, warp: Observer, cells: Array, writes: Entries | None) -> Fetched:
+        """The same, for a read that has been recorded, and found these writes."""
+        if writes and writes[-1][1] == WHOLE_CELL and writes[-1][0].defined:
+            return Fetched(self.cells.take(cells))
         data, twin = self.cells.take(cells), self.twin_cells.take(cells)
         if not differs(data, twin):
             return Fetched(data)

@@ -7,8 +7,9 @@ kernel may load padding that it then throws away.
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from tcgen05.sim.findings import Site
 from tcgen05.sim.lanes import Array, differs
@@ -21,11 +22,15 @@ class Twin(NamedTuple):
     origin: Site | str
 
 
-class Fetched(NamedTuple):
+@dataclass(slots=True)
+class Fetched:
     """Some bits, and their other value if any of them is poison."""
 
     value: Array
     twin: Twin | None = None
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.value, self.twin))
 
     def map(self, function: Callable[[Array], Array]) -> Fetched:
         return Fetched(function(self.value), self.twin and Twin(function(self.twin.value), self.twin.origin))

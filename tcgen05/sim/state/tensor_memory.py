@@ -13,10 +13,11 @@ from tcgen05.sim.lanes import ALL_LANES, WARP_SIZE, Array, Dim3
 from tcgen05.sim.numerics.tensor_core import Sums
 from tcgen05.sim.ptx.names import Names
 from tcgen05.sim.races.accesses import Access, Unit
+from tcgen05.sim.races.cells import Cells
 from tcgen05.sim.races.clocks import Clock
 from tcgen05.sim.races.observer import Observer
 from tcgen05.sim.races.partition import Partition
-from tcgen05.sim.races.shadow import Cells, PartitionedShadow
+from tcgen05.sim.races.shadow import PartitionedShadow
 from tcgen05.sim.state.multiprocessors import Multiprocessor
 from tcgen05.sim.state.poison import Fetched, Twin
 

@@ -20,6 +20,7 @@ class Timeline:
             self._file = None if path is None else Path(path).expanduser().open("w")
         except (OSError, TypeError) as error:
             raise SimulationError("launch", f"timeline = {path!r} cannot be written: {error}") from None
+        self.is_wanted = path is not None
         self.events: list[dict[str, Any]] = []
         self._processes: dict[tuple[int, int, int], int] = {}
         self._threads: set[tuple[int, int]] = set()

@@ -77,6 +77,7 @@ class Warp(Observer, RegisterFile):
         """A thread's bulk groups are waited for in two stages: "read", and then "write"."""
         if (queue := self.bulk_queues.get((lane, stage))) is None:
             queue = self.bulk_queues[lane, stage] = Queue(Unit.BULK_STORE, self.cluster.agenda.new_agent())
+            self.by_lane.mark_single(queue.agent)
         return queue
 
     def complete(self, agent: int, tick: int) -> None:

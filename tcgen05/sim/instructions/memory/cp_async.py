@@ -14,8 +14,8 @@ from tcgen05.sim.instructions.modifiers import take_hints, take_space
 from tcgen05.sim.instructions.sync.mbarriers import barrier_at
 from tcgen05.sim.lanes import WARP_SIZE, Array, flags_of, lanes_of, mask_of
 from tcgen05.sim.races.accesses import Access, Unit
+from tcgen05.sim.races.cells import cells_of_bytes
 from tcgen05.sim.races.clocks import Plane
-from tcgen05.sim.races.shadow import cells_of_bytes
 from tcgen05.sim.state.poison import Fetched, on_both
 from tcgen05.sim.state.warp import Warp
 

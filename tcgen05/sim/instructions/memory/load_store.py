@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from tcgen05.sim.decode.decoder import Decoder, instruction
-from tcgen05.sim.decode.op import Execute, Flow, Wait
+from tcgen05.sim.decode.op import Execute, Flow, SharedStore, Wait
 from tcgen05.sim.instructions.addressing import Span, load, locate, store
 from tcgen05.sim.instructions.modifiers import SCOPES, take_hints, take_space, take_vector
-from tcgen05.sim.lanes import OPAQUE, SIGNED, STORAGE, WARP_SIZE, Array, flags_of
+from tcgen05.sim.lanes import ALL_LANES, OPAQUE, SIGNED, STORAGE, WARP_SIZE, Array, flags_of
 from tcgen05.sim.ptx.operands import Group, Name, Operand
 from tcgen05.sim.ptx.syntax import TYPE_BITS
 from tcgen05.sim.races.clocks import RELAXED
@@ -39,11 +40,11 @@ class Ordering(NamedTuple):
     def release(self, warp: Warp, span: Span, continues: bool) -> None:
         """`continues` is for a read-modify-write, which passes on the releases before it."""
         signals, relaxed = span.memory.signals, self.semantics not in ("release", "acq_rel")
-        if relaxed and not warp.at_release_fence and isinstance(span.memory, Buffer):
+        if relaxed and not warp.fences.released and isinstance(span.memory, Buffer):
             for address in () if continues else _addresses(span):
                 signals.pop(address, None)
             return
-        clock, scope = warp.release(relaxed), self.scope if warp.at_wide_fence or not relaxed else "cta"
+        clock, scope = warp.release(relaxed), self.scope if warp.fences.released_widely or not relaxed else "cta"
         successors: dict[int, Signal] = {}
         for address, earlier in [
             (address, signals.get(address) if continues else None) for address in _addresses(span)
@@ -106,12 +107,12 @@ def rows_of(elements: Array, dtype: np.dtype) -> Array:
 
 def gather_data(warp: Warp, slots: tuple[int, ...], bits: int) -> tuple[Array, Twin | None]:
     """A vector operand as one opaque element for each lane, with its poison."""
-
-    def elements(rows: Array) -> Array:
-        return rows.astype(STORAGE[bits], copy=False).T.ravel().view(OPAQUE[bits // 8 * len(slots)])
-
     twin = warp.twin_block(slots)
-    return elements(warp.read_block(slots)), twin and Twin(elements(twin.value), twin.origin)
+    return _elements(bits, warp.read_block(slots)), twin and Twin(_elements(bits, twin.value), twin.origin)
+
+
+def _elements(bits: int, rows: Array) -> Array:
+    return rows.astype(STORAGE[bits], copy=False).T.ravel().view(OPAQUE[bits // 8 * len(rows)])
 
 
 @instruction("ld", "ldu")
@@ -146,6 +147,9 @@ def store_registers(decoder: Decoder) -> Execute:
     place, source, *_ = decoder.operands(2 + take_hints(decoder))
     space, address = _space_of(decoder, place), decoder.address(place)
     slots = decoder.data(source, type_, count, wider=True)
+    if space == "cta" and not ordering:
+        arrange = partial(_elements, TYPE_BITS[type_])
+        decoder.op.store = SharedStore(decoder.instruction, *address, slots, size, ALL_LANES, False, arrange)
 
     def execute(warp: Warp, mask: int) -> None:
         values, twin = gather_data(warp, slots, TYPE_BITS[type_])

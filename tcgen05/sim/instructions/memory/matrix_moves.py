@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 
 from tcgen05.sim.decode.decoder import Decoder, instruction
-from tcgen05.sim.decode.op import Execute
+from tcgen05.sim.decode.op import Execute, SharedStore
 from tcgen05.sim.instructions.addressing import Span, load, locate, store
 from tcgen05.sim.instructions.checks import require_whole_warp
 from tcgen05.sim.instructions.modifiers import take_space
@@ -74,13 +74,17 @@ def store_matrices(decoder: Decoder) -> Execute:
     address, slots = decoder.address(place), decoder.data(source, "b32", len(places))
     providers, sources = (1 << 8 * len(places)) - 1, np.resize(np.argsort(places, None), WARP_SIZE * _ROW_BYTES)
 
+    def arrange(block: Array) -> Array:
+        return block.view(np.uint8).take(sources).view(OPAQUE[_ROW_BYTES])
+
+    if space == "cta":
+        decoder.op.store = SharedStore(decoder.instruction, *address, slots, _ROW_BYTES, providers, True, arrange)
+
     def execute(warp: Warp, mask: int) -> None:
         require_whole_warp(warp, mask)
-        rows = warp.fetch(slots).map(lambda block: block.view(np.uint8).take(sources).view(OPAQUE[_ROW_BYTES]))
+        rows = warp.fetch(slots).map(arrange)
         span = _one_span(warp, locate(warp, space, address, providers, _ROW_BYTES, writes=True))
-        access = warp.access(True)
-        access.jointly = True
-        store(warp, span, access, *rows, "matrix")
+        store(warp, span, warp.access(True), rows.value, rows.twin, "matrix")
 
     return execute
 

@@ -45,10 +45,7 @@ def move(decoder: Decoder) -> Execute:
 
     whole, pieces = decoder.source(source, type_), decoder.destinations(target, part, parts)
     decoder.op.pure = True
-    decoder.op.formulas = tuple(
-        Formula(partial(_piece, index, parts), slot, (whole,), (type_, index, parts), on_data=True)
-        for index, slot in enumerate(pieces)
-    )
+    decoder.op.formulas = pieces_of(pieces, bits, (whole,))
 
     def unpack(warp: Warp, mask: int) -> None:
         warp.write_block(
@@ -56,6 +53,16 @@ def move(decoder: Decoder) -> Execute:
         )
 
     return unpack
+
+
+def pieces_of(
+    targets: tuple[int, ...], bits: int, sources: tuple[int, ...], whole: int | None = None
+) -> tuple[Formula, ...]:
+    """Cuts a value of `bits` into registers. It is the one source, or else the `whole` that a formula just made."""
+    return tuple(
+        Formula(partial(_piece, index, len(targets)), slot, sources, (bits, index, len(targets)), True, whole)
+        for index, slot in enumerate(targets)
+    )
 
 
 def _piece(index: int, parts: int, whole: Array) -> Array:

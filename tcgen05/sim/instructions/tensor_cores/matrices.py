@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from tcgen05.sim.lanes import STORAGE, Array
 from tcgen05.sim.numerics.formats import FORMATS
 from tcgen05.sim.numerics.tensor_core import decode_elements
 from tcgen05.sim.races.accesses import Access
-from tcgen05.sim.races.shadow import CELL_BYTES, WHOLE_CELL, Cells
+from tcgen05.sim.races.cells import CELL_BYTES, WHOLE_CELL
 from tcgen05.sim.state.cta import Cta
 from tcgen05.sim.state.poison import Fetched
 from tcgen05.sim.state.warp import Warp
@@ -25,12 +25,13 @@ _decode_tcgen05 = lru_cache(maxsize=4096)(SmemDescriptor.decode)
 _decode_wgmma = lru_cache(maxsize=4096)(WgmmaDescriptor.decode)
 
 
-class _Tile(NamedTuple):
+@dataclass(slots=True, eq=False)
+class _Tile:
     """Where one descriptor finds the matrix."""
 
     decoding: Decoding
     descriptor: MatrixDescriptor
-    touched: Cells
+    cells: Array
     start: int
     end: int
 
@@ -41,6 +42,7 @@ class MatrixForm:
     def __init__(self, name: str, rows: range, k: int, bits: int, transposed: bool, type_: str | None) -> None:
         self._what = f"the descriptor of {name}"
         self._rows, self._k, self._bits, self._transposed, self._type = rows, k, bits, transposed, type_
+        self._format = FORMATS[type_] if type_ in FORMATS and FORMATS[type_].bits == bits >= 8 else None  # a plain one
         self._tiles: dict[tuple[int, str], _Tile] = {}
 
     def read(self, warp: Warp, cta: Cta, access: Access, word: int) -> Fetched:
@@ -49,20 +51,27 @@ class MatrixForm:
         tile = self._tiles.get(key) or self._locate(warp, key)
         if tile.decoding.warnings:
             checked(warp, tile.decoding, self._what)
-        shared.check_range(warp, tile.start, tile.end)
-        writes = [history.writes for history in shared.shadow.record(access, warp, tile.touched)]
-        for write, _ in writes[0]:
-            if isinstance(write.detail, Swizzle) and write.detail is not (swizzle := tile.descriptor.swizzle):
-                message = f"a descriptor with {swizzle} reads a tile that TMA filled with {write.detail}"
-                warp.warn("descriptor", message, write.site("fills the tile"))
-        kept = shared.decoded.get((self, word))
-        if kept and kept[0] == writes:
+        if tile.start < shared.start or tile.end > shared.end:
+            shared.check_range(warp, tile.start, tile.end)
+        writes = shared.shadow.read(access, warp, WHOLE_CELL, tile.cells)
+        kept = shared.decoded.get(tile)
+        if kept and kept[0] is writes:
             return kept[1]
-        matrix = shared.fetch_cells(warp, tile.touched[0][1]).map(self._decode)
+        plain = True
+        for write in (
+            [write for write, _ in writes] if writes else shared.shadow.writers([(WHOLE_CELL, tile.cells)])[:1]
+        ):
+            if write.detail is not (swizzle := tile.descriptor.swizzle) and isinstance(write.detail, Swizzle):
+                message, plain = f"a descriptor with {swizzle} reads a tile that TMA filled with {write.detail}", False
+                warp.warn("descriptor", message, write.site("fills the tile"))
+        matrix = shared.fetch_cells(warp, tile.cells, writes)
+        if matrix.twin:
+            return matrix.map(self._decode)
+        matrix.value = self._decode(matrix.value)
         if len(shared.decoded) > _MAX_KEPT:
             shared.decoded.clear()
-        if not matrix.twin:
-            shared.decoded[self, word] = (writes, matrix)
+        if plain and writes:
+            shared.decoded[tile] = (writes, matrix)
         return matrix
 
     def _locate(self, warp: Warp, key: tuple[int, str]) -> _Tile:
@@ -82,12 +91,15 @@ class MatrixForm:
             addresses = descriptor.address_of(rows[:, None], np.arange(0, self._k, step), bits=bits)
         if len(self._tiles) > _MAX_KEPT:
             self._tiles.clear()
-        touched = [(WHOLE_CELL, addresses.ravel() // CELL_BYTES)]
-        self._tiles[key] = _Tile(decoding, descriptor, touched, int(addresses.min()), int(addresses.max()) + CELL_BYTES)
+        cells = addresses.ravel() // CELL_BYTES
+        self._tiles[key] = _Tile(decoding, descriptor, cells, int(addresses.min()), int(addresses.max()) + CELL_BYTES)
         return self._tiles[key]
 
     def _decode(self, cells: Array) -> Array:
         rows, type_ = len(self._rows), self._type
+        if self._format:
+            values = self._format.decode(cells.view(self._format.storage))
+            return values.reshape(self._k, rows).T.copy() if self._transposed else values.reshape(rows, self._k)
         if self._transposed:
             data = cells.view(STORAGE[self._bits]).reshape(self._k, -1).T.copy().view(np.uint8)
         else:

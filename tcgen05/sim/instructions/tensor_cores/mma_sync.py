@@ -10,10 +10,11 @@ import numpy as np
 
 from tcgen05.sim.counters import Work
 from tcgen05.sim.decode.decoder import Decoder, instruction
-from tcgen05.sim.decode.op import Execute
+from tcgen05.sim.decode.op import Execute, Formula
 from tcgen05.sim.instructions.checks import require_whole_warp
 from tcgen05.sim.instructions.scalar.floating import operation
-from tcgen05.sim.lanes import WARP_SIZE, Array
+from tcgen05.sim.instructions.scalar.moves import pieces_of
+from tcgen05.sim.lanes import STORAGE, WARP_SIZE, Array
 from tcgen05.sim.numerics.formats import FORMATS
 from tcgen05.sim.numerics.fragments import accumulator_matrix, accumulator_registers, expand_fragment, operand_rows
 from tcgen05.sim.numerics.tensor_core import ADA_FP8, AMPERE, BLACKWELL_FP4, HOPPER, Adder, Mma, decode_elements
@@ -76,6 +77,18 @@ def _fp8_through_f16(a: Array, b: Array, c: Array, d_type: str) -> Array:
     return format_.encode(operation("add", format_, "rn")(format_.decode(total), format_.decode(c)))
 
 
+def _many_products(type_: str, bits: int, a_count: int, b_count: int, *registers: Array) -> Array:
+    """Plain m16n8 products in float32, one for each 32 lanes. Each lane gets its four sums as one value."""
+    words = np.array(registers).reshape(len(registers), -1, 8, 4)  # by register, instruction, row and lane
+    count = words.shape[1]
+    a = words[:a_count].reshape(-1, 2, count, 8, 4).transpose(2, 1, 3, 0, 4).reshape(count, 16, -1)
+    b = words[a_count : a_count + b_count].transpose(1, 2, 0, 3).reshape(count, 8, -1)
+    a, b = (decode_elements(np.ascontiguousarray(each).view(np.uint8), type_, bits) for each in (a, b))
+    products = (a @ b.transpose(0, 2, 1)).reshape(count, 2, 8, 4, 2).transpose(0, 2, 3, 1, 4)
+    addends = words[-4:].view(np.float32).reshape(2, 2, count, 8, 4).transpose(2, 3, 4, 0, 1)
+    return np.add(products, addends, order="C").reshape(-1).view(STORAGE[128])
+
+
 def _take_types(decoder: Decoder, m: int, n: int, stored_k: int) -> tuple[str, str, str, int]:
     """The types of D, A and B, and the bits that an element of A or B takes in a register."""
     d_type, a_type, b_type = decoder.need(*_ACCUMULATORS), decoder.need(*INPUT_BITS), decoder.need(*INPUT_BITS)
@@ -120,6 +133,11 @@ def multiply(decoder: Decoder) -> Execute:
         count = int((decoder.take("scale_vec::1X", "scale_vec::2X", "scale_vec::4X") or f"{8 // bits}X")[-2])
         readers = [_scale_reader(decoder, operands[at : at + 2], count, rows, scale) for at, rows in ((3, m), (5, n))]
     decoder.op.pure, work = True, Work(tensor_core_instructions=1, tensor_core_flops=2 * m * n * k)
+    if m == 16 and d_type == "f32" and a_type == b_type and bits >= 8 and not (sparse or scale):
+        sums, family = decoder.symbols.sink(128), decoder.instruction.opcode
+        product = Formula(partial(_many_products, a_type, bits, len(a), len(b)), sums, (*a, *b, *c), family, True)
+        decoder.op.formulas = (product, *pieces_of(d, 128, (), whole=sums))
+        decoder.op.whole_warp, decoder.op.work = True, work
 
     def execute(warp: Warp, mask: int) -> None:
         require_whole_warp(warp, mask)

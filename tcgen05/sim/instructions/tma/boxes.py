@@ -11,7 +11,7 @@ from descriptors import Im2colMap, TensorMap
 from descriptors.integers import ceil_div
 from tcgen05.sim.instructions.addressing import buffer_at
 from tcgen05.sim.lanes import Array
-from tcgen05.sim.races.shadow import CELL_BYTES, WHOLE_CELL, Cells
+from tcgen05.sim.races.cells import CELL_BYTES, WHOLE_CELL, Cells
 from tcgen05.sim.state.global_memory import Buffer
 from tcgen05.sim.state.poison import Fetched
 from tcgen05.sim.state.warp import Warp

@@ -17,9 +17,9 @@ from tcgen05.sim.instructions.modifiers import MEMORY_TYPES, take_hints
 from tcgen05.sim.lanes import STORAGE, Array, lanes_of
 from tcgen05.sim.ptx.syntax import TYPE_BITS
 from tcgen05.sim.races.accesses import Access, Unit
+from tcgen05.sim.races.cells import CELL_BYTES, WHOLE_CELL, Cells, cells_of_bytes
 from tcgen05.sim.races.clocks import Plane
 from tcgen05.sim.races.queues import Queue
-from tcgen05.sim.races.shadow import CELL_BYTES, WHOLE_CELL, Cells, cells_of_bytes
 from tcgen05.sim.state.cta import Cta
 from tcgen05.sim.state.global_memory import Buffer
 from tcgen05.sim.state.mbarrier import Copy, Mbarrier
@@ -66,10 +66,12 @@ def deliver(
     """Write cells of shared memory. They count as in flight until their bytes reach the barrier."""
     cta, barrier = receiver
     shared, write = cta.shared, barrier.access(warp, True, Unit.BULK_LOAD)
-    write.detail, write.strong = swizzle, reduce is not None
+    write.detail, write.strong, write.defined = swizzle, reduce is not None, not (data.twin or reduce)
     shared.record(write, warp, [(WHOLE_CELL, cells)])
-    for array, values in ((shared.cells, data.value), (shared.twin_cells, (data.twin or data).value)):
-        array.put(cells, reduce(array[cells], values) if reduce else values)
+    values, others = data.value, (data.twin or data).value
+    if reduce:
+        values, others = reduce(shared.cells[cells], values), reduce(shared.twin_cells[cells], others)
+    shared.put_cells(cells, values, others)
     if data.twin:
         shared.poison_origin = data.twin.origin
     cta.life.must_outlive[barrier.agent] = write
@@ -210,7 +212,7 @@ def wait(decoder: Decoder) -> Execute:
         for lane, queue in _store_queues(warp, mask, stages):
             tick = queue.finished_leaving(pending, mask)
             warp.clock.learn(queue.agent, tick, Plane.LANES)
-            warp.by_lane.learn_all(1 << lane, queue.agent, tick)
+            warp.by_lane.learn_own(1 << lane, queue.agent, tick)
 
     return execute
 

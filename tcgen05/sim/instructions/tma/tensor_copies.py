@@ -28,7 +28,7 @@ from tcgen05.sim.lanes import Array, differs, signed
 from tcgen05.sim.numerics.formats import F32, FORMATS
 from tcgen05.sim.ptx.operands import Group
 from tcgen05.sim.races.accesses import Unit
-from tcgen05.sim.races.shadow import CELL_BYTES, WHOLE_CELL
+from tcgen05.sim.races.cells import CELL_BYTES, WHOLE_CELL
 from tcgen05.sim.state.warp import Warp
 
 _TILE_ALIGNMENT = 128

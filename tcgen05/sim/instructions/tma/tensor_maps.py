@@ -14,8 +14,8 @@ from tcgen05.sim.instructions.addressing import buffer_at, own_offset, shared_ad
 from tcgen05.sim.instructions.modifiers import SCOPES, take_space
 from tcgen05.sim.lanes import lowest
 from tcgen05.sim.races.accesses import Access, Unit
+from tcgen05.sim.races.cells import CELL_BYTES, WHOLE_CELL, Cells
 from tcgen05.sim.races.clocks import Plane
-from tcgen05.sim.races.shadow import CELL_BYTES, WHOLE_CELL, Cells
 from tcgen05.sim.state.cta import MapAcquire
 from tcgen05.sim.state.memory import SHARED_WINDOW, Memory
 from tcgen05.sim.state.warp import Warp

@@ -54,9 +54,9 @@ def test_resident_ctas_that_wait_for_each_other_must_all_get_their_columns(grid,
 @pytest.mark.parametrize(("first", "second"), [(256, 256), (256, 32), (128, 128)])
 def test_resident_ctas_that_allocate_in_two_steps_can_starve_each_other(first, second):
     body = allocate(first) + allocate(second, "%r6") + free(first) + free(second, "%r6")
-    (finding,) = findings(body, grid=8)
+    (finding,) = findings(body, grid=8, multiprocessors=2)
     assert finding.kind == "tmem" and "for ever" in finding.message
-    run(body, grid=8, **FILLS_THE_SM)
+    run(body, grid=8, multiprocessors=2, **FILLS_THE_SM)
     run(allocate(512) + free(512), grid=8)
 
 
