@@ -1,5 +1,6 @@
 """Executors for kernel tests: the simulator always, and the GPU when one fits."""
 
+import functools
 import os
 import re
 from collections import Counter
@@ -7,7 +8,7 @@ from collections import Counter
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tcgen05.runtime import Gpu, Simulator
+from tcgen05.runtime import Gpu, Simulator, driver, gpu, tensor_maps
 
 # Tests already run one process to a core, and their matrices are too small for threads to pay.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -39,6 +40,19 @@ def pytest_terminal_summary(terminalreporter):
         terminalreporter.line(f"{count:5}  {reason}")
 
 
+@pytest.fixture
+def virtual_gpu(monkeypatch):
+    """A virtual H100 of four SMs, even on a machine that has a real GPU. `tests/forwarding.py` says how."""
+    from tests.watched_gpu import WatchedGpu
+
+    watched = WatchedGpu()
+    monkeypatch.setattr(driver, "api", lambda: watched)
+    monkeypatch.setattr(gpu, "_open", functools.cache(Gpu))
+    monkeypatch.setattr(tensor_maps, "encode_arguments", tensor_maps.encode_arguments.__wrapped__)
+    yield watched
+    watched.close()
+
+
 class StrictSimulator(Simulator):
     """Our own kernels keep to the ISA's letter, so for them a warning is a failure."""
 
@@ -51,10 +65,10 @@ class StrictSimulator(Simulator):
 def executor_for(kind, arch, also=()):
     if kind == "sim":
         return StrictSimulator(arch)
-    gpu = Gpu.get()
-    if gpu.arch not in (arch, *also):
-        pytest.skip(f"needs {arch}, and {gpu.name} is {gpu.arch}")
-    return gpu
+    real = Gpu.get()
+    if real.arch not in (arch, *also):
+        pytest.skip(f"needs {arch}, and {real.name} is {real.arch}")
+    return real
 
 
 @pytest.fixture(params=EXECUTORS)

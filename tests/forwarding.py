@@ -89,8 +89,12 @@ class Child:
         os.set_inheritable(pipe.fileno(), False)
 
     def pytest_collection(self, session):
-        (self.top,) = session.perform_collect(genitems=False)  # a file is collected when it is first asked for
+        session.perform_collect(genitems=False)  # a file is collected when it is first asked for
         return True
+
+    def pytest_collection_modifyitems(self, items):
+        (self.top,) = items
+        children(self.top)  # finds the top folder's fixtures, which pytest forgets when collection ends
 
     def pytest_runtestloop(self, session):
         while True:

@@ -51,7 +51,8 @@ SHAPES = [
     (SCALED, {"sparse": True}, [128], every(8), (64, 128, 128)),
     (SCALED, {"cta_group": 2}, (128, 256), every(16), (32, 64, 64)),
     (SCALED, {"cta_group": 2, "sparse": True}, [256], every(16), (64, 128, 128)),
-    (SCALED[1:], {"cta_group": 2, "k96": True}, [256], every(16), (96, 96)),
+    (SCALED[1:], {"cta_group": 2, "k96": True}, (128, 256), every(16), (96, 96)),  # 128 as CUTLASS has it
+    (SCALED[1:], {"k96": True}, [128], every(8), (96, 96)),
     (["f8f6f4", "i8"], {"transpose_b": True}, (64, 128), every(16), (32, 32)),
     (["f8f6f4", "i8"], {"transpose_b": True, "cta_group": 2}, (128, 256), every(32), (32, 32)),
     (SCALED, {"ws": True}, (), (), (0, 0, 0)),
@@ -98,7 +99,7 @@ def test_format_codes():
         ("mxf4nvf4", {"scale": "ue4m3", "scale_block": 32}, "it must be 16"),
         ("mxf4", {"scale_a_id": 1}, "it must be 0 or 2"),
         ("mxf4nvf4", {"scale_b_id": 2}, "it must be 0"),
-        ("mxf4", {"k96": True}, "m = 256"),
+        ("mxf4", {"k96": True, "sparse": True}, "dense"),
     ],
 )
 def test_illegal_combinations_say_what_is_legal(kind, options, message):

@@ -1,5 +1,3 @@
-import functools
-
 import pytest
 from typer.testing import CliRunner
 
@@ -7,7 +5,7 @@ from gemm import plans
 from gemm.cli import app
 from gemm.dispatch import cublaslt
 from gemm.dispatch.tuning import tuner
-from tcgen05.runtime import Bundle, Gpu, driver, gpu, only_from, tensor_maps
+from tcgen05.runtime import Bundle, only_from
 
 
 @pytest.fixture
@@ -19,16 +17,9 @@ def fresh(monkeypatch):
 
 
 @pytest.fixture
-def virtual_gpu(monkeypatch, fresh):
-    """A virtual H100 of four SMs, even on a machine that has a real GPU. `tests/forwarding.py` says how."""
-    from tests.gemm.watched_gpu import WatchedGpu
-
-    watched = WatchedGpu()
-    monkeypatch.setattr(driver, "api", lambda: watched)
-    monkeypatch.setattr(gpu, "_open", functools.cache(Gpu))
-    monkeypatch.setattr(tensor_maps, "encode_arguments", tensor_maps.encode_arguments.__wrapped__)
-    yield watched
-    watched.close()
+def virtual_gpu(virtual_gpu, fresh):
+    """A plan from another test would hold kernels of another device."""
+    return virtual_gpu
 
 
 @pytest.fixture(params=["generated", "cublaslt"])

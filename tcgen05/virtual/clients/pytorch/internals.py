@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
+import importlib.metadata
 import inspect
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,6 +16,7 @@ import torch
 
 from tcgen05.virtual.clients import capsules
 
+_OLDEST_TORCH = (2, 11)
 _DLPACK_CUDA, _DLPACK_DEVICE_OFFSET = 2, 8
 _GUARDS = "_ZN3c104impl26device_guard_impl_registryE"  # c10::impl::device_guard_impl_registry
 _CUDA_HOOKS = "_ZN2at6detail12getCUDAHooksEv"  # at::detail::getCUDAHooks()
@@ -36,6 +38,9 @@ def is_cuda_build() -> bool:
 
 def complete_cpu_build(extension: Any) -> None:
     """Give the CPU build the functions and classes that `torch.cuda` is written on top of."""
+    version = importlib.metadata.version("torch")
+    if tuple(map(int, version.split(".")[:2])) < _OLDEST_TORCH:
+        raise ImportError(f"the virtual GPU needs torch 2.11 or later, not {version}: pip install --upgrade torch")
     if (Path(extension.__file__).parent / "lib" / "libtorch_cuda.so").exists():
         return
     from tcgen05.virtual.clients.pytorch import cpu_build

@@ -1,1 +1,0 @@
-from tests.gemm.conftest import fresh, virtual_gpu  # noqa: F401
