@@ -26,6 +26,7 @@ def run(
     seed: Annotated[int, typer.Option(help="Picks how warps interleave.")] = 0,
     strict: Annotated[bool, typer.Option("--strict", help="Treat warnings as errors.")] = False,
     keep_going: Annotated[bool, typer.Option("--keep-going", help="Go on after a kernel's error.")] = False,
+    profile: Annotated[bool, typer.Option("--profile", help="Count the work of each source line.")] = False,
     report: Annotated[Path | None, typer.Option(help="Write the findings and launches to this JSON file.")] = None,
 ) -> None:
     """Run a GPU program, unmodified, with its kernels in the simulator.
@@ -33,6 +34,7 @@ def run(
     Options go before PROGRAM. The exit status is the program's own, or 1 if that is 0 and a kernel had an error.
     """
     from tcgen05.virtual.launcher import session  # the other commands start faster without these
+    from tcgen05.virtual.launcher.profile import tables
     from tcgen05.virtual.launcher.report import RunReport, say
     from tcgen05.virtual.settings import Settings
 
@@ -40,9 +42,9 @@ def run(
     with clear_errors():
         target, cache = architecture(arch).name, cache_directory().absolute() / "virtual"
         path = report and _checked_report_path(user_path(report), program)
-        settings = Settings(target, sms, seed, strict, keep_going, cache=str(cache))
+        settings = Settings(target, sms, seed, strict, keep_going, profile, cache=str(cache))
         status = session.run(program, settings, found)
-        for line in found.summary():
+        for line in (*(tables(found.launches) if profile else ()), *found.summary()):
             say(line)
         if path:
             document = found.as_json(program=program, arch=target, seed=seed, status=status)

@@ -22,6 +22,7 @@ class Settings:
     seed: int = 0
     strict: bool = False
     keep_going: bool = False
+    profile: bool = False
     journal: str = ""
     """The file in which every process of the run notes what happens."""
     cache: str = ""

@@ -69,6 +69,7 @@ class Simulation:
             instructions=outcome.instructions,
             seconds=round(time.perf_counter() - started, 4),
             is_repeat=repeated is not None,
+            **({"work": _work(result)} if self._settings.profile else {}),
         )
         self._record("warning", result.warnings, launch)
         self._record("error", errors, launch)
@@ -125,6 +126,12 @@ class Simulation:
     def _record(self, topic: Topic, findings: list[sim.Finding], launch: Launch) -> None:
         for finding in findings:
             self._journal.write(topic, kernel=launch.kernel.name, text=str(finding), **dataclasses.asdict(finding))
+
+
+def _work(result: sim.Report | sim.SimulationError) -> list[dict[str, object]]:
+    """Each source line's counts. A launch that failed has none."""
+    counters = result.counters if isinstance(result, sim.Report) else sim.Counters()
+    return [{**line._asdict(), **work._asdict()} for line, work in counters.items()]
 
 
 def _words(launch: Launch) -> list[tuple[int, int]]:

@@ -62,6 +62,17 @@ def test_an_error_fails_a_run_whose_program_hides_it(tmp_path, flags, kinds):
     assert "nvcc -lineinfo" in outcome.stderr
 
 
+def test_a_profile_sums_a_kernels_launches_even_those_that_were_not_simulated_again(tmp_path):
+    text = """
+        kernels, array = Kernels(), allocate()
+        for _ in range(5):
+            kernels.launch("number", array)
+    """
+    outcome = run("--profile", script(tmp_path, text))
+    assert outcome.report["launches"][-1]["is_repeat"]
+    assert "the work of number, in 5 launches:\nsectors  line\n     40  PTX:12\n     40  total" in outcome.stderr
+
+
 def test_children_inherit_the_device_and_paths_may_have_spaces(tmp_path):
     text = """
         import multiprocessing, subprocess, sys
