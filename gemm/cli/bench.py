@@ -19,7 +19,7 @@ _SUITES_HELP = f"By default, those that are drawn at random: {', '.join(DRAWS)}.
 
 def bench(
     suite: Annotated[list[str] | None, typer.Option(help=_SUITES_HELP)] = None,
-    seed: Annotated[int, typer.Option(help="Picks the shapes of the drawn suites.")] = 0,
+    seed: Annotated[int, typer.Option(help="Picks the shapes of the drawn suites.")] = 1,
     count: Annotated[int, typer.Option(min=1, max=10_000, help="How many shapes each drawn suite has.")] = 30,
     shape: Annotated[list[str] | None, typer.Option(metavar="M,N,K", help="A shape of your own; repeatable.")] = None,
     fused: Annotated[bool, typer.Option("--fused", help="Add a bias and SiLU to your own shapes.")] = False,

@@ -25,8 +25,8 @@ _HELD_OUT = 4  # one shape in this many
 
 def fit(
     out: Annotated[Path, typer.Option(help="The file of costs. Those of other GPUs in it are kept.")],
-    count: Annotated[int, typer.Option(min=20, max=10_000, help="About how many shapes to time.")] = 400,
-    seed: Annotated[int, typer.Option(help="Picks the shapes. Keep it apart from the benchmark's, which is 0.")] = 100,
+    count: Annotated[int, typer.Option(min=20, max=10_000, help="About how many shapes to time.")] = 320,
+    seed: Annotated[int, typer.Option(help="Picks the shapes. Keep it apart from the benchmark's, which is 1.")] = 100,
 ) -> None:
     """Time our kernels on this GPU, and fit the model that chooses among them. Point TCGEN05_COSTS at the file."""
     check_outputs([out], [])

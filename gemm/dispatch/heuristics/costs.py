@@ -42,10 +42,10 @@ class Costs:
     """For each element of the last tile, whose store nothing hides."""
     l2_bytes_per_cycle: float
     dram_bytes_per_cycle: float
-    refetched: float
-    """The share of a streamed operand that comes from DRAM again for each further tile that needs it."""
-    refetched_when_split: float
-    """The same for the split-K kernels, where those tiles lie far apart in the grid."""
+    drifting_depth: float
+    """The depth of a slice of K over which the CTAs that share an operand fall out of step."""
+    dropped: float
+    """The share of the weights that a split-K kernel fetches from DRAM again for each further use."""
     multiply_energy: float
     """A GPU at its power limit takes this long for each cycle of MMAs, however many SMs share them."""
     operand_energy: float

@@ -21,6 +21,7 @@ from tcgen05.pipeline.tile_store import CHUNK_ROWS
 
 _LINE_BYTES, _LINE_DEPTH = 128, 64
 _SECTOR_ELEMENTS = 16
+_HARMLESS_ZEROS = 24  # lines: with more, a ragged tile falls behind the CTAs that share its weights
 _SHARPNESS = 9  # the power of the norm within an SM, whose units hardly get in each other's way
 
 # A cluster stays within one group of SMs, so all sizes but 1 and 2 leave some idle. Measured on an H100, by size.
@@ -63,15 +64,15 @@ class Sizes(NamedTuple):
     k: Any
     batches: Any
     slices: Any
-    a_straddles: Any
-    """Whether A's lines start within sectors, if it is dense."""
-    b_straddles: Any
+    a_pitch: Any
+    """The elements from one of A's lines to the next, if it is dense."""
+    b_pitch: Any
 
     @classmethod
     def of(cls, request: Request, slices: Any = 1) -> "Sizes":
-        pitches = request.k if request.a_major == "k" else request.m, request.k if request.b_major == "k" else request.n
-        straddles = (pitch % _SECTOR_ELEMENTS > 0 for pitch in pitches)
-        return cls(request.m, request.n, request.k, request.batches, slices, *straddles)
+        m, n, k = request.m, request.n, request.k
+        pitches = k if request.a_major == "k" else m, k if request.b_major == "k" else n
+        return cls(m, n, k, request.batches, slices, *pitches)
 
 
 def tile_counts(kernels: Kernels, sizes: Sizes) -> tuple[Any, Any]:
@@ -89,7 +90,7 @@ def cycles(kernels: Kernels, sizes: Sizes, sm_count: int, costs: Costs) -> np.nd
     steps = np.ceil(np.ceil(sizes.k / kernels.tile_k) / (kernels.splits * sizes.slices))
 
     step = _Step.of(kernels, sizes, costs)
-    all_steps, dram_bytes = clusters * cluster_size * steps, _dram_bytes(kernels, sizes, down, across, costs)
+    all_steps, dram_bytes = clusters * cluster_size * steps, _dram_bytes(kernels, sizes, steps, costs)
     energy = (all_steps * step.energy + costs.dram_energy * dram_bytes / _LINE_BYTES) / sm_count
     shared_limits = (
         all_steps * step.l2_lines * _LINE_BYTES / costs.l2_bytes_per_cycle,
@@ -125,10 +126,13 @@ class _Step(NamedTuple):
     def of(cls, kernels: Kernels, sizes: Sizes, costs: Costs) -> "_Step":
         tile_m, tile_n, depth = kernels.tile_m, kernels.tile_n, kernels.tile_k / _LINE_DEPTH
         m, n = _oriented(kernels, sizes.m, sizes.n)
-        a_straddles, b_straddles = _oriented(kernels, sizes.a_straddles, sizes.b_straddles)
+        a_straddles, b_straddles = (
+            pitch % _SECTOR_ELEMENTS > 0 for pitch in _oriented(kernels, sizes.a_pitch, sizes.b_pitch)
+        )
 
         zeros = np.maximum(tile_m - m, 0) + np.maximum(tile_n - n, 0)
         ragged = (m > tile_m) * (-m % CHUNK_ROWS) + (n > tile_n) * (-n % tile_n % kernels.column_step)
+        zeros += np.maximum(ragged - _HARMLESS_ZEROS, 0)
         filling = costs.line * (tile_m + kernels.b_rows) + costs.zero_line * zeros + costs.ragged_line * ragged
         a_lines = tile_m * (1 + costs.straddling * a_straddles)
         b_lines = tile_n / kernels.cluster_m * (1 + costs.straddling * b_straddles)  # a cluster fetches B once
@@ -139,12 +143,17 @@ class _Step(NamedTuple):
         return cls(busy, l2_lines, energy + costs.l2_energy * l2_lines)
 
 
-def _dram_bytes(kernels: Kernels, sizes: Sizes, down: Any, across: Any, costs: Costs) -> Any:
-    """The weights stream past, while the inputs stay in L2, unless K is so long that it is sliced."""
-    row_tiles, column_tiles = _oriented(kernels, down, across)
-    share = np.where(kernels.persistent, costs.refetched, costs.refetched_when_split)
-    weights = sizes.n * (1 + share * (row_tiles - 1))
-    inputs = sizes.m * (1 + share * (column_tiles - 1) * (sizes.slices > 1))
+def _dram_bytes(kernels: Kernels, sizes: Sizes, steps: Any, costs: Costs) -> Any:
+    """Each operand once, and some of it again for each further tile that needs it.
+
+    CTAs that share an operand drift apart along K, until L2 no longer holds for one what the other has fetched. The
+    split-K kernels also let L2 drop the weights first, so a line that two steps share is often fetched for both.
+    """
+    row_tiles, column_tiles = _oriented(kernels, *tile_counts(kernels, sizes))
+    drifted = (sizes.slices > 1) * -np.expm1(-steps * kernels.tile_k / costs.drifting_depth)
+    dropped = (1 - kernels.persistent) * costs.dropped
+    weights = sizes.n * (1 + (drifted + dropped) * (row_tiles - 1) + dropped * (sizes.b_pitch % _LINE_DEPTH > 0))
+    inputs = sizes.m * (1 + drifted * (column_tiles - 1))
     return 2.0 * sizes.batches * sizes.k * (weights + inputs)
 
 
