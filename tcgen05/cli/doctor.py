@@ -26,8 +26,13 @@ _KERNEL_FAMILIES = {"tcgen05 kernels": "sm_100a", "wgmma kernels": "sm_90a", "mm
 
 def doctor() -> None:
     """Report versions, the GPU, the kernel cache, and where each kind of kernel would run."""
-    for label, text in (*_versions(), *_hardware(), _virtual_gpu(), *_storage()):
+    for label, text in (*machine(), _virtual_gpu(), *_storage()):
         typer.echo(f"{label:<20}{text}")
+
+
+def machine() -> list[tuple[str, str]]:
+    """The versions and the GPU, as pairs of a label and its text."""
+    return [*_versions(), *_hardware()]
 
 
 def _versions() -> Iterator[tuple[str, str]]:

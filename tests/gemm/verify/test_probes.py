@@ -1,0 +1,33 @@
+"""Each probe assembles, does something, and breaks just the rule that it says."""
+
+import subprocess
+
+import pytest
+
+from gemm.verify.assumptions import probes
+from tcgen05.runtime import Simulator
+
+CASES = [
+    pytest.param(arch, probe, id=f"{arch}: {probe.name}")
+    for arch in ("sm_90a", "sm_100a")
+    for group in probes(arch).values()
+    for probe in group
+]
+
+
+@pytest.mark.parametrize(("arch", "probe"), CASES)
+def test_it_draws_its_own_warning(arch, probe):
+    launch, out = probe.launch(arch)
+    (report,) = Simulator(arch, numerics="hardware").run(launch)
+    said = [warning.message for warning in report.warnings if "multiple of 16 bytes" not in warning.message]
+    assert out.any()
+    assert probe.warning in "".join(warning.message for warning in report.warnings)
+    assert probe.warning or said == []
+
+
+@pytest.mark.parametrize(("arch", "probe"), CASES)
+def test_it_assembles(arch, probe, tmp_path):
+    ptxas = pytest.importorskip("triton").knobs.nvidia.ptxas_blackwell.path
+    (tmp_path / "probe.ptx").write_text(probe.kernel(arch).ptx)
+    done = subprocess.run([ptxas, f"-arch={arch}", "probe.ptx"], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
