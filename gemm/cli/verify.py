@@ -14,6 +14,7 @@ from gemm.verify.timings import timing_checks
 from tcgen05.cli.common import FOUND_FAULT
 from tcgen05.cli.doctor import machine
 from tcgen05.runtime import Gpu
+from tcgen05.virtual import settings
 
 
 def verify(
@@ -27,19 +28,21 @@ def verify(
     """
     check_outputs([report], [])
     gpu, facts = Gpu.get(), machine()
+    name = f"a virtual {gpu.name}" if settings.is_active() else gpu.name
     checks = [
         *kernel_checks(gpu.arch, quick),
         *call_checks(quick),
         *timing_checks(quick),
         *assumption_checks(gpu.arch),  # last, since these break the rules on purpose
     ]
-    typer.echo(f"Running {len(checks)} checks on {gpu.name} ({gpu.arch})")
+    typer.echo(f"Running {len(checks)} checks on {name} ({gpu.arch})")
     outcomes: list[Outcome] = []
     for outcome in outcomes_of(checks, timeout):
         outcomes.append(outcome)
         typer.echo(reporting.line(outcome))
-        report.write_text(reporting.page(gpu.name, facts, outcomes, len(checks)), encoding="utf-8")
+        report.write_text(reporting.page(name, facts, outcomes, len(checks)), encoding="utf-8")
     typer.echo(f"{reporting.summary(outcomes, len(checks))}. The report is in {report}")
     if any(outcome.verdict == Verdict.FAILED for outcome in outcomes):
         raise typer.Exit(FOUND_FAULT)
-    typer.echo("To fit the choice of kernels to this GPU, run `tcgen05-gemm fit --out costs.json`")
+    if not settings.is_active():
+        typer.echo("To fit the choice of kernels to this GPU, run `tcgen05-gemm fit --out costs.json`")

@@ -17,8 +17,11 @@ from gemm.launches import Choice, Problem, gemm_launch
 from gemm.problem.formats import FORMATS
 from gemm.verify.checks import Check, Failed, Skipped
 from tcgen05.runtime import Gpu
+from tcgen05.virtual import settings
 
-_SHAPE = 300, 520, 328  # several tiles each way, and a multiple of none
+_SHAPE = 296, 520, 328  # several tiles each way, and a multiple of none
+_LARGE_SHAPE = 2056, 2568, 584  # more tiles than a GPU has SMs, so that persistent kernels loop
+_VIRTUAL_SHAPE = 136, 136, 264
 _FEW_ROWS = 5
 _FP8_PAIRS = [("fp8_row", "fp8_tensor"), ("fp8_1x128", "fp8_128x128")]
 _VALUES = np.float32([-1, -0.5, 0, 0.5, 1])
@@ -60,8 +63,8 @@ def torch_on_gpu() -> Any:
 
 def _tile(choice: Choice) -> None:
     cfg, gpu = choice.config, Gpu.get()
-    m, n, k = _SHAPE
-    m = m + -m % 8 if cfg.SUMS_IN_ORDER else _FEW_ROWS  # an MN-major row must end on 16 bytes
+    m, n, k = _VIRTUAL_SHAPE if settings.is_active() else _LARGE_SHAPE
+    m = m if cfg.SUMS_IN_ORDER and not cfg.clustered else _FEW_ROWS
     a, b = (
         _exact(rows, k) if major == "k" else _exact(k, rows).T
         for rows, major in zip((m, n), cfg.oriented(*_majors(cfg)), strict=True)
@@ -73,7 +76,7 @@ def _tile(choice: Choice) -> None:
 
 def _transposed() -> None:
     m, n, k = _SHAPE
-    a, b = (_exact(*shape).astype(np.float16).T for shape in ((k, m + -m % 8), (n, k)))
+    a, b = (_exact(*shape).astype(np.float16).T for shape in ((k, m), (n, k)))
     _require_product(gemm.matmul(a, b, backend="generated"), a, b)
 
 
