@@ -42,18 +42,22 @@ class Architecture:
 
     @property
     def has_tma(self) -> bool:
+        """Whether it can copy tiles by TMA."""
         return Feature.TMA in self.features
 
     @property
     def has_clusters(self) -> bool:
+        """Whether it can launch CTAs in clusters."""
         return Feature.CLUSTERS in self.features
 
     @property
     def has_wgmma(self) -> bool:
+        """Whether it has Hopper's warpgroup MMA."""
         return Feature.WGMMA in self.features
 
     @property
     def has_tcgen05(self) -> bool:
+        """Whether it has tensor memory and the `tcgen05` instructions."""
         return Feature.TCGEN05 in self.features
 
     def require(self, *features: Feature) -> None:
@@ -105,6 +109,7 @@ ARCHITECTURES = (
     Architecture("sm_121f", (12, 1), 101_376, _SM120_FAMILY),
     Architecture("sm_121", (12, 1), 101_376, _BLACKWELL),
 )
+"""Every target that this release knows, oldest first."""
 
 _BY_NAME = {row.name: row for row in ARCHITECTURES}
 _BY_NAME |= {"sm_101a": _BY_NAME["sm_110a"], "sm_101f": _BY_NAME["sm_110f"]}  # their names before PTX ISA 9.0

@@ -28,6 +28,7 @@ class Field:
 
     @property
     def mask(self) -> int:
+        """The field's bits, in their place in the word."""
         return ((1 << self.width) - 1) << self.low
 
     @property
@@ -37,6 +38,7 @@ class Field:
 
     @property
     def position(self) -> str:
+        """Where the field lies, in words such as "bits 0-13"."""
         return f"bit {self.low}" if self.width == 1 else f"bits {self.low}-{self.low + self.width - 1}"
 
     def encode(self, value: Any) -> int:
@@ -117,6 +119,7 @@ class BitLayout:
 
     @cached_property
     def reserved_mask(self) -> int:
+        """The bits that belong to no field."""
         return (1 << self.bits) - 1 - sum(field.mask for field in self.fields)
 
     def pack(self, values: Mapping[str, Any]) -> int:

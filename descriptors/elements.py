@@ -19,6 +19,7 @@ class ElementType:
 
     @cached_property
     def numpy(self) -> np.dtype:
+        """The NumPy type that holds one such element."""
         import ml_dtypes  # slow to load, and only needed once there are arrays
 
         return np.dtype(getattr(ml_dtypes, self.numpy_name, self.numpy_name))

@@ -77,6 +77,7 @@ class InstructionDescriptor:
 
     @property
     def block_scaled(self) -> bool:
+        """Whether the MMA reads scales for blocks of A and B."""
         return KINDS[self.kind].block_scaled
 
     @property
@@ -88,6 +89,7 @@ class InstructionDescriptor:
 
     @property
     def layout(self) -> BitLayout:
+        """The word's fields, which depend on the kind."""
         return KINDS[self.kind].layout
 
     @property

@@ -23,6 +23,7 @@ class Kind:
 
     @property
     def block_scaled(self) -> bool:
+        """Whether MMAs of this kind read scales for blocks of A and B."""
         return bool(self.scales)
 
     @property
@@ -85,6 +86,7 @@ KINDS = {
         Kind("mxf4nvf4", 4, {"e2m1": 1}, {"f32": 1}, {"ue4m3": 0, "ue8m0": 1}),
     )
 }
+"""Each kind of `tcgen05.mma`, by its PTX name."""
 
 
 def mma_kind(name: str) -> Kind:

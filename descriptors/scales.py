@@ -47,6 +47,7 @@ class ScaleLayout:
 
     @property
     def nbytes(self) -> int:
+        """The size of the scales in blocked order, padding included."""
         return prod(self.blocked_shape)
 
     def byte_of(self, row: Any, column: Any) -> Any:

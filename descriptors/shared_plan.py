@@ -26,10 +26,12 @@ class Region:
 
     @property
     def stride(self) -> int:
+        """The bytes from one item to the next."""
         return round_up(self.item_bytes, self.alignment)
 
     @property
     def nbytes(self) -> int:
+        """The bytes from the first item's start to the last one's end."""
         return (self.count - 1) * self.stride + self.item_bytes
 
     def at(self, index: Any) -> Any:
@@ -74,10 +76,12 @@ class SharedMemoryPlan:
 
     @property
     def alignment(self) -> int:
+        """What the address of the plan's start must be a multiple of."""
         return max((region.alignment for region in self), default=1)
 
     @property
     def free_bytes(self) -> int:
+        """How much more shared memory a CTA of this architecture could have."""
         return self.architecture.shared_bytes - self.nbytes
 
     def __iter__(self) -> Iterator[Region]:

@@ -104,6 +104,7 @@ class TensorMap:
 
     @property
     def rank(self) -> int:
+        """The number of axes, and so of coordinates in a copy."""
         return len(self.shape)
 
     @property

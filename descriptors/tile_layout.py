@@ -73,10 +73,12 @@ class TileLayout:
 
     @property
     def nbytes(self) -> int:
+        """The tile's size in shared memory."""
         return self.rows * self.k * self.container_bits // 8
 
     @property
     def alignment(self) -> int:
+        """What the tile's address must be a multiple of."""
         return self.swizzle.alignment
 
     @property
@@ -86,6 +88,7 @@ class TileLayout:
 
     @property
     def panel_bytes(self) -> int:
+        """The size of one panel, which is a strip of the tile as wide as the swizzle."""
         return self._lines * self.swizzle.bytes
 
     @property

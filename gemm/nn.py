@@ -36,6 +36,7 @@ class Linear(torch.nn.Linear):
         self.activation, self.backend, self.pdl, self.batch_invariant = activation, backend, pdl, batch_invariant
 
     def forward(self, input: Any) -> Any:
+        """The layer's product, bias and activation, through `gemm.matmul`."""
         input, weight, bias = _autocast(input, self.weight, self.bias)
         options: dict[str, Any] = {"backend": self.backend, "pdl": self.pdl, "batch_invariant": self.batch_invariant}
         return matmul(input, weight.T, bias=bias, activation=self.activation, **options)

@@ -77,6 +77,7 @@ class Tcgen05SmemDescriptor(Handle):
 
     @property
     def word(self) -> Uint64:
+        """The 64 bits that an MMA takes."""
         return Uint64(self.desc_i64[0])
 
     @word.setter

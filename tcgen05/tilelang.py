@@ -33,7 +33,9 @@ _SCALED_KINDS = {name: "mxf8f6f4" for name, kind in _KINDS.items() if kind == "f
 }
 
 tcgen05_before_thread_sync = fence_before_thread_sync
+"""TileLang's name for `fence_before_thread_sync`."""
 tcgen05_after_thread_sync = fence_after_thread_sync
+"""TileLang's name for `fence_after_thread_sync`."""
 
 
 def initialize_tcgen05_descriptor(
@@ -194,13 +196,20 @@ def _storer(shape: str, lanes: int) -> Callable[..., None]:
     return store
 
 
-tcgen05_ld_32dp32bNx, tcgen05_st_32dp32bNx = _loader("32x32b", 32), _storer("32x32b", 32)
-tcgen05_ld_32dp64bNx, tcgen05_st_32dp64bNx = _loader("16x64b", 32), _storer("16x64b", 32)
-tcgen05_ld_32dp128bNx, tcgen05_st_32dp128bNx = _loader("16x128b", 32), _storer("16x128b", 32)
-tcgen05_ld_32dp256bNx, tcgen05_st_32dp256bNx = _loader("16x256b", 32), _storer("16x256b", 32)
-tcgen05_ld_16dp64bNx, tcgen05_st_16dp64bNx = _loader("16x64b", 16), _storer("16x64b", 16)
-tcgen05_ld_16dp128bNx, tcgen05_st_16dp128bNx = _loader("16x128b", 16), _storer("16x128b", 16)
-tcgen05_ld_16dp256bNx, tcgen05_st_16dp256bNx = _loader("16x256b", 16), _storer("16x256b", 16)
+tcgen05_ld_32dp32bNx = _loader("32x32b", 32)
+tcgen05_st_32dp32bNx = _storer("32x32b", 32)
+tcgen05_ld_32dp64bNx = _loader("16x64b", 32)
+tcgen05_st_32dp64bNx = _storer("16x64b", 32)
+tcgen05_ld_32dp128bNx = _loader("16x128b", 32)
+tcgen05_st_32dp128bNx = _storer("16x128b", 32)
+tcgen05_ld_32dp256bNx = _loader("16x256b", 32)
+tcgen05_st_32dp256bNx = _storer("16x256b", 32)
+tcgen05_ld_16dp64bNx = _loader("16x64b", 16)
+tcgen05_st_16dp64bNx = _storer("16x64b", 16)
+tcgen05_ld_16dp128bNx = _loader("16x128b", 16)
+tcgen05_st_16dp128bNx = _storer("16x128b", 16)
+tcgen05_ld_16dp256bNx = _loader("16x256b", 16)
+tcgen05_st_16dp256bNx = _storer("16x256b", 16)
 
 
 def _issue(

@@ -32,6 +32,7 @@ class AccumulatorLayout:
 
     @property
     def column_groups(self) -> int:
+        """Into how many parts N is cut, each of which lies in lanes of its own."""
         return 1 if self.half_lanes else LANES // self.rows
 
     @property

@@ -8,7 +8,9 @@ from typing import Any
 from descriptors import DescriptorError
 
 LANES = 128
+"""The height of a CTA's tensor memory."""
 COLUMNS = 512
+"""The width of a CTA's tensor memory, in 32-bit cells."""
 WARP_LANES = 32
 
 _LANE_STRIDE = 1 << 16
@@ -23,10 +25,12 @@ def address(lane: Any = 0, column: Any = 0) -> Any:
 
 
 def lane_of(place: Any) -> Any:
+    """The lane of a tensor-memory address."""
     return place // _LANE_STRIDE
 
 
 def column_of(place: Any) -> Any:
+    """The column of a tensor-memory address."""
     return place % _LANE_STRIDE
 
 

@@ -32,6 +32,7 @@ class ColumnRange:
 
     @property
     def end(self) -> int:
+        """The first column after the last item."""
         return self.offset + (self.count - 1) * self.stride + self.columns
 
     def at(self, index: Any) -> Any:
@@ -68,6 +69,7 @@ class ColumnPlan:
 
     @property
     def used(self) -> int:
+        """How many columns the ranges take, before that is rounded up to an allocation."""
         return max((item.end for item in self), default=0)
 
     @property

@@ -41,14 +41,17 @@ class CopyShape:
 
     @property
     def row_bytes(self) -> int:
+        """The bytes that are copied from each row."""
         return int(self.shape.partition("x")[2].removesuffix("b")) // 8
 
     @property
     def columns(self) -> int:
+        """The columns of tensor memory that one copy fills."""
         return self.row_bytes // 4
 
     @property
     def qualifiers(self) -> str:
+        """The shape and its multicast, as PTX spells them."""
         return f".{self.shape}.{self.multicast}" if self.multicast else f".{self.shape}"
 
     def source_rows(self) -> dict[int, int]:

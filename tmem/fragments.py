@@ -69,6 +69,7 @@ class Fragment:
 
     @property
     def lanes(self) -> int:
+        """How many lanes of tensor memory one warp's load or store covers."""
         return SHAPES[self.shape].lanes
 
     @property

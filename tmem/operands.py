@@ -120,6 +120,7 @@ class ScaleColumns:
 
     @property
     def stride(self) -> int:
+        """The columns from one word of a row's scales to its next."""
         return ceil_div(self.rows, LANES) * (LANES // WARP_LANES)
 
     def columns(self, k: int) -> int:

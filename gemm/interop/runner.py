@@ -55,11 +55,13 @@ class GemmRunner:
         return self._attempt(self._unload)
 
     def run(self, a_ptr: int, b_ptr: int, c_ptr: int, m: int, n: int, k: int, stream: Any = None) -> bool:
+        """Queue C = A @ B.T, in fp16. If that fails, it returns False and sets `reason`."""
         return self._attempt(self._run, (a_ptr, b_ptr, None, c_ptr), (m, n, k), stream, _HALF, None)
 
     def run_fp16_in_fp32_out(
         self, a_ptr: int, b_ptr: int, c_ptr: int, m: int, n: int, k: int, stream: Any = None
     ) -> bool:
+        """As `run`, with C in fp32."""
         return self._attempt(self._run, (a_ptr, b_ptr, None, c_ptr), (m, n, k), stream, _SINGLE, None)
 
     def run_bias(
@@ -71,6 +73,7 @@ class GemmRunner:
     def run_bias_silu(
         self, a_ptr: int, b_ptr: int, c_ptr: int, bias_ptr: int, m: int, n: int, k: int, stream: Any = None
     ) -> bool:
+        """As `run_bias`, followed by SiLU."""
         return self._attempt(self._run, (a_ptr, b_ptr, bias_ptr or 0, c_ptr), (m, n, k), stream, _HALF, "silu")
 
     def _attempt(self, action: Any, *args: Any) -> bool:

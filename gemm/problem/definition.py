@@ -85,22 +85,27 @@ class Problem:
 
     @property
     def batches(self) -> int:
+        """How many matrices the stack has, or 1 for a single product."""
         return self.a.shape[0] if self.a.ndim == 3 else 1
 
     @property
     def groups(self) -> int:
+        """How many groups a grouped product has, or 0 for any other."""
         return self.b.shape[0] if self.grouping else 0
 
     @property
     def m(self) -> int:
+        """The rows of `a`."""
         return self.a.shape[-2]
 
     @property
     def n(self) -> int:
+        """The rows of `b`, which are the result's columns."""
         return self.b.shape[-2]
 
     @property
     def k(self) -> int:
+        """The length of each sum, in elements."""
         if self.formats is None:
             return self.a.shape[-1]
         # A copy of either operand may have rows that are padded with zeros.

@@ -60,6 +60,7 @@ class ScaledTensor:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The shape of the values that it stands for, not of their packed bytes."""
         return *self.data.shape[:-1], self.stored_k if self.k is None else self.k
 
     @property

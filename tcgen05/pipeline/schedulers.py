@@ -65,6 +65,7 @@ class DynamicScheduler(StaticScheduler):
         pipeline.scheduler = self
 
     def grid(self, count: int, resident: int) -> int:
+        """The CTAs to launch: a cluster for each tile. Those that run cancel the rest, and take their work."""
         return positive("count", count) * self.pipeline.cluster
 
 

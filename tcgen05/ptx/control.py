@@ -27,6 +27,7 @@ class Variable(Handle):
 
     @property
     def value(self) -> Any:
+        """What the variable holds at this point of the kernel. Assign to it to change that."""
         return self._type(self._cell[0])
 
     @value.setter

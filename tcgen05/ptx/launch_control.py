@@ -12,6 +12,7 @@ from tmem.values import shared_address
 __all__ = ["RESPONSE_BYTES", "read_response", "try_cancel"]
 
 RESPONSE_BYTES = 16
+"""The size of an answer to `try_cancel`, which its mbarrier must expect."""
 
 _DECODE = """{ .reg .b128 response;
 mov.b128 response, $4;

@@ -27,15 +27,18 @@ class SharedMemory(Handle):
         self._base = memory.dynamic_shared() if place is None else shared_address(place)
 
     def address(self, name: str, index: Any = 0) -> Uint32:
+        """The shared address of a region's item."""
         return self._base + self.plan[name].at(_index(index))
 
     def barrier(self, name: str, index: Any = 0) -> Mbarrier:
+        """One of the mbarriers that `plan.barriers` placed under this name."""
         region = self.plan[name]
         if region.layout is not None or region.item_bytes < Mbarrier.BYTES:
             raise DescriptorError(f"{name!r} is not a region of barriers: add one with plan.barriers")
         return Mbarrier(self.address(name, index))
 
     def tile(self, name: str, index: Any = 0) -> SharedTile:
+        """One of the tiles that `plan.tile` placed under this name."""
         region = self.plan[name]
         if region.layout is None:
             raise DescriptorError(f"{name!r} has no layout, and a tile needs one: add it with plan.tile")

@@ -36,6 +36,7 @@ def thread_index(axis: int = 0) -> Uint32:
 
 
 def thread_count(axis: int = 0) -> Uint32:
+    """How many threads the CTA has along an axis: CUDA's `blockDim`."""
     return _along(axis, cute.arch.block_dim())
 
 
@@ -50,10 +51,12 @@ def warp_index() -> Uint32:
 
 
 def block_index(axis: int = 0) -> Uint32:
+    """This CTA's place in the grid along an axis: CUDA's `blockIdx`."""
     return _along(axis, cute.arch.block_idx())
 
 
 def block_count(axis: int = 0) -> Uint32:
+    """How many CTAs the grid has along an axis: CUDA's `gridDim`."""
     return _along(axis, cute.arch.grid_dim())
 
 

@@ -17,7 +17,9 @@ from tmem.values import group_count, predicate, registers
 __all__ = ["Accumulator", "K", "M", "commit", "fence", "rs", "ss", "wait"]
 
 M = 64
+"""The rows of one `wgmma`."""
 K = 16
+"""The depth of one `wgmma` on 16-bit operands."""
 
 _FP8 = {"e4m3", "e5m2"}
 

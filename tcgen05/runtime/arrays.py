@@ -65,6 +65,7 @@ class DeviceArray:
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     @property

@@ -61,6 +61,7 @@ class Bundle:
         return kernel
 
     def path(self, key: str) -> Path:
+        """The file in which the kernel with this key is, or would be, stored."""
         return self.folder / f"{_file_prefix(key)}-{hashlib.sha256(key.encode()).hexdigest()[:16]}.kernel"
 
     def __iter__(self) -> Iterator[Kernel]:

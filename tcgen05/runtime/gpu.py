@@ -50,6 +50,7 @@ class Gpu:
 
     @functools.cached_property
     def arch(self) -> str:
+        """The target to compile for, such as "sm_90a"."""
         return Architecture.for_capability(*self.capability).name
 
     def resident_clusters(self, kernel: Kernel, size: int) -> int:

@@ -57,6 +57,7 @@ class Simulator:
 
     @property
     def name(self) -> str:
+        """What to call it in a message, where a `Gpu` has its model's name."""
         return f"the {self.arch} simulator"
 
     def resident_clusters(self, kernel: Kernel, size: int) -> int:

@@ -40,6 +40,8 @@ class FewRowsConfig(Config):
 
 @dataclass(frozen=True, kw_only=True)
 class DirectConfig(FewRowsConfig):
+    """The GEMM for one or two rows, in which each warp streams a row of the weights and uses no tensor core."""
+
     KERNEL = "gemm.kernels.few_rows.direct:direct_gemm"
 
     tile_m: int = 1
@@ -60,6 +62,8 @@ class DirectConfig(FewRowsConfig):
 
 @dataclass(frozen=True, kw_only=True)
 class WarpSplitKConfig(FewRowsConfig):
+    """The GEMM for a few rows by small weights, in which a CTA's warps divide K among themselves."""
+
     KERNEL = "gemm.kernels.few_rows.warp_split_k:warp_split_k_gemm"
     TILE_N: ClassVar[int] = 16
 

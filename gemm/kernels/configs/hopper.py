@@ -20,6 +20,8 @@ _BOOKKEEPING_REGISTERS = 44  # what a consumer needs besides sums, so as not to 
 
 @dataclass(frozen=True, kw_only=True)
 class HopperConfig(PersistentConfig):
+    """Hopper's persistent GEMM, in which one warp loads by TMA and warpgroups multiply with `wgmma`."""
+
     KERNEL = "gemm.kernels.sm90.persistent:hopper_gemm"
     FEATURES = (Feature.WGMMA,)
 

@@ -18,6 +18,7 @@ from tcgen05.runtime.arrays import dense_strides, view
 from tmem import COLUMNS, ColumnPlan, ScaleColumns
 
 TIMESTAMPS = ("loads start", "accumulator is free", "epilogue starts", "epilogue ends")
+"""The moments of each tile that `Sm100Config(timestamps=True)` records, in order."""
 
 
 def timestamps_shape(problem: Problem, cfg: TiledConfig) -> tuple[int, ...]:

@@ -60,6 +60,8 @@ class WarpMmaConfig(PersistentConfig):
 
 @dataclass(frozen=True, kw_only=True)
 class AmpereConfig(WarpMmaConfig):
+    """The GEMM of `cp.async` and `mma.sync`, for Ampere and Ada, and on any GPU for operands that TMA cannot read."""
+
     KERNEL = "gemm.kernels.mma_sync.ampere:ampere_gemm"
     GROUPINGS = None, "m", "k"
 
@@ -109,6 +111,8 @@ class AmpereConfig(WarpMmaConfig):
 
 @dataclass(frozen=True, kw_only=True)
 class Sm120Config(WarpMmaConfig, ScalableConfig):
+    """The persistent GEMM of TMA and `mma.sync`, plain or block-scaled, for consumer Blackwell."""
+
     KERNEL = "gemm.kernels.mma_sync.sm120:sm120_gemm"
 
     arch: str = "sm_120a"
