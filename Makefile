@@ -4,7 +4,7 @@ QUICK := tests/test_imports.py tests/descriptors/test_words.py tests/descriptors
 	tests/descriptors/test_tensor_map.py tests/tmem/test_allocation.py tests/tcgen05/test_refusals.py \
 	tests/tcgen05/runtime/test_launch.py tests/tcgen05/sim/races tests/gemm/test_matmul.py tests/gemm/test_plans.py
 
-.PHONY: demo quick test lint
+.PHONY: demo quick test lint docs hooks
 
 demo: .venv/.base  ## Run the Blackwell GEMM in the simulator
 	$(BIN)/tcgen05-gemm run --shape 300,520,200 --backend sim --arch sm_100a
@@ -21,12 +21,22 @@ lint: .venv/.dev  ## Check style, types and import layers
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: .venv/.docs  ## Build the manual into build/site
+	$(BIN)/mkdocs build
+
+hooks: .venv/.dev  ## Run the linters before each commit and push
+	$(BIN)/pre-commit install
+
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/.base: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable .
 	touch $@
+
+.venv/.docs: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable ".[docs]"
+	touch $@ .venv/.base
 
 .venv/.dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable ".[dev]"
