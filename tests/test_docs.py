@@ -1,22 +1,92 @@
-"""The README's and the manual's Python blocks run, their own assertions hold, and their links lead somewhere."""
+"""The README's and the manual's code runs and says what they say, and their links lead somewhere."""
 
+import ast
+import os
 import re
 import runpy
+import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
+import typer
+
+import gemm.cli
+import tcgen05.cli
 
 ROOT = Path(__file__).parents[1]
-PAGES = {path: path.read_text("utf-8") for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
-# A fragment that cannot run by itself is fenced as ```py.
-PROGRAMS = {path: "\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)) for path, text in PAGES.items()}
+PAGES = {path: path.read_text("utf-8") for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])}
+APPS = {"tcgen05": tcgen05.cli.app, "tcgen05-gemm": gemm.cli.app}
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", PAGES[page], re.DOTALL)
+
+
+def commands(language, pattern):
+    return [found for page in PAGES for block in blocks(page, language) for found in re.findall(pattern, block)]
+
+
+def run(command, folder=ROOT):
+    search_path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "env": {**os.environ, "PATH": search_path}}
+    return subprocess.run(command, cwd=folder, text=True, **options)
+
+
+PROGRAMS = {page: "\n".join(blocks(page, "python")) for page in PAGES}
 
 
 @pytest.mark.parametrize("page", [path for path, source in PROGRAMS.items() if source], ids=lambda path: path.name)
-def test_examples(page, tmp_path):
+def test_a_pages_python_blocks_are_one_program(page, tmp_path):
     assert "assert " in PROGRAMS[page]
     (tmp_path / "example.py").write_text(PROGRAMS[page], "utf-8")  # the DSL reads a kernel's source from its file
-    runpy.run_path(str(tmp_path / "example.py"))
+    if '"cuda"' in PROGRAMS[page]:
+        pytest.importorskip("torch")
+        done = run(["tcgen05", "run", "--arch", "sm_90a", "--sms", "4", "--strict", tmp_path / "example.py"])
+        assert done.returncode == 0, done.stdout
+    else:
+        runpy.run_path(str(tmp_path / "example.py"))
+
+
+@pytest.mark.parametrize(
+    ("command", "shown"), commands("console", r"(?m)^\$ (.*)\n((?:[^$].*\n)*)"), ids=lambda x: x[:50]
+)
+def test_a_console_block_shows_lines_that_its_command_prints(command, shown):
+    """`...` stands for anything."""
+    if command.startswith("tcgen05 run"):
+        pytest.importorskip("torch")
+    done = run(shlex.split(command))
+    assert done.returncode == ("tcgen05: error" in shown), done.stdout
+    for line in shown.splitlines():
+        assert re.search(".*".join(map(re.escape, line.split("..."))), done.stdout), done.stdout
+
+
+@pytest.mark.parametrize("line", commands("sh", r"(?m)^tcgen05.*"), ids=lambda line: line[:50])
+def test_a_command_that_cannot_run_here_has_those_options(line):
+    name, word, *words = shlex.split(line, comments=True)
+    command = typer.main.get_command(APPS[name]).commands[word]
+    own = words[: next((i for i, x in enumerate(words) if x in APPS or x == "-m" or x.endswith(".py")), None)]
+    known = {option for parameter in command.params for option in parameter.opts + parameter.secondary_opts}
+    assert {word for word in own if word.startswith("--")} <= known
+
+
+def test_fragments_are_python():
+    assert [ast.parse(block, page.name) for page in PAGES for block in blocks(page, "py")]
+
+
+def test_the_readmes_excerpt_is_from_the_reference_kernel():
+    (excerpt,) = blocks(ROOT / "README.md", "py")
+    assert " ".join(excerpt.split()) in " ".join((ROOT / "gemm/kernels/blackwell.py").read_text("utf-8").split())
+
+
+def test_the_readmes_picture_is_what_its_command_draws(tmp_path):
+    run(shlex.split(re.search(r"`(tcgen05 layout .*?)`", PAGES[ROOT / "README.md"])[1]), tmp_path)
+    assert (tmp_path / "tile.svg").read_bytes() == (ROOT / "docs/pictures/tile.svg").read_bytes()
+
+
+def test_every_example_is_listed():
+    assert [path.name for path in ROOT.glob("examples/*.py") if path.name not in PAGES[ROOT / "docs/examples.md"]] == []
 
 
 @pytest.mark.parametrize(

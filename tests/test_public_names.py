@@ -7,8 +7,10 @@ import dataclasses
 import enum
 import importlib
 import inspect
+from functools import cached_property
 from pathlib import Path
 
+import pytest
 import typer
 
 import gemm.cli
@@ -91,6 +93,31 @@ def bundled_kernels():
 def test_public_names_and_their_arguments():
     absent = () if importlib.util.find_spec("torch") else (NEEDS_TORCH,)
     check_record("public_names.txt", list(public_names(m for m in PUBLIC_MODULES if m not in absent)), absent)
+
+
+def documented(module):
+    """(name, value) for each public class and function, and for each method and property of ours on those classes."""
+    for name in module.__all__:
+        value = getattr(module, name)
+        yield name, value
+        for member in members(value) if inspect.isclass(value) else ():
+            yield f"{name}.{member}", getattr(value, member)
+
+
+def has_docstring(value):
+    if inspect.isclass(value):  # a dataclass with none is given its signature
+        return bool(value.__doc__) and not value.__doc__.startswith(f"{value.__name__}(")
+    is_code = inspect.isroutine(value) or inspect.ismodule(value) or isinstance(value, property | cached_property)
+    return bool(inspect.getdoc(value)) or not is_code
+
+
+@pytest.mark.parametrize("name", PUBLIC_MODULES)
+def test_every_public_name_has_a_docstring_and_is_in_the_reference(name):
+    if name == NEEDS_TORCH:
+        pytest.importorskip("torch")
+    module = importlib.import_module(name)
+    assert [member for member, value in [(name, module), *documented(module)] if not has_docstring(value)] == []
+    assert f"::: {name}\n" in "".join(page.read_text("utf-8") for page in ROOT.glob("docs/reference/*.md"))
 
 
 def test_keys_and_parameters_of_bundled_kernels():

@@ -28,10 +28,10 @@ _VALUES = np.float32([-1, -0.5, 0, 0.5, 1])
 
 
 def kernel_checks(arch: str, quick: bool) -> Iterator[Check]:
-    """With `quick`, there is one tile for each kernel's source."""
+    """With `quick`, there is one tile for each kernel, and one more if it can use CTA pairs."""
     configs = stock_configs(arch, "bf16") + ([BlackwellConfig(arch=arch)] if architecture(arch).has_tcgen05 else [])
     if quick:
-        configs = list({cfg.KERNEL: cfg for cfg in reversed(configs)}.values())
+        configs = list({(cfg.KERNEL, getattr(cfg, "cta_group", 1)): cfg for cfg in reversed(configs)}.values())
     for cfg in configs:
         choice = Choice(cfg, splits=2 if cfg.clustered else 1)
         traits = ["MN-major"] * ("mn" in _majors(cfg)) + ["bias and SiLU"] * bool(cfg.fusion.bias)
