@@ -39,7 +39,6 @@ plugins:
             merge_init_into_class: true
             separate_signature: true
             show_bases: false
-            show_if_no_docstring: true
             show_root_heading: true
             show_signature_annotations: true
             show_source: false

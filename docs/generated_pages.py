@@ -34,7 +34,7 @@ def on_page_markdown(markdown: str, **_: Any) -> str:
 
 def help_of(app: typer.Typer, command: Any, name: str, *words: str) -> Iterator[str]:
     """A section with the command's own `--help`, and then one for each of its subcommands."""
-    text = CliRunner().invoke(app, [*words, "--help"], prog_name=name, env={"COLUMNS": "88"}).output
+    text = CliRunner().invoke(app, [*words, "--help"], prog_name=name, env={"COLUMNS": "78"}).output
     yield f"{'###' if words else '##'} `{' '.join([name, *words])}`\n\n```\n{Text.from_ansi(text).plain.strip()}\n```"
     for word, subcommand in getattr(command, "commands", {}).items():
         yield from help_of(app, subcommand, name, *words, word)
