@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import get_args
 
 import numpy as np
@@ -25,7 +27,21 @@ from tcgen05.sim.state.global_memory import Allocation
 from tcgen05.sim.state.machine import Machine
 from tcgen05.sim.state.timeline import Timeline
 
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
 
+
+@contextmanager
+def _rare_collections() -> Iterator[None]:
+    """A run makes millions of short-lived objects and few cycles, and Python would look for those every 700."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(thresholds[0] and max(thresholds[0], _OBJECTS_BETWEEN_COLLECTIONS), *thresholds[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+
+
+@_rare_collections()
 def run(
     ptx: str | Module,
     args: Sequence[Argument],

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Hashable
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from tcgen05.sim.state.warp import Warp
 
 Builder = Callable[["Decoder"], Execute]
 BUILDERS: dict[str, Builder] = {}
+_SINK = Name("_")
 _FLOAT_TYPE = re.compile(r"\.[bt]?f\d")
 
 
@@ -31,7 +33,8 @@ def instruction(*names: str) -> Callable[[Builder], Builder]:
     return register
 
 
-class Address(NamedTuple):
+@dataclass(slots=True)
+class Address:
     """`[base + offset]`."""
 
     base: int
@@ -42,6 +45,17 @@ class Address(NamedTuple):
         return (register.item(lane) + self.offset) & ((1 << 8 * register.itemsize) - 1)
 
 
+@lru_cache(maxsize=4096)
+def _split_opcode(opcode: str) -> tuple[str, tuple[str, ...]]:
+    words = opcode.split(".")
+    length = next((n for n in range(min(len(words), 5), 0, -1) if ".".join(words[:n]) in BUILDERS), 0)
+    return ".".join(words[:length]), tuple(words[length:])
+
+
+def _nothing(warp: Warp, mask: int) -> None:
+    return None
+
+
 class Decoder:
     """Every modifier must be taken by the builder: one that is left over makes the instruction unsupported."""
 
@@ -49,13 +63,11 @@ class Decoder:
         self.instruction = source
         self.frame = frame
         self.symbols = frame.symbols
-        words = source.opcode.split(".")
-        length = next((n for n in range(min(len(words), 5), 0, -1) if ".".join(words[:n]) in BUILDERS), 0)
-        if not length:
+        self.name, modifiers = _split_opcode(source.opcode)
+        if not self.name:
             raise self.unsupported()
-        self.name = ".".join(words[:length])
-        self.modifiers = words[length:]
-        self.op = Op(source, lambda warp, mask: None)
+        self.modifiers = list(modifiers)
+        self.op = Op(source, _nothing)
 
     def decode(self) -> Op:
         op, guard = self.op, self.instruction.guard
@@ -135,7 +147,7 @@ class Decoder:
         return slots
 
     def destination(self, operand: Operand, type_: str, wider: bool = False) -> int:
-        if operand == Name("_"):
+        if operand == _SINK:
             return self.symbols.sink(TYPE_BITS[type_])
         slot = self._slot(operand, type_, wider)
         if not self.symbols.is_register(slot):

@@ -129,9 +129,9 @@ class Memo:
 
 
 class Run:
-    def __init__(self, ops: list[Op], readers: Counter[int], symbols: Symbols) -> None:
+    def __init__(self, ops: list[Op], readers: Counter[int | None], symbols: Symbols) -> None:
         self.ops, self.length = ops, len(ops)
-        self.borrows = frozenset().union(*(op.borrows for op in ops))
+        self.borrows = frozenset().union(*[op.borrows for op in ops])
         self.stores = tuple(op.store for op in ops if op.store)
         self.work = [(op.instruction, op.work) for op in ops if op.work]
         self.schedule: _Schedule | None = None  # made when it is first needed
@@ -141,7 +141,7 @@ class Run:
     def scheduled(self) -> _Schedule:
         self.schedule = schedule = _Schedule(self.ops, self._symbols.constants)
         # Nothing reads these outside the run, so it does not matter what idle lanes hold in them.
-        inside = Counter(slot for op in self.ops for slot in op.reads)
+        inside = Counter(itertools.chain.from_iterable([op.reads for op in self.ops]))
         self._temporaries = {slot for slot in schedule.outputs if inside[slot] == self._readers[slot]} - schedule.inputs
         return schedule
 
@@ -176,7 +176,7 @@ def find_runs(code: list[Op], blocks: list[range], symbols: Symbols, whole_warp:
 
     Unless they are for a `whole_warp`, runs leave out the instructions that need one, and stores.
     """
-    readers = Counter(slot for op in code for slot in (*op.reads, op.guard) if slot is not None)
+    readers = Counter(itertools.chain.from_iterable([(*op.reads, op.guard) for op in code]))
     runs: list[Run | None] = [None] * len(code)
 
     def fits(op: Op) -> bool:

@@ -71,8 +71,7 @@ class Frame:
     _registers: dict[tuple[Scope, str], int | None] = field(default_factory=dict)
 
     def register(self, scope: Scope, name: str) -> int | None:
-        if (scope, name) not in self._registers:
-            slot = None
+        if (slot := self._registers.get((scope, name))) is None:
             if type_ := scope.register_type(name):
                 slot = self.symbols.slot((self.number, scope, name), TYPE_BITS[type_])
                 self.symbols.register_names[slot], self.symbols.register_types[slot] = name, type_
@@ -80,7 +79,7 @@ class Frame:
             elif scope.parent and name not in scope.variables:
                 slot = self.register(scope.parent, name)
             self._registers[scope, name] = slot
-        return self._registers[scope, name]
+        return slot
 
     def storage(self, scope: Scope, name: str) -> Storage | None:
         variable = next((outer.variables[name] for outer in scope.chain() if name in outer.variables), None)

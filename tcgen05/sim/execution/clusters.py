@@ -45,11 +45,11 @@ class ClusterRunner(Cluster):
         return not self.warps
 
     def _interleave(self, watchdog: Watchdog, progress: Progress) -> None:
-        machine, random = self.machine, self.machine.random
+        machine = self.machine
         while True:
             if ready := self._ready():
-                (warp, path), start = random.choice(ready), machine.steps
-                machine.steps += run_path(warp, path, random.choice(_QUANTA))
+                (warp, path), start = machine.choose(ready), machine.steps
+                machine.steps += run_path(warp, path, machine.choose(_QUANTA))
                 path.waiting_since = machine.steps
                 if machine.timeline.is_wanted:
                     machine.timeline.ran(warp.actor, warp.instruction, start, machine.steps)

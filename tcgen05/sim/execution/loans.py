@@ -22,11 +22,23 @@ def check_loans(warp: Warp, step: Op | Run, ops: Sequence[Op]) -> None:
     else:
         return
     for op in ops:
+        if op.copies and _passes_on(warp, op):
+            continue
         if op.borrows and (loans := [loan for loan in warp.loans if not loan.slots.isdisjoint(op.borrows)]):
             warp.instruction = op.instruction
             _borrow(warp, op, loans)
             if not warp.loans:
                 return
+
+
+def _passes_on(warp: Warp, op: Op) -> bool:
+    """The commonest case, quickly: a move out of the one loan, or past it, into registers that are not lent."""
+    loan = warp.loans[0]
+    if len(warp.loans) > 1 or loan.sums is not None or not loan.slots.isdisjoint(op.writes):
+        return False
+    if loan.written and not loan.slots.isdisjoint(op.reads):
+        loan.slots = loan.slots.union(op.writes)
+    return True
 
 
 def _borrow(warp: Warp, op: Op, loans: list[Loan]) -> None:

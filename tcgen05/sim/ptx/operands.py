@@ -39,9 +39,11 @@ Operand = Name | Number | Group
 
 _CLOSERS = {"{": "}", "[": "]", "(": ")"}
 _PUNCTUATION = re.compile(r"[,{}\[\]()]")
+_BRACKET = re.compile(r"[{}\[\]()]")
 _NAME = re.compile(rf"(!?)\s*({IDENTIFIER}(?:\.\w+)?)\s*([+-].+)?", re.S)
 _FLOAT_BITS = re.compile(r"0[fF]([0-9a-fA-F]{8})|0[dD]([0-9a-fA-F]{16})")
 _INTEGER = re.compile(r"(?<![\w.])(0[xX][0-9a-fA-F]+|0[bB][01]+|\d+)U?(?![\w.])")
+_DECIMAL = re.compile(r"[-+]?(?:0|[1-9][0-9]{0,19})")
 _MAX_DEPTH = 4
 _MAX_EXPRESSION = 200
 _OPERATORS: dict[type, Callable[..., Any]] = {
@@ -64,11 +66,13 @@ def parse_operands(text: str, depth: int = 0) -> tuple[Operand, ...]:
     """Parse a comma-separated list. Raises ValueError on anything malformed."""
     if depth > _MAX_DEPTH:
         raise ValueError("brackets are nested too deeply")
-    return tuple(_parse_operand(part.strip(), depth) for part in split_list(text))
+    return tuple([_parse_operand(part.strip(), depth) for part in split_list(text)])
 
 
 def split_list(text: str) -> list[str]:
     """Split at the commas that lie outside brackets."""
+    if not _BRACKET.search(text):
+        return text.split(",") if text.strip() else []
     parts: list[str] = []
     start = level = 0
     for mark in _PUNCTUATION.finditer(text):
@@ -100,6 +104,8 @@ def parse_number(text: str) -> Number:
     if literal := _FLOAT_BITS.fullmatch(text):
         bits = bytes.fromhex(literal[1] or literal[2])[::-1]
         return Number(struct.unpack("<f" if literal[1] else "<d", bits)[0], bits)
+    if _DECIMAL.fullmatch(text):
+        return Number(int(text))
     try:
         if len(text) > _MAX_EXPRESSION:
             raise ValueError

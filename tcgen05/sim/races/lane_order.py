@@ -57,11 +57,13 @@ class LaneKnowledge:
 
     def pool(self, tick: int) -> None:
         """The whole warp passes a barrier."""
-        if self._private or self._own:
-            self.publish(self._common, self._launched, tick)
-            self._private, self._own = {}, {}
-        else:
-            self._common.times[self._actor.agent, Plane.LANES] = tick
+        common = self._common
+        for private in self._private.values():
+            common.join(private)
+        common.times[self._actor.agent, Plane.LANES] = tick
+        for (plane, agent, knowers), own in self._own.items():
+            common.learn_in(plane, agent if knowers == self._launched else self.agent_for(agent, knowers), own)
+        self._private, self._own = {}, {}
 
     def fence(self, plane: int, lanes: int, whole_warp: bool, tick: int) -> None:
         """What each of `lanes` knows in `Plane.LANES`, it now knows in `plane` too."""
@@ -74,7 +76,7 @@ class LaneKnowledge:
         for knowers, private in self._private.items():
             if whole_warp or not knowers & ~lanes:
                 private.promote(plane, Plane.LANES)
-        for (basis, agent, knowers), own in list(self._own.items()):
+        for (basis, agent, knowers), own in list(self._own.items()) if self._own else ():
             if basis == Plane.LANES and knowers & lanes:
                 self._own[plane, agent, knowers & lanes] = own
         self._own[plane, self._actor.agent, lanes] = tick

@@ -24,7 +24,9 @@ class Queue:
 
     def issue(self, warp: Observer, writes: bool) -> Access:
         self.issued += 1
-        self.last = warp.access_by(self.unit, self.agent, self.issued, writes)
+        self.last = Access(
+            warp.actor, warp.instruction, warp.lanes, warp.tick, writes, self.unit, self.agent, self.issued
+        )
         return self.last
 
     def access(self, warp: Observer, writes: bool) -> Access:
@@ -53,6 +55,6 @@ class Warpgroup:
         self.agent = agent
         self.queues = [Queue(Unit.WGMMA, agent) for _ in range(self.SIZE)]
 
-    @property
-    def issued_by_all(self) -> int:
-        return min([queue.issued for queue in self.queues])
+    def have_all_issued(self, tick: int) -> bool:
+        first, second, third, fourth = self.queues
+        return min(first.issued, second.issued, third.issued, fourth.issued) >= tick

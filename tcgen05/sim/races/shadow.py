@@ -83,7 +83,7 @@ class Shadow(ABC):
         """Record a write of whole cells if there is plainly nothing to say of it, and say whether it was."""
         places, histories = self._look_up(cells)
         for writes, reads in histories:
-            for earlier, _ in reads + writes:
+            for earlier, _ in reads if reads and reads[0][1] == WHOLE_CELL else reads + writes:  # a read follows them
                 if not self._is_plainly_ordered(earlier, access, warp):
                     return False
         self._put(places, histories, [(((access, WHOLE_CELL),), ())] * len(histories))
@@ -185,6 +185,9 @@ class PartitionedShadow(Shadow):
         return classes, found if len(found) <= _FEW else _distinct(found)
 
     def _put(self, places: list[int], histories: list[History], successors: list[History]) -> None:
+        if len(places) == 1:
+            self._histories[places[0]] = successors[0]
+            return
         if len(places) != len(histories):
             after = dict(zip(map(id, histories), successors, strict=True))
             successors = [after[id(self._histories[place])] for place in places]

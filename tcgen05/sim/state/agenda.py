@@ -33,7 +33,7 @@ class Agenda:
         """Say whether there was anything to finish."""
         if not self._events:
             return False
-        first = self._queues.index(self.machine.random.choice(self._queues))
+        first = self._queues.index(self.machine.choose(self._queues))
         del self._queues[first]
         self._events.pop(first)()
         return True

@@ -45,7 +45,7 @@ class NamedBarriers:
         generation = self._open.get(name)
         if generation is None:
             generation = self._open[name] = Generation(Clock(warp.actor.cluster), threads)
-        elif self._warps_needed(generation.threads) != self._warps_needed(threads):
+        elif generation.threads != threads and self._warps_needed(generation.threads) != self._warps_needed(threads):
             counts = [WARP_SIZE * self._warps_needed(count) for count in (threads, generation.threads)]
             first = next(iter(generation.arrived.values())).site("is the first to arrive")
             message = "barrier {} is used for {} threads and {} at once".format(name, *counts)

@@ -16,11 +16,14 @@ class Lifetime:
         self.index = actors[0].cta
         self.live_warps = len(actors)
         self.must_outlive: dict[Hashable, Access] = {}  # accesses to this CTA that its exit has to follow
+        self._seen_by: set[Actor] = set()
         self._at_exit = Clock(actors[0].cluster)
         self._last_exit: Access | None = None
 
     def has_started_for(self, warp: Observer) -> bool:
-        return any(warp.clock.knows(actor.cluster, actor.agent, 1) for actor in self.actors)
+        if warp.actor not in self._seen_by and any(warp.clock.knows(it.cluster, it.agent, 1) for it in self.actors):
+            self._seen_by.add(warp.actor)
+        return warp.actor in self._seen_by
 
     def visit(self, warp: Observer) -> None:
         """`warp` is about to use this CTA's memory, so this CTA must be running."""

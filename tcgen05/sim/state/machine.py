@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 import random
 from collections import Counter, deque
+from collections.abc import Sequence
+from typing import Any, TypeVar
 
 from tcgen05.sim.numerics.tensor_core import Numerics
 from tcgen05.sim.races.log import Log
@@ -17,6 +19,8 @@ from tcgen05.sim.state.tally import Tally
 from tcgen05.sim.state.tensor_memory import CELLS
 from tcgen05.sim.state.timeline import Timeline
 from tcgen05.sim.state.work import WorkMeter
+
+T = TypeVar("T")
 
 
 class Machine:
@@ -33,6 +37,7 @@ class Machine:
         self.tally: Tally = Counter()
         self.multiprocessors = Multiprocessors(launch)
         self.shared_partition, self.tensor_partition = Partition(shared_cells(launch.shared_end)), Partition(CELLS)
+        self.constant_maps: dict[int, Any] = {}  # tensor maps that the kernel cannot change, decoded, by address
         self.steps = 0
         self.progress = 0  # changes whenever something happens that a spinning warp could be waiting for
         self.total = math.prod(launch.clusters)
@@ -42,6 +47,13 @@ class Machine:
         self.random.shuffle(first_wave)
         self._first_wave = first_wave
         self._unlaunched = deque(range(len(first_wave), self.total))
+
+    def choose(self, options: Sequence[T]) -> T:
+        """What `random.choice` would, in a third of the time."""
+        count = len(options)
+        while (index := self.random.getrandbits(count.bit_length())) >= count:
+            pass
+        return options[index]
 
     @property
     def clusters_waiting(self) -> int:

@@ -34,7 +34,7 @@ class Home(NamedTuple):
         return f"the mbarrier {item and f'{item} '}at {offset:#x} of CTA {self.cta}"
 
 
-@dataclass(eq=False)
+@dataclass(slots=True, eq=False)
 class Copy:
     """Bytes on their way to a barrier."""
 
@@ -44,7 +44,7 @@ class Copy:
     note: str = ""
 
 
-@dataclass(eq=False)
+@dataclass(slots=True, eq=False)
 class Phase:
     tick: int
     clock: Clock  # what a wait for it learns
@@ -57,7 +57,8 @@ class Phase:
     complete: bool = False
 
 
-class Passed(NamedTuple):
+@dataclass(slots=True)
+class Passed:
     """A wait that passed."""
 
     wait: Access
@@ -234,9 +235,11 @@ class Mbarrier:
 
     def _check_waiters_kept_up(self, previous: Phase, clock: Clock, by: Access) -> None:
         for wait, wgmmas in previous.waits:
-            group = self.home.warpgroups.get(wait.actor.warp // Warpgroup.SIZE)
+            if wait.known_to(clock):
+                continue
             # A finished wgmma shows that all four of its warps have come that far.
-            if not wait.known_to(clock) and not (group and clock.knows(clock.cluster, group.agent, wgmmas + 1)):
+            group = self.home.warpgroups.get(wait.actor.warp // Warpgroup.SIZE)
+            if not (group and clock.knows(clock.cluster, group.agent, wgmmas + 1)):
                 message = "a slow warp could miss the phase that it waits for: nothing holds the next one back"
                 log = self.home.agenda.machine.log
                 log.warn("barrier", message, wait.actor.site(wait.instruction), by.site("ends the next phase"))

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
-from tcgen05.sim.lanes import WARP_SIZE
+from tcgen05.sim.lanes import WARP_SIZE, common_value
 from tcgen05.sim.ptx.syntax import Instruction
 from tcgen05.sim.races.accesses import Unit
 from tcgen05.sim.races.observer import Observer
@@ -47,6 +47,13 @@ class Warp(Observer, RegisterFile):
 
     def turns(self, mask: int, *slots: int) -> Iterable[tuple[int, int]]:
         """As `lane_groups`, with each group in turn as the lanes that execute."""
+        if not mask & (mask - 1):
+            return [(mask.bit_length() - 1, mask)]
+        for slot in slots:
+            if common_value(self.registers[slot].tobytes()) is None:
+                break
+        else:
+            return [((mask & -mask).bit_length() - 1, mask)]
         groups = self.lane_groups(mask, *slots)
         return groups if len(groups) == 1 else self._in_turn(groups, mask)
 
@@ -83,7 +90,9 @@ class Warp(Observer, RegisterFile):
     def complete(self, agent: int, tick: int) -> None:
         """A wait has ended: the queue's work up to `tick` is done, and its registers can be read."""
         self.clock.learn(agent, tick)
-        for loan in [loan for loan in self.loans if loan.source.agent == agent and loan.source.tick <= tick]:
+        for loan in self.loans and [
+            loan for loan in self.loans if loan.source.agent == agent and loan.source.tick <= tick
+        ]:
             self.settle(loan)
             self.loans.remove(loan)
 

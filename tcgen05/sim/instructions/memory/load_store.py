@@ -149,7 +149,9 @@ def store_registers(decoder: Decoder) -> Execute:
     slots = decoder.data(source, type_, count, wider=True)
     if space == "cta" and not ordering:
         arrange = partial(_elements, TYPE_BITS[type_])
-        decoder.op.store = SharedStore(decoder.instruction, *address, slots, size, ALL_LANES, False, arrange)
+        decoder.op.store = SharedStore(
+            decoder.instruction, address.base, address.offset, slots, size, ALL_LANES, False, arrange
+        )
 
     def execute(warp: Warp, mask: int) -> None:
         values, twin = gather_data(warp, slots, TYPE_BITS[type_])

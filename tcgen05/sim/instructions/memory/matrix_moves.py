@@ -78,7 +78,9 @@ def store_matrices(decoder: Decoder) -> Execute:
         return block.view(np.uint8).take(sources).view(OPAQUE[_ROW_BYTES])
 
     if space == "cta":
-        decoder.op.store = SharedStore(decoder.instruction, *address, slots, _ROW_BYTES, providers, True, arrange)
+        decoder.op.store = SharedStore(
+            decoder.instruction, address.base, address.offset, slots, _ROW_BYTES, providers, True, arrange
+        )
 
     def execute(warp: Warp, mask: int) -> None:
         require_whole_warp(warp, mask)

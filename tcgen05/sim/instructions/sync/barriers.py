@@ -26,6 +26,8 @@ _PROXY_PLANES = {
 @instruction("bar.warp.sync")
 def warp_barrier(decoder: Decoder) -> Execute:
     members = decoder.member_mask(decoder.operands(1)[0], Meeting.ANYWHERE)
+    if members in decoder.symbols.constants:
+        return lambda warp, mask: warp.synchronise_lanes()
 
     def execute(warp: Warp, mask: int) -> None:
         teams = warp.lane_groups(mask, members)
@@ -84,9 +86,8 @@ def cluster_barrier(decoder: Decoder) -> Execute:
         generation = barrier.awaited_by(warp)
         if warp.cta.has_used_tensor_memory and 1 in cta_groups:
             check_cluster_can_allocate(warp)
-        return Wait(
-            lambda: generation.complete, lambda: barrier.describe(generation), lambda: warp.acquire(generation.clock)
-        )
+        ready, describe = partial(getattr, generation, "complete"), partial(barrier.describe, generation)
+        return Wait(ready, describe, partial(warp.acquire, generation.clock))
 
     return wait
 

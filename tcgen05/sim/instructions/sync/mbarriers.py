@@ -15,12 +15,16 @@ from tcgen05.sim.lanes import splat
 from tcgen05.sim.ptx.operands import Name
 from tcgen05.sim.races.accesses import Unit
 from tcgen05.sim.state.mbarrier import Mbarrier
+from tcgen05.sim.state.memory import OFFSET_MASK, RANK_SHIFT
 from tcgen05.sim.state.warp import Warp
 
 _PENDING_SHIFT = 32  # an arrival's opaque state holds its phase, and above this the count that was pending
 
 
 def barrier_at(warp: Warp, space: str, address: Address, lane: int) -> Mbarrier:
+    place = warp.registers[address.base].item(lane) + address.offset
+    if space != "generic" and place >> RANK_SHIFT == warp.cta.rank:
+        return warp.cta.mbarriers.find(warp, place & OFFSET_MASK)
     place = shared_address(warp, space, address, lane)
     if space == "cta":
         return warp.cta.mbarriers.find(warp, own_offset(warp, place))

@@ -132,8 +132,9 @@ def multiply(decoder: Decoder) -> Execute:
     decoder.op.lends = (*d, *lent_a)
 
     def execute(warp: Warp, mask: int) -> None:
-        require_whole_warp(warp, mask)
-        warp.require_registers(count)
+        if mask != ALL_LANES or count >= warp.register_budget:
+            require_whole_warp(warp, mask)
+            warp.require_registers(count)
         queue, member, adds = _place(warp)[1], warp.index % Warpgroup.SIZE, bool(warp.uniform(accumulates, mask))
         issue.check_fenced(warp, adds)
         if not member:
@@ -181,7 +182,7 @@ def wait(decoder: Decoder) -> Execute:
         group, queue = _place(warp)
         tick = queue.finished_leaving(pending, mask)
         return Wait(
-            lambda: group.issued_by_all >= tick,
+            partial(group.have_all_issued, tick),
             lambda: "waits for a wgmma that another warp of its warpgroup has not issued",
             lambda: warp.complete(queue.agent, tick),
         )

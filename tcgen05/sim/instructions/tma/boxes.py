@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -26,11 +25,8 @@ class Box(NamedTuple):
     columns: slice  # and the bytes of each that are
     buffer: Buffer | None
     starts: Array  # for each of those rows, the buffer's cell that holds its first such byte
-    whole: Array | None = None  # if all of it is inside, its cells, counted from the first
 
     def cells(self) -> Array:
-        if self.whole is not None:
-            return self.whole + self.starts.item(0)
         return self.starts[:, None] + np.arange(ceil_div(self.columns.stop - self.columns.start, CELL_BYTES))
 
     def fetch(self, warp: Warp) -> Fetched:
@@ -46,52 +42,6 @@ class Box(NamedTuple):
         )
 
 
-class _Outline(NamedTuple):
-    """What all the boxes of one tensor map share. Sequences are in PTX's order."""
-
-    last_starts: list[int]  # the largest coordinates at which the box still lies inside
-    bit_strides: list[int]
-    rows: Array
-    cells: Array
-    row_bytes: int
-    extent: int  # bytes, from the box's first to its last
-
-
-@lru_cache(maxsize=256)
-def _outline(tensor: TensorMap) -> _Outline | None:
-    row_bytes, offsets = tensor.box[-1] * tensor.element_bits // 8, np.zeros(1, np.int64)
-    if tensor.interleave or row_bytes % CELL_BYTES:
-        return None
-    for axis in range(tensor.rank - 1):
-        steps = np.arange(0, tensor.box[axis], tensor.element_strides[axis])
-        offsets = (offsets[:, None] + steps * tensor.strides[axis]).ravel()
-    return _Outline(
-        [size - part for size, part in zip(tensor.shape, tensor.box, strict=True)][::-1],
-        [tensor.element_bits, *(8 * stride for stride in tensor.strides[: tensor.rank - 1][::-1])],
-        np.arange(len(offsets)),
-        (offsets[:, None] + np.arange(0, row_bytes, CELL_BYTES)) // CELL_BYTES,
-        row_bytes,
-        int(offsets.max()) + row_bytes,
-    )
-
-
-def _whole_box(warp: Warp, tensor: TensorMap, coordinates: list[int], writes: bool) -> Box | None:
-    """The common case, quickly: a box that needs no clipping."""
-    if (outline := _outline(tensor)) is None:
-        return None
-    bits = 0
-    for coordinate, last, stride in zip(coordinates, outline.last_starts, outline.bit_strides, strict=True):
-        if not 0 <= coordinate <= last:
-            return None
-        bits += coordinate * stride
-    if bits % (8 * CELL_BYTES):
-        return None
-    first, rows, row_bytes = tensor.address + bits // 8, outline.rows, outline.row_bytes
-    buffer = buffer_at(warp, first, first + outline.extent, writes, len(rows) * row_bytes)
-    start = np.array([(first - buffer.base) // CELL_BYTES])
-    return Box(len(rows), row_bytes, rows, slice(0, row_bytes), buffer, start, outline.cells)
-
-
 def tiled_box(warp: Warp, tensor: TensorMap, coordinates: list[int], four_rows: bool, writes: bool) -> Box:
     """`coordinates` are in PTX's order, the contiguous axis first."""
     if tensor.rank != (2 if four_rows else len(coordinates)) or (four_rows and tensor.box[0] != 1):
@@ -99,8 +49,6 @@ def tiled_box(warp: Warp, tensor: TensorMap, coordinates: list[int], four_rows: 
         raise warp.error("descriptor", message)
     if writes and min(coordinates) < 0:
         raise warp.error("out-of-bounds", f"a TMA store's coordinates must not be negative, but are {coordinates}")
-    if not four_rows and (box := _whole_box(warp, tensor, coordinates, writes)):
-        return box
     offsets, valid = np.zeros(1, np.int64), np.ones(1, bool)
     for axis in range(tensor.rank - 1):
         steps = np.arange(0, tensor.box[axis], tensor.element_strides[axis])

@@ -19,16 +19,17 @@ from tcgen05.sim.ptx.syntax import TYPE_BITS
 from tcgen05.sim.races.accesses import Access, Unit
 from tcgen05.sim.races.cells import CELL_BYTES, WHOLE_CELL, Cells, cells_of_bytes
 from tcgen05.sim.races.clocks import Plane
-from tcgen05.sim.races.queues import Queue
 from tcgen05.sim.state.cta import Cta
 from tcgen05.sim.state.global_memory import Buffer
 from tcgen05.sim.state.mbarrier import Copy, Mbarrier
+from tcgen05.sim.state.memory import RANK_SHIFT
 from tcgen05.sim.state.poison import Fetched
 from tcgen05.sim.state.warp import Warp
 
 CELL = np.dtype(f"V{CELL_BYTES}")
 SHARED_SPACES = ("shared::cta", "shared::cluster", "shared")
 Reduce = Callable[[Array, Array], Array]  # of cells
+Receivers = list[tuple[Cta, Mbarrier]]
 
 
 def cell_reduction(name: str, type_: str) -> Reduce | None:
@@ -36,7 +37,7 @@ def cell_reduction(name: str, type_: str) -> Reduce | None:
     return function and (lambda old, new: function(old.view(storage), new.view(storage)).view(CELL))
 
 
-def receivers(warp: Warp, target: int, signal: int, multicast: int | None, paired: bool) -> list[tuple[Cta, Mbarrier]]:
+def receivers(warp: Warp, target: int, signal: int, multicast: int | None, paired: bool) -> Receivers:
     """The CTAs that a load lands in, each with the barrier that counts its bytes."""
     cluster = warp.cluster
     (cta, _), (owner, offset) = cluster.cta_at(warp, target), cluster.cta_at(warp, signal)
@@ -67,7 +68,8 @@ def deliver(
     cta, barrier = receiver
     shared, write = cta.shared, barrier.access(warp, True, Unit.BULK_LOAD)
     write.detail, write.strong, write.defined = swizzle, reduce is not None, not (data.twin or reduce)
-    shared.record(write, warp, [(WHOLE_CELL, cells)])
+    if len(cells):
+        shared.shadow.write(write, warp, WHOLE_CELL, cells, None)
     values, others = data.value, (data.twin or data).value
     if reduce:
         values, others = reduce(shared.cells[cells], values), reduce(shared.twin_cells[cells], others)
@@ -91,7 +93,8 @@ def _warn_if_repeated(warp: Warp, issuers: int) -> str:
 
 def start_store(warp: Warp, lanes: int, cells: Array, reducing: bool) -> tuple[Fetched, Access]:
     """Read the source of a copy to global memory. Returns it, and the access with which to write it."""
-    _warn_if_repeated(warp, lanes.bit_count())
+    if lanes & (lanes - 1):
+        _warn_if_repeated(warp, lanes.bit_count())
     lane = lanes_of(lanes)[0]
     read = warp.bulk_queue(lane, "read").issue(warp, False)
     write = warp.bulk_queue(lane, "write").issue(warp, True)
@@ -126,8 +129,8 @@ def _whole(cells: Array) -> Cells:
 
 
 def shared_operand(warp: Warp, address: Address, lane: int, own: bool = False) -> int:
-    value = address.at(warp, lane) & 0xFFFFFFFF
-    if own:
+    value = (warp.registers[address.base].item(lane) + address.offset) & 0xFFFFFFFF
+    if own and value >> RANK_SHIFT != warp.cta.rank:
         own_offset(warp, value)
     return value
 
@@ -190,16 +193,12 @@ def copy_bytes(decoder: Decoder) -> Execute:
     return load
 
 
-def _store_queues(warp: Warp, mask: int, stages: tuple[str, ...]) -> list[tuple[int, Queue]]:
-    """Each with its lane."""
-    return [(lane, queue) for (lane, stage), queue in warp.bulk_queues.items() if mask >> lane & 1 and stage in stages]
-
-
 @instruction("cp.async.bulk.commit_group")
 def commit(decoder: Decoder) -> Execute:
     def execute(warp: Warp, mask: int) -> None:
-        for _, queue in _store_queues(warp, mask, ("read", "write")):
-            queue.commit(mask)
+        for (lane, _), queue in warp.bulk_queues.items():
+            if mask >> lane & 1:
+                queue.commit(mask)
 
     return execute
 
@@ -209,10 +208,11 @@ def wait(decoder: Decoder) -> Execute:
     stages, pending = ("read",) if decoder.take("read") else ("read", "write"), decoder.integer(decoder.operands(1)[0])
 
     def execute(warp: Warp, mask: int) -> None:
-        for lane, queue in _store_queues(warp, mask, stages):
-            tick = queue.finished_leaving(pending, mask)
-            warp.clock.learn(queue.agent, tick, Plane.LANES)
-            warp.by_lane.learn_own(1 << lane, queue.agent, tick)
+        for (lane, stage), queue in warp.bulk_queues.items():
+            if mask >> lane & 1 and stage in stages:
+                tick = queue.finished_leaving(pending, mask)
+                warp.clock.learn(queue.agent, tick, Plane.LANES)
+                warp.by_lane.learn_own(1 << lane, queue.agent, tick)
 
     return execute
 

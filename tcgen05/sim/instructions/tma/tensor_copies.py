@@ -16,6 +16,7 @@ from tcgen05.sim.instructions.tma.boxes import Box, im2col_box, tiled_box
 from tcgen05.sim.instructions.tma.bulk_copies import (
     CELL,
     SHARED_SPACES,
+    Receivers,
     Reduce,
     cell_reduction,
     deliver,
@@ -24,11 +25,13 @@ from tcgen05.sim.instructions.tma.bulk_copies import (
     start_store,
 )
 from tcgen05.sim.instructions.tma.tensor_maps import read_tensor_map
+from tcgen05.sim.instructions.tma.whole_boxes import WholeBoxes
 from tcgen05.sim.lanes import Array, differs, signed
 from tcgen05.sim.numerics.formats import F32, FORMATS
 from tcgen05.sim.ptx.operands import Group
-from tcgen05.sim.races.accesses import Unit
-from tcgen05.sim.races.cells import CELL_BYTES, WHOLE_CELL
+from tcgen05.sim.races.accesses import Access, Unit
+from tcgen05.sim.races.cells import CELL_BYTES
+from tcgen05.sim.state.poison import Fetched
 from tcgen05.sim.state.warp import Warp
 
 _TILE_ALIGNMENT = 128
@@ -43,7 +46,7 @@ def _swizzled_cells(offset: int, rows: int, row_bytes: int, swizzle: Swizzle) ->
     return addresses // CELL_BYTES, int(addresses.max()) + CELL_BYTES
 
 
-def _tile_cells(warp: Warp, address: int, tensor: TensorMap, box: Box) -> Array:
+def _tile_cells(warp: Warp, address: int, tensor: TensorMap, box: Box | WholeBoxes) -> Array:
     cta, offset = warp.cluster.cta_at(warp, address)
     if offset % _TILE_ALIGNMENT:
         raise warp.error("descriptor", f"a TMA tile's shared address must be a multiple of 128, not {offset:#x}")
@@ -59,8 +62,6 @@ def _is_padded(tensor: TensorMap) -> bool:
 
 
 def _as_tile(tensor: TensorMap, box: Box, found: Array) -> Array:
-    if box.whole is not None and not tensor.dtype.startswith("tf32") and not _is_padded(tensor):
-        return found.ravel()
     tile = np.zeros((box.rows, box.row_bytes), np.uint8)
     if tensor.oob_fill == "nan":
         tile.reshape(-1, CELL_BYTES)[:] = _NAN_FILL
@@ -107,10 +108,6 @@ def _store_box(warp: Warp, tensor: TensorMap, box: Box, lanes: int, tile: Array,
     if box.buffer is None:
         return
     cells, memory = box.cells(), box.buffer.data.view(CELL)
-    if box.whole is not None and not (reduce or staged.twin):
-        box.buffer.record(write, warp, [(WHOLE_CELL, cells.ravel())])
-        memory.put(cells, staged.value)
-        return
     lengths = _bytes_written(warp, tensor, box, cells).ravel()
     values, twin = staged.map(lambda data: data.reshape(box.rows, -1)[box.inside, : cells.shape[1]].ravel())
     cells, written = cells.ravel(), (np.arange(CELL_BYTES) < lengths[:, None]).ravel()
@@ -124,6 +121,15 @@ def _store_box(warp: Warp, tensor: TensorMap, box: Box, lanes: int, tile: Array,
         memory[cells[whole]] = new[whole]
         if (tail := lengths.min()) < CELL_BYTES:
             box.buffer.data.reshape(-1, CELL_BYTES)[cells[~whole], :tail] = new[~whole, None].view(np.uint8)[:, :tail]
+
+
+def _send(
+    warp: Warp, targets: Receivers, cells: Array, data: Fetched, nbytes: int, tensor: TensorMap, read: Access
+) -> None:
+    reads, issuers = [read], warp.lanes.bit_count()
+    for receiver in targets:
+        deliver(warp, receiver, cells, data, nbytes=nbytes, issuers=issuers, reads=reads, swizzle=tensor.swizzle)
+        reads = []
 
 
 @instruction("cp.async.bulk.tensor", "cp.reduce.async.bulk.tensor")
@@ -159,26 +165,53 @@ def copy_tile(decoder: Decoder) -> Execute:
             )
         return tensor, tiled_box(warp, tensor, coordinates, four_rows, stores)
 
+    def start_load(warp: Warp, lane: int, place: int, map_read: Access | None) -> tuple[Receivers, Access]:
+        """Where a load lands, and its read of global memory."""
+        multicast = None if ctas is None else warp.registers[ctas].item(lane)
+        targets = receivers(warp, place, shared_operand(warp, signal, lane), multicast, paired)
+        read = targets[0][1].access(warp, False, Unit.BULK_LOAD)
+        if map_read:
+            map_read.detail = read
+        return targets, read
+
+    def copy_any_box(warp: Warp, lane: int, place: int, found: TensorMap | Im2colMap, map_read: Access | None) -> None:
+        tensor, box = find_box(warp, lane, found)
+        nbytes, cells = box.rows * box.row_bytes, _tile_cells(warp, place, tensor, box)
+        warp.tally[warp.instruction, Work(tma_bytes=nbytes)] += warp.lanes.bit_count()
+        if stores:
+            return _store_box(warp, tensor, box, warp.lanes, cells, operation)
+        targets, read = start_load(warp, lane, place, map_read)
+        if box.buffer:
+            box.buffer.record_read(read, warp, box.touched)
+        return _send(warp, targets, cells, box.fetch(warp).map(partial(_as_tile, tensor, box)), nbytes, tensor, read)
+
+    def copy_whole_box(warp: Warp, lane: int, place: int, boxes: WholeBoxes, map_read: Access | None) -> bool:
+        if not (found := boxes.find(warp, lane, slots, stores)):
+            return False
+        (buffer, first), key = found, (place, len(warp.cluster.ctas), warp.launch.shared_end)
+        if (cells := boxes.tiles.get(key)) is None:
+            cells = boxes.tiles[key] = _tile_cells(warp, place, boxes.tensor, boxes)
+        warp.tally[warp.instruction, boxes.work] += warp.lanes.bit_count()
+        if stores:
+            staged, write = start_store(warp, warp.lanes, cells, False)
+            if staged.twin:
+                warp.poison_escapes("the tile stored to global memory", staged.twin.origin)
+            buffer.record(write, warp, touched := boxes.touched(first))
+            buffer.units(CELL_BYTES)[0].put(touched[0][1], staged.value)
+        else:
+            targets, read = start_load(warp, lane, place, map_read)
+            buffer.record_read(read, warp, partial(boxes.touched, first))
+            data = buffer.fetch(warp, CELL_BYTES, boxes.cells(first))
+            _send(warp, targets, cells, data, boxes.nbytes, boxes.tensor, read)
+        return True
+
+    operand_slots, may_be_whole = (tile.base, tensor_map.base, signal.base, *slots, *taps), mode in ("", "tile")
+
     def execute(warp: Warp, mask: int) -> None:
-        for lane, lanes in warp.turns(mask, tile.base, tensor_map.base, signal.base, *slots, *taps):
-            found, map_read = read_tensor_map(warp, tensor_map.at(warp, lane), lane)
-            tensor, box = find_box(warp, lane, found)
-            warp.tally[warp.instruction, Work(tma_bytes=box.rows * box.row_bytes)] += lanes.bit_count()
+        for lane, _ in warp.turns(mask, *operand_slots):
+            (found, boxes), map_read = read_tensor_map(warp, tensor_map.at(warp, lane), lane)
             place = shared_operand(warp, tile, lane, own=to != "shared::cluster")
-            cells = _tile_cells(warp, place, tensor, box)
-            if stores:
-                _store_box(warp, tensor, box, lanes, cells, operation)
-                continue
-            multicast = None if ctas is None else warp.registers[ctas].item(lane)
-            targets = receivers(warp, place, shared_operand(warp, signal, lane), multicast, paired)
-            reads = [targets[0][1].access(warp, False, Unit.BULK_LOAD)]
-            if map_read:
-                map_read.detail = reads[0]
-            if box.buffer:
-                box.buffer.record_read(reads[0], warp, box.touched)
-            send = partial(deliver, nbytes=box.rows * box.row_bytes, issuers=lanes.bit_count(), swizzle=tensor.swizzle)
-            data = box.fetch(warp).map(partial(_as_tile, tensor, box))
-            for receiver in targets:
-                send(warp, receiver, cells, data, reads=reads if receiver is targets[0] else ())
+            if not (boxes and may_be_whole and not operation and copy_whole_box(warp, lane, place, boxes, map_read)):
+                copy_any_box(warp, lane, place, found, map_read)
 
     return execute

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import lru_cache, partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from tcgen05.sim.decode.decoder import Decoder, instruction
 from tcgen05.sim.decode.op import Execute
 from tcgen05.sim.instructions.addressing import buffer_at, own_offset, shared_address
 from tcgen05.sim.instructions.modifiers import SCOPES, take_space
+from tcgen05.sim.instructions.tma.whole_boxes import WholeBoxes, whole_boxes
 from tcgen05.sim.lanes import lowest
 from tcgen05.sim.races.accesses import Access, Unit
 from tcgen05.sim.races.cells import CELL_BYTES, WHOLE_CELL, Cells
@@ -37,15 +39,20 @@ _CODED = {
 }
 
 
+class DecodedMap(NamedTuple):
+    map: TensorMap | Im2colMap
+    boxes: WholeBoxes | None
+
+
 @lru_cache(maxsize=256)
-def _decode(data: bytes, arch: str) -> TensorMap | Im2colMap:
+def _decode(data: bytes, arch: str) -> DecodedMap:
     data = (int.from_bytes(data, "little") & ~_VERSION_BITS).to_bytes(_BYTES, "little")
     try:
         found = Im2colMap.unpack(data) if Im2colMap.is_packed_in(data) else TensorMap.unpack(data)
     except DescriptorError as error:
         raise DescriptorError(f"the tensor map is not legal: {error}") from None
     (found.tensor if isinstance(found, Im2colMap) else found).check(arch)
-    return found
+    return DecodedMap(found, whole_boxes(found))
 
 
 @lru_cache(maxsize=256)
@@ -53,8 +60,10 @@ def _cells(offset: int) -> Cells:
     return [(WHOLE_CELL, np.arange(offset // CELL_BYTES, (offset + _BYTES) // CELL_BYTES))]
 
 
-def read_tensor_map(warp: Warp, address: int, lane: int) -> tuple[TensorMap | Im2colMap, Access | None]:
+def read_tensor_map(warp: Warp, address: int, lane: int) -> tuple[DecodedMap, Access | None]:
     """The map, and the copy's read of it if it lies where the kernel could rewrite it."""
+    if constant := warp.machine.constant_maps.get(address):
+        return constant, None
     buffer = warp.machine.memory.find(address, address + _BYTES)
     if buffer is None:
         raise warp.error(
@@ -70,7 +79,10 @@ def read_tensor_map(warp: Warp, address: int, lane: int) -> tuple[TensorMap | Im
         writes = buffer.shadow.writers(_cells(offset)) if buffer.shadow else []
         _check_acquired(warp, address, data, [write for write in writes if write.known_to(warp.clock)])
     warp.machine.work.note_access(buffer, offset, _BYTES, writes=False)
-    return _decode(data, warp.launch.target.architecture.name), read
+    decoded = _decode(data, warp.launch.target.architecture.name)
+    if buffer.read_only:
+        warp.machine.constant_maps[address] = decoded
+    return decoded, read
 
 
 def _check_acquired(warp: Warp, address: int, data: bytes, writes: list[Access]) -> None:
