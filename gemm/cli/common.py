@@ -14,9 +14,8 @@ import typer
 from gemm.errors import REFUSALS, GemmError, check_writeable
 from gemm.kernels.configs import ConfigError
 from gemm.problem.checks import RESULT_TYPES
+from tcgen05.cli.common import BAD_USAGE, check_nothing_is_lost, user_path
 from tcgen05.sim import SimulationError
-
-_BAD_INPUT = 2
 
 
 class InputType(enum.StrEnum):
@@ -53,14 +52,9 @@ def parse_shape(text: str, may_be_empty: bool = False) -> tuple[int, int, int]:
 def check_outputs(outputs: list[Path | None], inputs: list[Path | None]) -> None:
     """Before the work, see that each output can be written, and would replace no input and no other output."""
     tuning = os.environ.get("TCGEN05_TUNING")
-    read = [path for path in (*inputs, Path(tuning).expanduser() if tuning else None) if path and path.exists()]
-    written = [path for path in outputs if path]
-    for number, path in enumerate(written):
+    for path in outputs:
         check_writeable(path)
-        if path.exists() and any(map(path.samefile, read)):
-            raise GemmError(f"{path} is one of the inputs, and saving would overwrite it: choose another name")
-        if path.resolve() in map(Path.resolve, written[:number]):
-            raise GemmError(f"two outputs would both be written to {path}: rename one")
+    check_nothing_is_lost(outputs, [*inputs, tuning and user_path(tuning)], GemmError)
 
 
 def explained(command: Callable[..., None]) -> Callable[..., None]:
@@ -68,14 +62,14 @@ def explained(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def wrapper(*args: Any, **kwargs: Any) -> None:
-        kwargs |= {name: Path(os.path.expanduser(x)) for name, x in kwargs.items() if isinstance(x, Path)}
+        kwargs |= {name: user_path(x) for name, x in kwargs.items() if isinstance(x, Path)}
         try:
             command(*args, **kwargs)
         except (*REFUSALS, ConfigError, SimulationError, OSError) as error:
             typer.echo(f"error: {error}", err=True)
-            raise typer.Exit(_BAD_INPUT) from None
+            raise typer.Exit(BAD_USAGE) from None
         except MemoryError as error:
             typer.echo(f"error: out of memory ({error}): use a smaller shape", err=True)
-            raise typer.Exit(_BAD_INPUT) from None
+            raise typer.Exit(BAD_USAGE) from None
 
     return wrapper

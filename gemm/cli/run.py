@@ -16,6 +16,7 @@ from gemm.cli.common import Activation, InputType, ResultType, check_outputs, dt
 from gemm.dispatch.executors import executor_for
 from gemm.errors import GemmError
 from gemm.problem.checks import INPUT_TYPES, result_shape
+from tcgen05.cli.common import FOUND_FAULT
 from tcgen05.runtime import Gpu
 
 
@@ -73,7 +74,7 @@ def run(
     error = f"the largest error is {verdict.largest_error:.3g}"
     if verdict.wrong:
         typer.echo(f"WRONG: {verdict.wrong} of {result.size} elements are too far from the float64 reference; {error}")
-        raise typer.Exit(1)
+        raise typer.Exit(FOUND_FAULT)
     typer.echo(f"Correct: every element is within rounding of the float64 reference; {error}")
 
 

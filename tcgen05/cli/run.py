@@ -9,7 +9,7 @@ import typer
 
 from descriptors import architecture
 from tcgen05.cache_folder import cache_directory
-from tcgen05.cli.common import clear_errors, user_path
+from tcgen05.cli.common import Profile, Seed, Strict, check_nothing_is_lost, clear_errors, user_path
 
 _MAX_SMS = 1024
 
@@ -23,10 +23,10 @@ def run(
     sms: Annotated[
         int | None, typer.Option(min=1, max=_MAX_SMS, help="Its number of SMs, if not the real GPU's.")
     ] = None,
-    seed: Annotated[int, typer.Option(help="Picks how warps interleave.")] = 0,
-    strict: Annotated[bool, typer.Option("--strict", help="Treat warnings as errors.")] = False,
+    seed: Seed = 0,
+    strict: Strict = False,
     keep_going: Annotated[bool, typer.Option("--keep-going", help="Go on after a kernel's error.")] = False,
-    profile: Annotated[bool, typer.Option("--profile", help="Count the work of each source line.")] = False,
+    profile: Profile = False,
     report: Annotated[Path | None, typer.Option(help="Write the findings and launches to this JSON file.")] = None,
 ) -> None:
     """Run a GPU program, unmodified, with its kernels in the simulator.
@@ -54,8 +54,7 @@ def run(
 
 def _checked_report_path(path: Path, program: list[str]) -> Path:
     """Refuse now what would otherwise fail, or lose a file, after a long run."""
-    if path.exists() and any(os.path.exists(word) and path.samefile(word) for word in program):
-        raise ValueError(f"--report {path} would overwrite one of the program's own files: name another")
+    check_nothing_is_lost([path], program)
     if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
         raise ValueError(f"--report {path} cannot be written: name a file in a folder that exists")
     return path

@@ -9,7 +9,17 @@ import typer
 
 from descriptors import DescriptorError, TensorMap, element_type
 from descriptors.errors import one_of
-from tcgen05.cli.common import BAD_USAGE, FOUND_FAULT, INTERRUPTED, SWIZZLES, user_path
+from tcgen05.cli.common import (
+    BAD_USAGE,
+    FOUND_FAULT,
+    INTERRUPTED,
+    SWIZZLES,
+    Profile,
+    Seed,
+    Strict,
+    check_nothing_is_lost,
+    user_path,
+)
 
 _ARRAY_OPTIONS = ("dtype", "box", "swizzle")
 
@@ -34,14 +44,16 @@ def sim(
     cluster: Annotated[str | None, typer.Option(help="CTAs in a cluster. Left out, the kernel's own.")] = None,
     shared_bytes: Annotated[int, typer.Option(help="Dynamic shared memory.")] = 0,
     entry: Annotated[str | None, typer.Option(help="The kernel's name, if there are several.")] = None,
-    seed: Annotated[int, typer.Option(help="Picks the schedule.")] = 0,
+    seed: Seed = 0,
     numerics: Annotated[Numerics, typer.Option(help="hardware gives the tensor cores' own bits.")] = Numerics.FAST,
     out: Annotated[Path | None, typer.Option(help="A folder for the arrays that change.", file_okay=False)] = None,
     timeline: Annotated[Path | None, typer.Option(help="Write a trace for ui.perfetto.dev.", dir_okay=False)] = None,
     max_steps: Annotated[int | None, typer.Option(min=1, help="Instructions before a loop counts as endless.")] = None,
-    strict: Annotated[bool, typer.Option("--strict", help="Make every warning an error.")] = False,
-    keep_going: Annotated[bool, typer.Option("--keep-going", help="Go on after races and their like.")] = False,
-    profile: Annotated[bool, typer.Option("--profile", help="Count the work of each line.")] = False,
+    strict: Strict = False,
+    keep_going: Annotated[
+        bool, typer.Option("--keep-going", help="Collect races and missing fences, and go on.")
+    ] = False,
+    profile: Profile = False,
 ) -> None:
     """Run a PTX kernel on the CPU and report what is wrong with it. The exit status is 1 if it has an error."""
     from tcgen05.sim import SimulationError, run  # here, so that the other commands start quickly
@@ -57,7 +69,7 @@ def sim(
         options |= {name: _sizes(name, text) for name, text in shape.items() if text is not None}
         structs = [user_path(text) for text in args or () if text.endswith(".bin")]
         saved = [out / path.name for path in arrays] if out else []
-        _check_outputs([*saved, *filter(None, [timeline])], [ptx, *arrays, *structs])
+        check_nothing_is_lost([*saved, timeline], [ptx, *arrays, *structs])
         before = {path: array.tobytes() for path, array in arrays.items()}
         report = run(ptx.read_text("utf-8-sig", errors="replace"), values, **options)
         typer.echo(f"{report.output}{report}")
@@ -81,14 +93,6 @@ def sim(
         raise typer.Exit(BAD_USAGE) from None
     if report.errors:
         raise typer.Exit(FOUND_FAULT)
-
-
-def _check_outputs(outputs: list[Path], inputs: list[Path]) -> None:
-    for number, output in enumerate(outputs):
-        if output.exists() and any(map(output.samefile, inputs)):
-            raise ValueError(f"{output} is an input, and the run would overwrite it: choose another place for outputs")
-        if output.resolve() in map(Path.resolve, outputs[:number]):
-            raise ValueError(f"two outputs would both be written to {output}: rename one")
 
 
 def _sizes(name: str, text: str) -> tuple[int, ...]:
