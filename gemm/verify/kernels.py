@@ -24,7 +24,7 @@ _LARGE_SHAPE = 2056, 2568, 584  # more tiles than a GPU has SMs, so that persist
 _VIRTUAL_SHAPE = 136, 136, 264
 _FEW_ROWS = 5
 _FP8_PAIRS = [("fp8_row", "fp8_tensor"), ("fp8_1x128", "fp8_128x128")]
-_VALUES = np.float32([-1, -0.5, 0, 0.5, 1])
+_VALUES = (-1, -0.5, 0, 0.5, 1)
 
 
 def kernel_checks(arch: str, quick: bool) -> Iterator[Check]:
@@ -35,6 +35,7 @@ def kernel_checks(arch: str, quick: bool) -> Iterator[Check]:
     for cfg in configs:
         choice = Choice(cfg, splits=2 if cfg.clustered else 1)
         traits = ["MN-major"] * ("mn" in _majors(cfg)) + ["bias and SiLU"] * bool(cfg.fusion.bias)
+        traits += ["narrow loads"] * (getattr(cfg, "a_alignment", 16) < 16)
         yield Check("Kernels", ", ".join([choice.name, *traits]), partial(_tile, choice))
 
 
@@ -70,8 +71,9 @@ def _tile(choice: Choice) -> None:
         for rows, major in zip((m, n), cfg.oriented(*_majors(cfg)), strict=True)
     )
     out, bias = np.full((m, n), np.nan, a.dtype), _exact(n) if cfg.fusion.bias else None
-    gpu.run(gemm_launch(Problem(a, b, out, bias, activation=cfg.fusion.activation), choice, gpu))
-    _require_product(out, a, b.T, bias, cfg.fusion.activation)
+    activation: Any = cfg.fusion.activation
+    gpu.run(gemm_launch(Problem(a, b, out, bias, activation=activation), choice, gpu))
+    _require_product(out, a, b.T, bias, activation)
 
 
 def _transposed() -> None:
@@ -95,7 +97,7 @@ def _gated() -> None:
 
 def _grouped() -> None:
     m, n, k = _SHAPE
-    ends = np.int32([3, 3, 170, m])
+    ends = np.array([3, 3, 170, m], np.int32)
     a, b = _exact(m, k), _exact(len(ends), n, k).mT
     result = gemm.grouped_matmul(a, b, ends, backend="generated")
     for rows, weights in zip(np.split(np.arange(m), ends[:-1]), b, strict=True):

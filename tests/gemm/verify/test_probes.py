@@ -1,6 +1,8 @@
 """Each probe assembles, does something, and breaks just the rule that it says."""
 
+import re
 import subprocess
+from dataclasses import replace
 
 import pytest
 
@@ -23,6 +25,17 @@ def test_it_draws_its_own_warning(arch, probe):
     assert out.any()
     assert probe.warning in "".join(warning.message for warning in report.warnings)
     assert probe.warning or said == []
+
+
+def test_no_two_legal_forms_give_the_same_result():
+    """A probe whose instruction left the cells as they were could not tell a wrong model from a right one."""
+    layouts, results = probes("sm_100a")["Layouts and arithmetic"], set()
+    idle = replace(layouts[-1], body=re.sub(r"@%p tcgen05.shift.*", "", layouts[-1].body))
+    for probe in (idle, *layouts):
+        launch, out = probe.launch("sm_100a")
+        Simulator("sm_100a").run(launch)
+        results.add(out.tobytes())
+    assert len(results) == len(layouts) + 1
 
 
 @pytest.mark.parametrize(("arch", "probe"), CASES)
