@@ -37,7 +37,7 @@ EVIDENCE = {
     "mma.*": "**Builders**. CUTLASS headers",
     "mma, MN-major": "**Triton**, **layout atoms**. GB300: `tc_m128`, `tc_tf32_mn`",
     "mma, f16 accumulator": "**Builders**. GB300: `mma_f8`",
-    "mma, K = 96": "**Builders** for the bit; none for the split descriptor and the scales",
+    "mma, K = 96": "**Builders** for the bit. CUTLASS's SM103 example passes on the virtual GPU",
     "mma, negation": "**Builders**",
     "mma, saturation": "**Builders**",
     "mma, zero-column mask": "**The ISA's four examples**. CUTLASS headers",

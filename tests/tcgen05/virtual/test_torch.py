@@ -79,6 +79,7 @@ def test_a_compiled_function_gives_what_the_plain_one_does():
     pytest.importorskip("triton")
     x, compiled = random(100), torch.compile(lambda x: (x * 2).sin())
     torch.testing.assert_close(compiled(x), (x * 2).sin())
+    torch.compiler.reset()
 
 
 def test_the_device_has_random_numbers_of_its_own():

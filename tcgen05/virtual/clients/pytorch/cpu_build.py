@@ -228,6 +228,8 @@ def missing_names(extension: Any) -> dict[str, Any]:
         "_accelerator_setStream": lambda stream: setattr(_thread, "stream", stream.stream_id),
         "_graph_pool_handle": lambda: (0, next(_turns)),
         # These affect only speed, or memory that torch's own allocator would cache.
+        "_cuda_CUDAAllocator_AllocatorState": type("AllocatorState", (), {}),
+        "_set_cached_tensors_enabled": lambda enabled: None,
         "_cuda_sleep": lambda cycles: None,
         "_cuda_emptyCache": lambda: None,
         "_cuda_clearCublasWorkspaces": lambda: None,
