@@ -53,6 +53,7 @@ nav:
   - Check a program:
       - virtual-gpu.md
       - simulator.md
+      - findings.md
       - simulator-inspecting.md
       - simulator-model.md
   - Write a kernel:

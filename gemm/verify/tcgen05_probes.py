@@ -10,6 +10,15 @@ _FIXED_BITS = 0b111 << 46
 _CLUSTER_BARRIER = "barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;"
 _SPARSITY, _SCALES = 0x9C48_ED4E, 0x7E7F_807D
 _COPY_SHAPES = ("128x256b", "128x128b", "4x256b", "64x128b.warpx2::02_13", "64x128b.warpx2::01_23", "32x128b.warpx4")
+_GROWING = f"""@!%first bra done;
+    tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 [%bar+8], 32;
+    tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 [%bar+12], 64;
+    bar.warp.sync -1; ld.shared.b32 %x, [%bar+8]; ld.shared.b32 %tmem, [%bar+12];
+    tcgen05.st.sync.aligned.32x32b.x1.b32 [%tmem+32], {{%t}}; tcgen05.st.sync.aligned.32x32b.x1.b32 [%x], {{%cta}};
+    tcgen05.wait::st.sync.aligned;
+    tcgen05.ld.sync.aligned.32x32b.x1.b32 {registers(1)}, [%tmem+32]; tcgen05.wait::ld.sync.aligned; {store(1)}
+    tcgen05.dealloc.cta_group::1.sync.aligned.b32 %tmem, 64; tcgen05.dealloc.cta_group::1.sync.aligned.b32 %x, 32;
+    done:"""
 
 
 def habits() -> Iterator[Probe]:
@@ -20,6 +29,7 @@ def habits() -> Iterator[Probe]:
     yield Probe("tcgen05.ld with another warp's lanes", _sequence(read_at="%tmem"), "asks for lane")
     yield Probe("a paired alloc before any cluster barrier", _sequence(ctas=2, meet_first=False), "paired", ctas=2)
     yield Probe("a paired dealloc after only bar.sync", _sequence(ctas=2, meet_last=False), "paired dealloc", ctas=2)
+    yield Probe("an allocation larger than the one before", _GROWING, "do not grow")
     yield Probe("a scale's ID in bits 30 and 31 of its address", _sequence(_scaled_mma(3 << 30), extra=_SCALES))
 
 
