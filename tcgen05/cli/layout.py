@@ -21,7 +21,7 @@ Svg = Annotated[Path | None, typer.Option(help="Also write the picture to this S
 @app.command()
 def tile(
     rows: Annotated[int, typer.Option(help="M or N.")] = 128,
-    k: int = 64,
+    k: Annotated[int, typer.Option(help="The depth of the tile, in elements.")] = 64,
     dtype: Annotated[str, typer.Option(help="A PTX type, such as bf16, e4m3 or tf32.")] = "bf16",
     major: Annotated[str, typer.Option(help="The contiguous dimension: k or mn.")] = "k",
     swizzle: Annotated[str, typer.Option(help=f"{one_of(SWIZZLES)}.")] = "128",
@@ -53,7 +53,12 @@ def fragment(
 
 @app.command()
 def accumulator(
-    m: int = 128, n: int = 256, cta_group: int = 1, ws: bool = False, sparse: bool = False, svg: Svg = None
+    m: Annotated[int, typer.Option(help="The rows of the MMA; for a pair, those of both CTAs.")] = 128,
+    n: Annotated[int, typer.Option(help="Its columns.")] = 256,
+    cta_group: Annotated[int, typer.Option(help="2 for a CTA pair.")] = 1,
+    ws: Annotated[bool, typer.Option(help="For the weight-stationary MMA.")] = False,
+    sparse: Annotated[bool, typer.Option(help="For a sparse A.")] = False,
+    svg: Svg = None,
 ) -> None:
     """Where an MMA's result lies in tensor memory."""
     with clear_errors():
