@@ -17,6 +17,7 @@ _ACTIVATIONS = {
 }
 _STEEPEST = 1.13  # no activation's slope is greater
 _ACTIVATION_ERROR = 2.0**-16  # of its argument
+_FLOAT32_ERROR = 2.0**-22  # of one truncated sum
 _STRIP_ELEMENTS = 1 << 21
 
 
@@ -38,17 +39,28 @@ class Expected:
     """Holds each element to its own bound: one rounding of the result, and one truncation in fp32 for every 16 of K."""
 
     def __init__(
-        self, a: np.ndarray, b: np.ndarray, dtype: Any, bias: Any = None, activation: Any = None, alpha: float = 1.0
+        self,
+        a: np.ndarray,
+        b: np.ndarray,
+        dtype: Any,
+        bias: Any = None,
+        activation: Any = None,
+        alpha: float = 1.0,
+        *,
+        gate: np.ndarray | None = None,
+        residual: np.ndarray | None = None,
     ) -> None:
-        self._exact = np.asarray(reference(a, b, bias, activation, alpha))
-        magnitude = reference(abs(a), abs(b), None if bias is None else abs(bias), None, abs(alpha))
         limits = ml_dtypes.finfo(dtype)
         with np.errstate(all="ignore"):
-            bound = _STEEPEST * (a.shape[-1] / 16 + 4) * 2.0**-22 * magnitude
-            if activation:
-                bound += _ACTIVATION_ERROR * abs(reference(a, b, bias, None, alpha))
-            bound += float(limits.eps) / 2 * (abs(self._exact) + bound) + float(limits.smallest_subnormal)
-        self._bound = np.asarray(bound)
+            exact, bound = _with_bound(a, b, bias, activation if gate is None else None, alpha)
+            if gate is not None:
+                factor, factor_bound = _with_bound(a, gate, None, activation, alpha)
+                exact, bound = exact * factor, abs(exact) * factor_bound + bound * (abs(factor) + factor_bound)
+            if residual is not None:
+                exact = exact + residual.astype(np.float64)
+                bound += _FLOAT32_ERROR * abs(exact)
+            bound += float(limits.eps) / 2 * (abs(exact) + bound) + float(limits.smallest_subnormal)
+        self._exact, self._bound = np.asarray(exact), np.asarray(bound)
 
     def compare(self, result: np.ndarray, index: Any = ...) -> Comparison:
         """Compare `result` with the elements of the product that `index` picks."""
@@ -58,6 +70,15 @@ class Expected:
             same = (got == rounded) | (np.isnan(got) & np.isnan(rounded))  # infinities and NaNs have no distance
             error = np.where(same & ~np.isfinite(got), 0, abs(got - exact))
         return Comparison(int(np.sum(~same & ~(np.isfinite(error) & (error <= bound)))), float(error.max(initial=0)))
+
+
+def _with_bound(a: np.ndarray, b: np.ndarray, bias: Any, activation: Any, alpha: float) -> tuple[Any, Any]:
+    """The `reference`, and how far from it a kernel's value may be before it is rounded."""
+    magnitude = reference(abs(a), abs(b), None if bias is None else abs(bias), None, abs(alpha))
+    bound = _STEEPEST * (a.shape[-1] / 16 + 4) * _FLOAT32_ERROR * magnitude
+    if activation:
+        bound += _ACTIVATION_ERROR * abs(reference(a, b, bias, None, alpha))
+    return reference(a, b, bias, activation, alpha), bound
 
 
 def compare(

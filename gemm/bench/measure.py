@@ -9,8 +9,8 @@ import torch
 
 import gemm
 from gemm.bench import timing
+from gemm.bench.cases import Case
 from gemm.bench.report import Ceilings, Measurement
-from gemm.bench.suites import Case
 
 Rival = Callable[[Any, Any, Any, Any], Any]  # (a, weights, bias, out) -> the result, if that is not `out`
 
@@ -45,8 +45,7 @@ def measure(case: Case, ceilings: Ceilings, dtype: str, rounds: int, triton: boo
 
     a, out = random(case.m, case.k, transposed=case.layout[0] == "t") / math.sqrt(case.k), random(case.m, case.n)
     bias = random(case.n) if case.fused else None
-    calls = max(math.ceil(_ROTATED_BYTES / (2 * case.n * case.k)), int(_GRAPH_MICROSECONDS / ceilings.floor(case)))
-    calls = min(max(calls, _CALLS.start), _CALLS.stop - 1)
+    calls = calls_in_a_graph(case, ceilings)
     alive = []  # a graph holds addresses, not tensors
 
     def graph_of(name: str, rival: Rival) -> Any:
@@ -72,6 +71,12 @@ def measure(case: Case, ceilings: Ceilings, dtype: str, rounds: int, triton: boo
     )
 
 
+def calls_in_a_graph(case: Case, ceilings: Ceilings) -> int:
+    """Enough to hide the graph's start, and for each call's own weights to push the others' out of L2."""
+    calls = max(math.ceil(_ROTATED_BYTES / case.weight_bytes), int(_GRAPH_MICROSECONDS / ceilings.floor(case)))
+    return min(max(calls, _CALLS.start), _CALLS.stop - 1)
+
+
 def _ours(**options: Any) -> Rival:
     def run(a: Any, weights: Any, bias: Any, out: Any) -> Any:
         activation: Any = None if bias is None else "silu"
@@ -90,6 +95,10 @@ def _check(name: str, case: Case, result: Any, a: Any, weights: Any, bias: Any) 
     exact = a.double() @ weights.double().T
     if bias is not None:
         exact = torch.nn.functional.silu(exact + bias)
+    check_result(name, case, result, exact)
+
+
+def check_result(name: str, case: Case, result: Any, exact: Any) -> None:
     error = ((result - exact).abs().max() / exact.abs().max()).item()
     if not error <= _TOLERANCE:
         raise gemm.GemmError(f"{name} is wrong on {case} by {error:.3g} of the largest result, so it was not timed")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rich.table import Table
 
-from gemm.bench.suites import Case
+from gemm.bench.cases import Case
 
 FORMAT_VERSION = 1
 
@@ -31,7 +31,7 @@ class Measurement:
     case: Case
     microseconds: dict[str, float]
     against_cublas: dict[str, float]
-    """cuBLAS's time over each rival's: above 1 is faster."""
+    """The time of the case's `RIVAL` over each one's: above 1 is faster."""
 
 
 @dataclass(frozen=True)
@@ -45,14 +45,14 @@ class Results:
         return self.ceilings.floor(row.case) / row.microseconds["ours"]
 
     def table(self, suite: str) -> Table:
-        rows, rivals = self.suites[suite], self._rivals(suite)
-        table = Table(title=f"{suite}: {self.dtype} on {self.ceilings.gpu}; ratios above 1 beat cuBLAS")
-        for heading in ("M, N, K", "ours, us", "cuBLAS, us", *rivals, "of ceiling"):
+        rows, rivals, baseline = self.suites[suite], self._rivals(suite), self.suites[suite][0].case.RIVAL
+        table = Table(title=f"{suite}: {self.dtype} on {self.ceilings.gpu}; ratios above 1 beat {baseline}")
+        for heading in ("M, N, K", "ours, us", f"{baseline}, us", *rivals, "of ceiling"):
             table.add_column(heading, justify="right")
         for row in rows:
-            times = (f"{row.microseconds[name]:.1f}" for name in ("ours", "cuBLAS"))
+            times = (f"{row.microseconds[name]:.1f}" for name in ("ours", baseline))
             ratios = (f"{row.against_cublas[name]:.3f}" if name in row.against_cublas else "" for name in rivals)
-            table.add_row(_label(row.case), *times, *ratios, f"{self.share(row):.0%} {self.ceilings.binding(row.case)}")
+            table.add_row(row.case.label, *times, *ratios, f"{self.share(row):.0%} {self.ceilings.binding(row.case)}")
         table.add_section()
         for label, summary in (("geometric mean", statistics.geometric_mean), ("worst", min)):
             table.add_row(label, "", "", *(f"{summary(self._ratios(suite, name)):.3f}" for name in rivals))
@@ -82,19 +82,15 @@ class Results:
                 if name == "ours":
                     axes.bar_label(bars, [f"{self.share(row):.0%}" for row in rows], fontsize=7)
             axes.axhline(1, color="black", linewidth=0.8)
-            axes.set_xticks(range(len(rows)), [_label(row.case) for row in rows], rotation=40, ha="right", fontsize=7)
-            axes.set(title=suite, ylabel="speed against cuBLAS")
+            axes.set_xticks(range(len(rows)), [row.case.label for row in rows], rotation=40, ha="right", fontsize=7)
+            axes.set(title=suite, ylabel=f"speed against {rows[0].case.RIVAL}")
             axes.margins(x=0.01, y=0.25)
             axes.legend(loc="upper left", ncols=len(rivals), fontsize=8)
         figure.savefig(path, dpi=110)
 
     def _rivals(self, suite: str) -> list[str]:
         names = (name for row in self.suites[suite] for name in row.against_cublas)
-        return [name for name in dict.fromkeys(names) if name != "cuBLAS"]
+        return [name for name in dict.fromkeys(names) if name != self.suites[suite][0].case.RIVAL]
 
     def _ratios(self, suite: str, name: str) -> list[float]:
         return [row.against_cublas[name] for row in self.suites[suite] if name in row.against_cublas]
-
-
-def _label(case: Case) -> str:
-    return f"{case.m}, {case.n}, {case.k}" + ("" if case.layout == "nt" else f" {case.layout}")

@@ -1,54 +1,29 @@
 """The shapes that the benchmark times: seeded draws, which give the published figures, and a few fixed lists."""
 
-import math
 import random
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 
+from gemm.bench.cases import Case, log_uniform
+from gemm.bench.expert_suites import EXPERT_DRAWS
 from gemm.bench.models import WEIGHTS
-
-
-@dataclass(frozen=True)
-class Case:
-    """(m, k) activations times the transpose of (n, k) weights. `fused` adds a bias and SiLU."""
-
-    m: int
-    n: int
-    k: int
-    fused: bool = False
-    layout: str = "nt"
-    """As in BLAS: "nt" is `a @ b.T` of row-major arrays. An input's gradient is "nn", and the weights' is "tn"."""
-
-    @property
-    def flops(self) -> int:
-        return 2 * self.m * self.n * self.k
-
-    @property
-    def nbytes(self) -> int:
-        """Each operand read once and the result written once."""
-        return 2 * (self.m * self.k + self.n * self.k + self.m * self.n)
-
-
-def _log_uniform(source: random.Random, least: int, most: int, step: int = 1) -> int:
-    return step * int(math.exp(source.uniform(math.log(least / step), math.log(most / step + 1))))
 
 
 def _layer(least: int, most: int, source: random.Random, fused: bool = False) -> Case:
     """A public model's linear layer, on a batch of `least` to `most` tokens."""
-    return Case(_log_uniform(source, least, most), *source.choice(WEIGHTS), fused)
+    return Case(log_uniform(source, least, most), *source.choice(WEIGHTS), fused)
 
 
 def _gradient(source: random.Random) -> Case:
     """One of the two products in such a layer's backward pass."""
-    tokens, (n, k) = _log_uniform(source, 256, 16384), source.choice(WEIGHTS)
+    tokens, (n, k) = log_uniform(source, 256, 16384), source.choice(WEIGHTS)
     return source.choice([Case(tokens, k, n, layout="nn"), Case(n, k, tokens, layout="tn")])
 
 
 def _long_sum(source: random.Random) -> Case:
     """A small result with a long K, such as a Gram matrix or an adapter's gradient."""
-    m, n = (_log_uniform(source, 16, 1024, step=8) for _ in range(2))
-    return Case(m, n, _log_uniform(source, 50_000, 400_000, step=8), layout=source.choice(["nt", "tn"]))
+    m, n = (log_uniform(source, 16, 1024, step=8) for _ in range(2))
+    return Case(m, n, log_uniform(source, 50_000, 400_000, step=8), layout=source.choice(["nt", "tn"]))
 
 
 DRAWS: dict[str, Callable[[random.Random], Case]] = {
@@ -64,7 +39,9 @@ DRAWS: dict[str, Callable[[random.Random], Case]] = {
 def draw(name: str, seed: int, count: int) -> list[Case]:
     """The first `count` cases of this suite and seed, which are the same on every machine."""
     source = random.Random(f"{name} {seed}")
-    return sorted((DRAWS[name](source) for _ in range(count)), key=lambda case: (case.m, case.n, case.k))
+    return sorted(
+        ((DRAWS | EXPERT_DRAWS)[name](source) for _ in range(count)), key=lambda case: (case.m, case.n, case.k)
+    )
 
 
 _LARGE = (

@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from gemm.bench.suites import Case
+from gemm.bench.cases import Case
 
 
 class Tuning(NamedTuple):

@@ -8,13 +8,18 @@ import typer
 from rich.console import Console
 from rich.progress import track
 
+from gemm.bench.cases import Case
+from gemm.bench.expert_suites import EXPERT_DRAWS, ExpertCase
 from gemm.bench.report import Results
-from gemm.bench.suites import DRAWS, SUITES, Case, draw
+from gemm.bench.suites import DRAWS, SUITES, draw
 from gemm.cli.common import InputType, check_outputs, dtype_of, parse_shape
 from gemm.errors import GemmError
 from tcgen05.runtime import Gpu
 
-_SUITES_HELP = f"By default, those that are drawn at random: {', '.join(DRAWS)}. The fixed ones: {', '.join(SUITES)}."
+_SUITES_HELP = (
+    f"By default, those that are drawn at random: {', '.join(DRAWS)}. Drawn too, and raced against torch: "
+    f"{', '.join(EXPERT_DRAWS)}. The fixed ones: {', '.join(SUITES)}."
+)
 
 
 def bench(
@@ -43,6 +48,7 @@ def bench(
         if needed and importlib.util.find_spec(package) is None:
             raise GemmError(f"{package} is not installed, and this benchmark uses it: pip install {package}")
     from gemm.bench.measure import measure, measure_ceilings
+    from gemm.bench.measure_experts import measure_experts
 
     console = Console()
     ceilings = measure_ceilings()
@@ -51,7 +57,12 @@ def bench(
     options = {"pdl": pdl, "batch_invariant": batch_invariant}
     for name, cases in chosen.items():
         progress = track(cases, name, console=Console(stderr=True), transient=True)
-        results.suites[name] = [measure(case, ceilings, results.dtype, rounds, triton, **options) for case in progress]
+        results.suites[name] = [
+            measure_experts(case, ceilings, results.dtype, rounds)
+            if isinstance(case, ExpertCase)
+            else measure(case, ceilings, results.dtype, rounds, triton, **options)
+            for case in progress
+        ]
         console.print(results.table(name))
         if json:
             results.write_json(json)
@@ -60,8 +71,8 @@ def bench(
 
 
 def _suite(name: str, seed: int, count: int) -> list[Case]:
-    if name in DRAWS:
+    if name in DRAWS | EXPERT_DRAWS:
         return draw(name, seed, count)
     if name not in SUITES:
-        raise GemmError(f"there is no suite {name!r}: choose from {', '.join([*DRAWS, *SUITES])}")
+        raise GemmError(f"there is no suite {name!r}: choose from {', '.join([*DRAWS, *EXPERT_DRAWS, *SUITES])}")
     return SUITES[name]

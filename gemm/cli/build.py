@@ -14,7 +14,13 @@ from rich.progress import track
 from descriptors import architecture
 from gemm.cli.common import InputType, dtype_of
 from gemm.cli.workloads import Epilogues, Layouts, requests_for
-from gemm.dispatch.bundling import fallback_configs, scaled_fallback_config, slicing_kernels, specialised_kernels
+from gemm.dispatch.bundling import (
+    extended_configs,
+    fallback_configs,
+    scaled_configs,
+    slicing_kernels,
+    specialised_kernels,
+)
 from gemm.dispatch.heuristics import stock_configs
 from gemm.dispatch.heuristics.request import TYPICAL_SM_COUNT
 from gemm.kernels.configs.base import Config
@@ -25,6 +31,7 @@ from gemm.problem.formats import format_named
 from tcgen05.runtime import Bundle
 
 _TYPICAL_SHAPE = "4096,4096,4096"
+_STOCK_FORMATS = ("fp8_tensor", "fp8_row", "fp8_1x128", "fp8_128x128")
 
 
 def build(
@@ -34,7 +41,9 @@ def build(
     block_scaled: Annotated[
         list[str] | None, typer.Option(metavar="FORMAT", help="Add quantize and scaled_matmul for this, such as nvfp4.")
     ] = None,
-    stock: Annotated[bool, typer.Option(help="Include every tile for plain and bias+SiLU products.")] = True,
+    stock: Annotated[
+        bool, typer.Option(help="Include every tile for plain, bias+SiLU, gated, grouped and FP8 products.")
+    ] = True,
     shape: Annotated[
         list[str] | None, typer.Option(metavar="M,N,K", help="Add the best kernels for this shape and smaller M.")
     ] = None,
@@ -51,19 +60,22 @@ def build(
     target = architecture(arch).name
     types = [INPUT_TYPES[dtype_of(choice)] for choice in dtype or InputType]
     configs: list[Config | SliceSum] = [cfg for name in types for cfg in fallback_configs(target, name)]
+    formats = list(block_scaled or ())
     if stock:
         configs += (cfg for name in types for cfg in (*stock_configs(target, name), *slicing_kernels(target, name)))
+        configs += (cfg for name in types for cfg in extended_configs(target, name))
+        formats += _STOCK_FORMATS if "bf16" in types and architecture(target).has_tma else ()
     if shape or epilogue or layout:
         requests = requests_for(shape or [_TYPICAL_SHAPE], types, epilogue, layout)
         configs += specialised_kernels(requests, target, sm_count, candidates)
-    for name in block_scaled or ():
+    for name in formats:
         format_named(name)
-        configs += [*stock_configs(target, name), scaled_fallback_config(target, name)]
+        configs += scaled_configs(target, name)
     configs = list(dict.fromkeys(configs))
 
     bundle = Bundle(out)
     helpers = [compile_copy(target), compile_epilogue(target), compile_epilogue(target, extras=True)]
-    helpers += {kernel.key: kernel for name in block_scaled or () for kernel in helper_kernels(target, name)}.values()
+    helpers += {kernel.key: kernel for name in formats for kernel in helper_kernels(target, name)}.values()
     for kernel in helpers:
         bundle.add(kernel)
     with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:

@@ -42,5 +42,6 @@ def tune(
 def _plan(request: Request, device: int) -> None:
     """Planning reads no array, so these need no memory."""
     problem = dense_problem(request, device)
-    fused: dict[str, Any] = {name: getattr(problem, name) for name in ("bias", "alpha", "activation")}
-    plan(problem.a, problem.b.mT, out_dtype=problem.out.dtype, **fused)
+    fused: dict[str, Any] = {name: getattr(problem, name) for name in ("bias", "alpha", "activation", "residual")}
+    gate = None if problem.gate is None else problem.gate.mT
+    plan(problem.a, problem.b.mT, gate=gate, out_dtype=problem.out.dtype, **fused)

@@ -14,7 +14,7 @@ from gemm.dispatch.heuristics import Request
 from gemm.errors import GemmError
 from gemm.kernels.configs import Fusion
 from gemm.problem import Problem
-from gemm.problem.arrays import BIAS, OUT, A, B
+from gemm.problem.arrays import BIAS, GATE, OUT, RESIDUAL, A, B
 from gemm.problem.checks import ACTIVATIONS, RESULT_TYPES
 from gemm.problem.views import placeholder
 from tcgen05.runtime import DeviceArray
@@ -32,7 +32,9 @@ class Layout(enum.StrEnum):
 
 Epilogues = Annotated[
     list[str] | None,
-    typer.Option(help="plain, or any of alpha, bias, an activation and a result type, as in bias+gelu+fp32."),
+    typer.Option(
+        help="plain, or any of alpha, bias, gate, residual, an activation and a result type, as in bias+gelu+fp32."
+    ),
 ]
 Layouts = Annotated[list[Layout] | None, typer.Option(help="Which operands are transposed. By default nt: A @ B.T.")]
 
@@ -66,7 +68,9 @@ def dense_problem(request: Request, device: int = 0) -> Problem:
     b = dense(B, dtype, n, k) if request.b_major == "k" else dense(B, dtype, k, n).mT
     bias = dense(BIAS, fusion.bias, n) if fusion.bias else None
     activation: Any = fusion.activation
-    return Problem(a, b, dense(OUT, fusion.dtype, m, n), bias, 0.5 if fusion.scaled else 1.0, activation)
+    problem = Problem(a, b, dense(OUT, fusion.dtype, m, n), bias, 0.5 if fusion.scaled else 1.0, activation)
+    residual = dense(RESIDUAL, fusion.residual, m, n) if fusion.residual else None
+    return replace(problem, gate=placeholder(b, GATE) if fusion.gated else None, residual=residual)
 
 
 def _parse_epilogue(text: str, dtype: str) -> Fusion:
@@ -76,13 +80,17 @@ def _parse_epilogue(text: str, dtype: str) -> Fusion:
             fusion = replace(fusion, scaled=True)
         elif word == "bias":
             fusion = replace(fusion, bias=dtype)
+        elif word == "gate":
+            fusion = replace(fusion, gated=True)
+        elif word == "residual":
+            fusion = replace(fusion, residual=dtype)
         elif word in ACTIVATIONS and fusion.activation is None:
             fusion = replace(fusion, activation=word)
         elif word in types:
             fusion = replace(fusion, dtype=RESULT_TYPES[dtype_of(ResultType(word))])
         elif word != "plain":
             raise GemmError(
-                f"the epilogue {text!r} has {word!r}, but it joins alpha, bias, one of {', '.join(ACTIVATIONS)} and "
-                f"one of {', '.join(types)}: write it as in bias+silu"
+                f"the epilogue {text!r} has {word!r}, but it joins alpha, bias, gate, residual, one of "
+                f"{', '.join(ACTIVATIONS)} and one of {', '.join(types)}: write it as in bias+silu"
             )
     return fusion

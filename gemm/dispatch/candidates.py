@@ -50,7 +50,8 @@ def generated_routes(problem: Problem, executor: Executor) -> Iterator[Route]:
             yield from held
             return
     types = " by ".join(dict.fromkeys(problem.formats or [str(problem.a.dtype)]))
-    option = f" --block-scaled {problem.formats[0]}" if problem.formats else ""
+    types += " in groups" if problem.grouping else ""
+    option = "".join(f" --block-scaled {name}" for name in dict.fromkeys(problem.formats or ()))
     raise CompileError(
         f"no bundle has a {arch} GEMM for {types}, and compiling one needs the CuTe DSL: point TCGEN05_BUNDLE at the "
         f"output of `tcgen05-gemm build --arch {arch}{option}`, or pip install nvidia-cutlass-dsl"

@@ -7,8 +7,8 @@ import pytest
 from typer.testing import CliRunner
 
 import gemm
+from gemm.bench.cases import Case
 from gemm.bench.report import Ceilings, Measurement, Results
-from gemm.bench.suites import Case
 from gemm.cli import app
 from tcgen05.runtime import Bundle, Gpu, only_from
 from tests.gemm.operands import small_integers

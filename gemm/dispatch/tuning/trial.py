@@ -85,7 +85,7 @@ class Trial(contextlib.ExitStack):
     def _calls(self, problem: Problem) -> int:
         """Enough to hide a graph's start, and to push each copy of the weights out of L2 where reading them counts."""
         weights = 2 * problem.batches * problem.n * problem.k
-        reading = weights * (1 + problem.m / problem.n) / _BYTES_PER_MICROSECOND
+        reading = weights * (max(problem.groups, 1) + problem.m / problem.n) / _BYTES_PER_MICROSECOND
         multiplying = weights * problem.m / _FLOPS_PER_MICROSECOND
         return max(self._arrays.copies, min(_MOST_CALLS, round(_GRAPH_MICROSECONDS / max(reading, multiplying))))
 

@@ -85,10 +85,8 @@ def route(problem: Problem, gpu: Gpu, may_tune: bool) -> Route | None:
     """The tuned route, or None if there is no verdict."""
     if path := os.environ.get("TCGEN05_TUNING"):
         _load_once(path)
-    if callable(problem.activation) or not fits_float32(problem.alpha):  # candidates could not be checked
-        return None
-    if problem.gate is not None or problem.residual is not None or problem.grouping or "fp8_" in str(problem.formats):
-        return None
+    if callable(problem.activation) or not all(map(fits_float32, problem.alphas)) or problem.grouping == "k":
+        return None  # a trial could not check the candidates
     key = f"{gpu.name}, {gpu.sm_count} SMs", _family(problem), problem.m
     if may_tune and key not in _verdicts:
         _tune(problem, gpu, key)
@@ -104,7 +102,7 @@ def _nearest(key: Key) -> Verdict | None:
 
 
 def _tune(problem: Problem, gpu: Gpu, key: Key) -> None:
-    with_cublaslt = not problem.formats
+    with_cublaslt = not (problem.formats or problem.grouping)
     if with_cublaslt and (reason := cublaslt.why_unavailable()):
         with_cublaslt = False
         warnings.warn(f"only our own kernels are being tuned, as {reason}", TuningWarning, stacklevel=1)
@@ -153,6 +151,9 @@ def _family(problem: Problem) -> str:
     parts += [f"out={RESULT_TYPES[problem.out.dtype]},{'rows' if tma_can_store(problem.out) else 'unaligned'}"]
     parts += ["alpha"] * fusion_for(problem).scaled
     parts += [] if problem.bias is None else [f"bias={RESULT_TYPES[problem.bias.dtype]}"]
+    parts += ["gate"] * (problem.gate is not None)
+    parts += [] if problem.residual is None else [f"residual={RESULT_TYPES[problem.residual.dtype]}"]
+    parts += [f"groups={problem.groups}"] if problem.grouping else []
     return " ".join([*parts, str(problem.activation or "")]).strip()
 
 

@@ -13,6 +13,7 @@ from gemm.kernels.compiling import compile_kernel
 from gemm.problem import Problem
 from gemm.problem.checks import RESULT_TYPES, fits_float32, sees_place
 from gemm.problem.definition import operand_types
+from gemm.problem.formats import FORMATS
 from gemm.problem.views import has_aligned_rows
 from tcgen05.runtime import Gpu, Kernel, Launch, Simulator
 from tcgen05.runtime.compiling import traced
@@ -79,7 +80,7 @@ class Fusion:
 
 def fusion_for(problem: Problem) -> Fusion:
     bias, residual = (None if x is None else RESULT_TYPES[x.dtype] for x in (problem.bias, problem.residual))
-    scaled = set(problem.alphas) != {1} or problem.formats is not None  # their alpha has tensor scales, which change
+    scaled = set(problem.alphas) != {1} or operand_types(problem)[0] in FORMATS  # NVFP4's tensor scales change
     return Fusion(RESULT_TYPES[problem.out.dtype], scaled, bias, problem.activation, problem.gate is not None, residual)
 
 
