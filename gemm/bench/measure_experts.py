@@ -48,10 +48,11 @@ def contest_for(case: ExpertCase, dtype: Any) -> Contest:
 
 
 def _fp8(case: ExpertCase, x: Any, random: Callable[..., Any]) -> Contest:
-    """Each rival has the activations' scales as it prefers them: ours as `quantize` leaves them."""
+    """Both rivals read the same arrays, so the activations' scales lie column by column, as torch needs them."""
     formats = ("fp8_1x128", "fp8_128x128") if case.kind == "fp8 blocks" else ("fp8_row", "fp8_row")
     a = gemm.quantize(x, formats[0])
-    by_columns = a.scales.T.contiguous().T if case.kind == "fp8 blocks" else a.scales
+    if case.kind == "fp8 blocks":
+        a = gemm.ScaledTensor(a.data, a.scales.T.contiguous().T, a.format)
 
     def values(tensor: gemm.ScaledTensor) -> Any:
         scales = tensor.scales.repeat_interleave(128 if tensor.format == "fp8_128x128" else 1, 0)[: tensor.shape[0]]
@@ -59,7 +60,7 @@ def _fp8(case: ExpertCase, x: Any, random: Callable[..., Any]) -> Contest:
 
     rivals = {
         "ours": lambda b: gemm.scaled_matmul(a, b, out_dtype=x.dtype, **_OURS),
-        "torch": lambda b: torch._scaled_mm(a.data, b.data.T, by_columns, b.scales.T, out_dtype=x.dtype),
+        "torch": lambda b: torch._scaled_mm(a.data, b.data.T, a.scales, b.scales.T, out_dtype=x.dtype),
     }
     return Contest(lambda: gemm.quantize(random(case.n, case.k), formats[1]), rivals, lambda b: values(a) @ values(b).T)
 

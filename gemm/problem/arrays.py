@@ -23,5 +23,5 @@ class Arrays(NamedTuple):
 
 
 ARRAYS = Arrays._fields
-A, B, BIAS, OUT = range(4)
+A, B, BIAS, OUT, GATE, RESIDUAL = map(ARRAYS.index, ("a", "b", "bias", "out", "gate", "residual"))
 OPERANDS = ("a", "b", "gate")

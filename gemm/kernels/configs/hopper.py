@@ -102,6 +102,9 @@ class HopperConfig(PersistentConfig):
     @property
     def deferred_chunks(self) -> int:
         """How many chunks of a tile wait in spare registers until the next tile is under way."""
+        if self.fp8:  # they wait in the totals' own registers, until the next tile's first part has started
+            last_run = min(self.finished_n, self.cover_n) // self.chunk_n
+            return last_run * (self.parts_in_flight == 1)
         for_residual = self.chunk_n // 4 if self.fusion.residual else 0
         return min(len(self.chunk_columns), max(self._spare_registers - for_residual, 0) // (self.sums_in_a_chunk + 1))
 
@@ -121,19 +124,31 @@ class HopperConfig(PersistentConfig):
         return self.tile_n if self.tile_n <= 192 else self.tile_n // 2
 
     @property
+    def finished_n(self) -> int:
+        """The columns of an FP8 tile that are finished together. A gate's sums must wait for the others."""
+        apart = not self.fusion.gated and self.part_n % self.chunk_n == 0
+        return self.part_n if apart else self.tile_n
+
+    @property
+    def scales_with_operands(self) -> bool:
+        return self.scales_each_block
+
+    @property
     def parts_in_flight(self) -> int:
         """A lone consumer has no other to fill its waits, so it starts a stage's next part early if it has room."""
         parts = self.tile_k // FP8_BLOCK * self.slabs
         return 2 if self.consumers == 1 and parts > 1 and self.tile_n <= 64 else 1
 
     @property
-    def holds_factors(self) -> bool:
-        """Whether there are registers for all the factors of a part."""
-        return self.part_n // self.factor_columns <= 64
+    def starts_in_turn(self) -> bool:
+        """Whether two consumers start their FP8 parts alternately. Left alone, they would both promote at once."""
+        return self.consumers == 2 and self.part_n == self.tile_n
 
     @property
     def _spare_registers(self) -> int:
         sums = self.slabs * self.tile_n // 2 + (self.parts_in_flight * self.part_n // 2 - 12 if self.fp8 else 0)
+        if self.scales_each_block and self.factor_columns == 1:  # this stage's and the next one's
+            sums += 2 * self.factor_blocks * self.tile_n // 4
         return self.consumer_registers - _BOOKKEEPING_REGISTERS - sums
 
 

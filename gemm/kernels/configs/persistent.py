@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, ClassVar, Literal
 
 from descriptors import TileLayout
-from descriptors.integers import ceil_div
+from descriptors.integers import round_up
 from gemm.kernels.configs import arguments
 from gemm.kernels.configs.base import MAX_SPLITS, Job, need, need_one_of
 from gemm.kernels.configs.tiled import TiledConfig
@@ -15,7 +15,7 @@ from gemm.problem import Problem, scales
 from gemm.problem.formats import FP8_BLOCK, FP8_FORMATS, kernel_format
 from gemm.problem.groups import Grouping
 from gemm.problem.views import has_aligned_rows, tma_can_store
-from tcgen05.pipeline import Bytes, Pipeline, Ring, Role, StaticScheduler, TileStore
+from tcgen05.pipeline import Bytes, Pipeline, Ring, Role, StaticScheduler, TileStore, Tma
 from tcgen05.pipeline.ring import Agents
 
 
@@ -65,9 +65,24 @@ class PersistentConfig(TiledConfig):
         return math.gcd(self.epilogue_n, FP8_FORMATS[self.formats[1]].scale_rows)
 
     @property
+    def factors_in_a_block(self) -> int:
+        """A tile's scales for 128 of K: one for each row, then one for each `factor_columns`, in whole 16 bytes."""
+        return self.tile_m + round_up(self.tile_n // self.factor_columns, 4)
+
+    @property
+    def factor_blocks(self) -> int:
+        """How many such blocks come at once."""
+        return self.tile_k // FP8_BLOCK if self.scales_each_block else 1
+
+    @property
     def factors(self) -> Ring:
-        """The ring of FP8's scales: `a` has one for each row of the tile, and `b` one for each `factor_columns`."""
-        return self.pipeline.rings["factors"]
+        """The ring whose stages hold FP8's scales, as `factors`."""
+        return self.pipeline.rings["operands" if self.scales_with_operands else "factors"]
+
+    @property
+    def scales_with_operands(self) -> bool:
+        """Whether they share the operands' stages, which saves a consumer of both one wait and one release."""
+        return False
 
     def run(self, **functions: Callable[[], None]) -> None:
         """In a kernel: `pipeline.run`, without the functions of the roles that this configuration lacks."""
@@ -172,8 +187,8 @@ class PersistentConfig(TiledConfig):
 
     def _streams_weights(self, job: Job) -> bool:
         """Whether every CTA that needs a part of the weights reads it at the same time, so that L2 need not keep it."""
-        if self.grouping == "m":
-            return False  # a group of several tiles would lose them too soon, and the host cannot rule one out
+        if self.grouping == "m":  # a group of several tiles would lose them too soon, so it must be unlikely
+            return self.swapped and self.tile_n <= 64 and job.problem.m <= 0.75 * self.tile_n * job.problem.groups
         if self.sliced:
             return False  # both operands stream, and the CTAs that share one drift apart over so long a K
         tiles_of_rows, _ = self.oriented(*self._cluster_counts(job.problem))
@@ -204,14 +219,19 @@ class PersistentConfig(TiledConfig):
             self._declare_operands(pipeline, producers, consumers)
             return
         scale = pipeline.role("scale", **options)
-        counts = {"a": self.tile_m, "b": self.tile_n // self.factor_columns}
-        holds = {name: Bytes(ceil_div(count, 4) * 16, alignment=16) for name, count in counts.items()}
+        nbytes = 4 * self.factor_blocks * self.factors_in_a_block
+        holds = {"factors": Bytes(nbytes, alignment=16)}
 
         def depth(stages: int) -> int:
             return stages if self.scales_each_block else 1
 
-        nbytes = sum(item.nbytes for item in holds.values())
-        self._declare_operands(pipeline, producers, consumers, spare=lambda stages: depth(stages) * nbytes)
+        def spare(stages: int) -> int:
+            return depth(stages) * nbytes
+
+        if self.scales_with_operands:
+            self._declare_operands(pipeline, [Tma(pipeline.roles["load"], "a", "b"), scale], consumers, spare, **holds)
+            return
+        self._declare_operands(pipeline, producers, consumers, spare)
         Ring(
             pipeline,
             "factors",

@@ -13,7 +13,7 @@ from gemm.kernels.configs import arguments
 from gemm.kernels.configs.base import Config, Job, need, need_aligned_rows
 from gemm.problem import Problem
 from gemm.problem.formats import FP8_FORMATS
-from tcgen05.pipeline import Pipeline, Ring
+from tcgen05.pipeline import Bytes, Pipeline, Ring
 from tcgen05.pipeline.items import loaded_bytes
 from tcgen05.pipeline.ring import Agents
 from tcgen05.pipeline.tile_store import widest_swizzle
@@ -108,9 +108,17 @@ class TiledConfig(Config):
         """Add the roles, then any large buffers, then `_declare_operands`, and last any further rings."""
 
     def _declare_operands(
-        self, pipeline: Pipeline, producers: Agents, consumers: Agents, spare: Callable[[int], int] = lambda _: 0
+        self,
+        pipeline: Pipeline,
+        producers: Agents,
+        consumers: Agents,
+        spare: Callable[[int], int] = lambda _: 0,
+        **further: Bytes,
     ) -> None:
-        """Add the ring of operands, with as many stages as leave `spare(stages)` bytes for a later ring."""
+        """Add the ring of operands, with as many stages as leave `spare(stages)` bytes for all else.
+
+        That is a later ring, or `further` items in each stage of this one.
+        """
         # The hardware takes 1 KiB of the SM's memory for each CTA, and we keep another for barriers.
         budget = (architecture(self.arch).shared_bytes + _KIB) // self.blocks_per_sm - 2 * _KIB
         free = budget - round_up(pipeline.plan.nbytes, _KIB)
@@ -122,7 +130,7 @@ class TiledConfig(Config):
         stages = next(fitting, 0)
         need(stages >= 2, f"a ring needs two stages of {self.stage_bytes} bytes, in {free} free: use a smaller tile")
         sides = {"producers": producers, "consumers": consumers}
-        Ring(pipeline, "operands", self._stage, stages=stages, multicast=self._multicast, **sides)
+        Ring(pipeline, "operands", {**self._stage, **further}, stages=stages, multicast=self._multicast, **sides)
 
     @property
     def _stage(self) -> dict[str, TileLayout | ScaleLayout]:

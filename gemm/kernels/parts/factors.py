@@ -1,10 +1,11 @@
 """FP8's float32 scales, which no MMA applies: a warp brings them to shared memory, and threads multiply sums by them.
 
-They come through a ring of their own, whose stage has a tile's scales for 128 of K, or for all of K if they do not
-change along it. Small asynchronous copies fill it, so the scales may have any strides.
+A stage of `cfg.factors` has a tile's scales for a step along K, or for all of K if they do not change along it. Small
+asynchronous copies fill it, so the scales may have any strides.
 """
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import cutlass
@@ -37,13 +38,13 @@ Scales: Any = When(lambda cfg: cfg.fp8, _Scales)
 
 
 class _Copy(NamedTuple):
-    """One scale that each lane copies into every stage."""
+    """What each lane copies into every stage."""
 
-    item: str
     index: Uint32
     source: Uint64
     stride: Int64
     exists: Any
+    nbytes: int = 4
 
 
 def load_factors(cfg: PersistentConfig, scales: _Scales, shape: Shape, tile: Tile) -> None:
@@ -53,12 +54,12 @@ def load_factors(cfg: PersistentConfig, scales: _Scales, shape: Shape, tile: Til
         *_copies(cfg, "b", scales, tile.column, shape.n, tile),
     ]
     last_block = ceil_div(shape.k, FP8_BLOCK) - 1  # a deep stage may reach past K, where the sums are zero
-    for block in loop(0, tile.k_steps * (cfg.tile_k // FP8_BLOCK)) if cfg.scales_each_block else [Uint32(0)]:
+    for step in loop(0, tile.k_steps) if cfg.scales_each_block else [Uint32(0)]:
         with cfg.factors.produce() as stage:
-            for item, index, source, stride, exists in copies:
+            for block, (index, source, stride, exists, nbytes) in itertools.product(range(cfg.factor_blocks), copies):
                 with only_if(exists):
-                    place = source + Uint64(stride * Int64(cutlass.min(block, last_block)))
-                    cp_async.copy(stage[item] + 4 * index, place, 4)
+                    along = Int64(cutlass.min(step * cfg.factor_blocks + block, last_block))
+                    cp_async.copy(_place(cfg, stage, block, index), source + Uint64(stride * along), nbytes)
             cp_async.hold_until_done(stage.full)
 
 
@@ -68,29 +69,53 @@ def _copies(
     """Rows past the operand's edge take the scale of its last one. Their sums are never stored."""
     form, lane = FP8_FORMATS[cfg.formats[side == "b"]], threads.lane_index()
     arrays = [getattr(scales, side), *([scales.gate] if side == cfg.gated_side else [])]
-    run, cover = (1, cfg.cover_m) if side == "a" else (cfg.factor_columns, cfg.cover_n)
-    count = cover // run
-    for half, array in enumerate(arrays):
-        for start in range(0, count, 32):
-            row = cutlass.min(first + (start + lane) * run, extent - 1)
-            source = address(array, tile.batch, row // form.scale_rows, 0)
-            stride = array.column_stride if form.depth else Int64(0)
-            yield _Copy(side, half * count + start + lane, source, stride, start + 32 <= count or lane < count - start)
+    before, run, cover = (0, 1, cfg.cover_m) if side == "a" else (cfg.tile_m, cfg.factor_columns, cfg.cover_n)
+    count, in_fours = cover // run, False
+    if side == "a" and form.depth and form.scale_rows == 1 and len(arrays) == 1 and count <= 128:
+        source, stride = address(scales.a, tile.batch, first + 4 * lane, 0), scales.a.column_stride
+        in_fours = (scales.a.row_stride == 4) & ((source | Uint64(stride)) % 16 == 0) & (first + count <= extent)
+        yield _Copy(4 * lane, source, stride, in_fours & (4 * lane < count), nbytes=16)
+    for (half, array), start in itertools.product(enumerate(arrays), range(0, count, 32)):
+        row = cutlass.min(first + (start + lane) * run, extent - 1)
+        source = address(array, tile.batch, row // form.scale_rows, 0)
+        stride = array.column_stride if form.depth else Int64(0)
+        exists = start + 32 <= count or lane < count - start
+        index = before + half * count + start + lane
+        yield _Copy(index, source, stride, exists if in_fours is False else ~in_fours & exists)
 
 
-def factors_of(cfg: PersistentConfig, stage: Stage, row: Any, column: Any, width: int) -> Iterator[Float32]:
-    """The factor of each of a lane's sums in the 16 rows by `width` columns at (`row`, `column`) of the tile."""
-    (down, across), run = fragment_corner(), cfg.factor_columns
-    by_row = [memory.load_shared(stage.a + 4 * (row + down + half), Float32)[0] for half in (0, 8)]
-    products: list[Float32] = []
-    for first in range(0, width, 8):
-        if run == 1:
-            by_column = memory.load_shared(stage.b + 4 * (column + first + across), Float32, 2)
-            products = [of_row * of_column for of_row in by_row for of_column in by_column]
-        elif first == 0 or ((column if isinstance(column, int) else 0) + first) % run == 0:
-            (shared,) = memory.load_shared(stage.b + 4 * ((column + first) // run), Float32)
-            products = [product for of_row in by_row for product in [of_row * shared] * 2]
-        yield from products
+def row_scales(cfg: PersistentConfig, stage: Stage, row: Any, block: int = 0) -> list[Float32]:
+    """Those of a lane's two rows, among the tile's 16 from `row` on."""
+    down, _ = fragment_corner()
+    return [memory.load_shared(_place(cfg, stage, block, row + down + half), Float32)[0] for half in (0, 8)]
+
+
+def column_scales(cfg: PersistentConfig, stage: Stage, column: Any, width: int, block: int = 0) -> list[Float32]:
+    """Those of a lane's columns, among the tile's `width` from `column` on: one for each run that shares a scale."""
+    (_, across), run = fragment_corner(), cfg.factor_columns
+    if run == 1:
+        places = (_place(cfg, stage, block, cfg.tile_m + column + first + across) for first in range(0, width, 8))
+        return [scale for place in places for scale in memory.load_shared(place, Float32, 2)]
+    places = (_place(cfg, stage, block, cfg.tile_m + (column + first) // run) for first in range(0, width, run))
+    return [memory.load_shared(place, Float32)[0] for place in places]
+
+
+def products(of_rows: Sequence[Float32], of_columns: Sequence[Float32], width: int) -> list[Float32]:
+    """The factor of each of a lane's sums in 16 rows by `width` columns, from `row_scales` and `column_scales`."""
+    columns = width // 4
+    return [
+        of_rows[index // 2 % 2] * of_columns[(index // 4 * 2 + index % 2) * len(of_columns) // columns]
+        for index in range(2 * columns)
+    ]
+
+
+def factors_of(cfg: PersistentConfig, stage: Stage, row: Any, column: Any, width: int) -> list[Float32]:
+    """The `products` for the 16 rows by `width` columns at (`row`, `column`) of the tile."""
+    return products(row_scales(cfg, stage, row), column_scales(cfg, stage, column, width), width)
+
+
+def _place(cfg: PersistentConfig, stage: Stage, block: int, index: Any) -> Uint32:
+    return stage.factors + 4 * (block * cfg.factors_in_a_block + index)
 
 
 def promoted(total: Float32, partial: Float32, factor: Float32 | None) -> Float32:

@@ -15,7 +15,7 @@ from gemm.kernels.parts.epilogue import Epilogue
 from gemm.kernels.parts.scheduler import Rows, Tile
 from gemm.kernels.sm90.consumer import Slabs
 from gemm.kernels.sm90.edges import unless_repeated
-from tcgen05.ptx import Handle, Variable, loop, wgmma
+from tcgen05.ptx import Handle, Variable, loop, only_if, wgmma
 
 
 class Backlog(Handle):
@@ -29,26 +29,34 @@ class Backlog(Handle):
         self._slab_rows = [Variable(Uint32(0)) for _ in range(cfg.cover_m // cfg.consumers // wgmma.M)]
         self._group_rows = [Variable(Uint32(0)) for _ in Rows._fields if cfg.grouping]
 
-    def add(self, tile: Tile, row: Uint32, column: Uint32, slabs: Slabs, bias: Sequence[Sequence[Uint32]]) -> None:
-        """Take 16 rows of each slab, from (`row`, `column`) on. What does not fit in the queue is stored at once."""
-        self.flush()
+    def add(
+        self, tile: Tile, row: Uint32, column: Uint32, slabs: Slabs, bias: Sequence[Sequence[Uint32]], first: int = 0
+    ) -> None:
+        """Take 16 rows of each slab of the tile that is computed at (`row`, `column`), from its column `first` on.
+
+        The last tile's chunks must have left. What does not fit in the queue is stored at once.
+        """
         cfg, count = self._cfg, self._cfg.chunk_n // 2
-        strips = [
-            slab[first : first + cfg.cover_n // 2] for slab in slabs for first in range(0, len(slab), cfg.cover_n // 2)
-        ]
-        chunks = [
-            [*(x for strip in strips for x in strip[i * count : (i + 1) * count]), *words]
-            for i, words in enumerate(bias)
-        ]
-        urgent = len(chunks) - len(self._chunks)
-        self._batch.value, self._column.value, self._first_column.value = tile.batch, column, tile.column
-        for slab, first_row in enumerate(self._slab_rows):
-            first_row.value = unless_repeated(row + slab * cfg.consumers * wgmma.M, tile.row, self._shape.m)
-        _assign(self._group_rows, tile.rows or ())
-        for chunk in chunks[:urgent]:
-            self._store(chunk)
-        self._queue(chunks[urgent:])
+        if first == 0:
+            self._batch.value, self._column.value, self._first_column.value = tile.batch, column, tile.column
+            for slab, first_row in enumerate(self._slab_rows):
+                first_row.value = unless_repeated(row + slab * cfg.consumers * wgmma.M, tile.row, self._shape.m)
+            _assign(self._group_rows, tile.rows or ())
+        length = min(len(slabs[0]), cfg.cover_n // 2)
+        strips = [slab[start : start + length] for slab in slabs for start in range(0, len(slab), length)]
+        for number, start in enumerate(range(0, length, count), first // cfg.chunk_n):
+            chunk = [*(value for strip in strips for value in strip[start : start + count]), *bias[number]]
+            if (place := number - len(bias) + len(self._chunks)) < 0:
+                self._store(chunk)
+            else:
+                _assign(self._chunks[place], chunk)
         self._left.value = len(self._chunks)
+
+    def store_all(self) -> None:
+        """`flush` for a queue that is full or empty, which needs no loop."""
+        with only_if(self._left.value > 0):
+            for chunk in self._chunks:
+                self._store([variable.value for variable in chunk])
 
     @cute.jit
     def store_one(self) -> None:

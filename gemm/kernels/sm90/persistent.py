@@ -18,8 +18,9 @@ from gemm.kernels.parts.groups import Tiles, make_tiles
 from gemm.kernels.parts.loader import Gate, Operand, load_operands, maps_in_use
 from gemm.kernels.parts.output import Result
 from gemm.kernels.sm90.backlog import Backlog
-from gemm.kernels.sm90.consumer import multiply, multiply_fp8
+from gemm.kernels.sm90.consumer import multiply
 from gemm.kernels.sm90.edges import slid_inside
+from gemm.kernels.sm90.promotion import Promotion
 from tcgen05.pipeline.tile_store import CHUNK_ROWS
 from tcgen05.ptx import TensorMapParameter, dependent_launch, tma
 
@@ -63,16 +64,20 @@ def scale(cfg: HopperConfig, tiles: Tiles, shape: Shape, scales: Scales) -> None
 def compute(cfg: HopperConfig, tiles: Tiles, shape: Shape, result: Result) -> None:
     """Consumer warpgroup: multiply each tile, and store the end of the one before it meanwhile."""
     epilogue, warp = make_epilogue(cfg, result), cfg.store.role.warp_index()
-    backlog = Backlog(cfg, epilogue, shape)
+    backlog, promotion = Backlog(cfg, epilogue, shape), Promotion(cfg, warp) if cfg.fp8 else None
     for tile in tiles:
         computed = slid_inside(tile, cfg, shape, cfg.column_step)
         row, bias = computed.row + warp * CHUNK_ROWS, epilogue.load_bias(tile.batch, computed.column)
         epilogue.prefetch_residual(computed, row)
-        if cfg.fp8:
-            slabs = multiply_fp8(cfg, warp, computed, meanwhile=backlog.store_one)
+        if promotion:
+            for first, slabs in promotion.multiply(computed, meanwhile=backlog.store_all):
+                backlog.add(tile, row, computed.column, slabs, bias, first)
         else:
             slabs = multiply(cfg, warp // 4, computed, meanwhile=backlog.store_one)
-        backlog.add(tile, row, computed.column, slabs, bias)
+            backlog.flush()
+            backlog.add(tile, row, computed.column, slabs, bias)
     dependent_launch.release_next()  # any sooner, and the next kernel's CTAs would land on the SMs out of order
+    if promotion:
+        promotion.close()
     backlog.flush()
     epilogue.close(tiles, warp)
