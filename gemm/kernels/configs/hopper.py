@@ -53,11 +53,11 @@ class HopperConfig(PersistentConfig):
             narrows = self.swapped and self.grouping and not self.fp8 and self.cluster_n == 1
             need(bool(narrows), "width_step is set, but it is for swapped 16-bit groups, with cluster_n = 1: unset it")
             need(self.tile_n % self.width_step == 0, f"width_step is {self.width_step}: use a divisor of tile_n")
+        super()._check()
         need(
             self._spare_registers >= 0,
             f"a {self.tile_m} x {self.tile_n} tile's sums do not fit in the register file: use a smaller one",
         )
-        super()._check()
 
     def _declare(self, pipeline: Pipeline) -> None:
         moves = self.consumer_warps > 4  # a lone consumer has all the registers that it can use already
