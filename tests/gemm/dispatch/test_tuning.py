@@ -65,6 +65,16 @@ def test_a_warm_up_finds_the_fastest_for_each_bucket_and_a_file_restores_it(
     assert virtual_gpu.log == []
 
 
+def test_grouped_and_gated_products_are_tuned_too(virtual_gpu, tmp_path):
+    virtual_gpu.become("sm_120a")
+    a, b, offsets = map(virtual_gpu.upload, (A[:1], np.stack([B, -B]), np.int32([0, 1])))
+    with gemm.autotune(tmp_path / "tuning.json"):
+        result = gemm.grouped_matmul(a, b, offsets, gate=b, out_dtype="float32")
+    np.testing.assert_array_equal(numpy_view(result), (A[:1].astype(np.float32) @ B) ** 2)
+    assert "at M = 1, tuning found" in gemm.plan(a, b, offsets=offsets, gate=b, out_dtype="float32").explain()
+    assert "tuning found" not in gemm.plan(a, b, offsets=offsets, out_dtype="float32").explain()
+
+
 def test_block_scaled_products_are_tuned_too(virtual_gpu, tmp_path):
     virtual_gpu.become("sm_120a")
     stored = [gemm.quantize(x.astype(np.float32), "mxfp8") for x in (A[:1], B.T)]

@@ -86,6 +86,11 @@ def test_ampere(ampere, options):
     check(ampere, AmpereConfig(arch=ampere.arch, **options))
 
 
+def test_scales_that_lie_column_by_column_are_copied_in_fours_except_at_the_edge(hopper):
+    cfg = HopperConfig(**HOPPER[0])
+    Product(132, 136, 256, formats=cfg.formats, fusion=cfg.fusion).run_kernel(hopper, Choice(cfg))
+
+
 def test_hoppers_widest_fp8_tile_does_not_spill():
     assert local_accesses(HopperConfig(**HOPPER[0])) == []
 
