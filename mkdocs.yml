@@ -66,6 +66,8 @@ nav:
       - runtime.md
   - Multiply:
       - gemm.md
+      - fp8.md
+      - grouped.md
       - block-scaled.md
       - serving.md
       - kernels.md
