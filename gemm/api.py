@@ -50,10 +50,12 @@ def matmul(
     With `batch_invariant`, a row's bits do not depend on how many rows share the call, or on its place among them.
     K is then never split, which is slower for a small result.
     """
-    options = Options(activation, alpha, out_dtype, backend, arch, pdl, batch_invariant)
+    options = activation, alpha, out_dtype, backend, arch, pdl, batch_invariant
     if gate is None and residual is None and not needs_operator(a, b, bias, out):  # the usual call, by the shortest way
-        return plans.run((a, b, bias, out), options, stream)
-    return plans.call(Arrays(a, b, bias, out, gate=gate, residual=residual), options, stream, scaled=False)
+        arrays = a, b, bias, out
+        found, addresses = plans.plan_for(arrays, options, stream)
+        return found._run(arrays, addresses, stream)
+    return plans.call(Arrays(a, b, bias, out, gate=gate, residual=residual), Options(*options), stream, scaled=False)
 
 
 def scaled_matmul(

@@ -15,7 +15,7 @@ from gemm.dispatch.prepared import PreparedLaunches
 from gemm.dispatch.routes import Route
 from gemm.dispatch.tuning import tuner
 from gemm.errors import GemmError
-from gemm.problem.arrays import ARRAYS, OUT, Arrays
+from gemm.problem.arrays import ARRAYS, BIAS, OUT, A, Arrays, B
 from gemm.problem.calls import Options, checked_layouts, problem_for
 from gemm.problem.checks import check_apart, meeting_range
 from gemm.problem.groups import check_ends
@@ -164,7 +164,7 @@ class Plan:
     def _enqueue(self, out: Any, addresses: tuple[int, ...], stream: int) -> Any:
         if out is None:
             out = self._new_result()
-            addresses = (*addresses[:OUT], self._library.address(out), *addresses[OUT + 1 :])
+            addresses = addresses[A], addresses[B], addresses[BIAS], self._library.address(out), *addresses[OUT + 1 :]
         if self._only_step:
             self._only_step(stream, addresses)
         elif self._staged:
@@ -223,14 +223,18 @@ def check(arrays: Sequence[Any], options: Options) -> None:
     choosing.check_helpers(plan._problem, route, plan._executor)
 
 
-def plan_for(arrays: Sequence[Any], options: Options, stream: Any = None) -> tuple[Plan, tuple[int, ...]]:
-    """The plan for a call, which is made only if none is kept, and the addresses of its arrays."""
+def plan_for(arrays: Sequence[Any], settings: tuple[Any, ...], stream: Any = None) -> tuple[Plan, tuple[int, ...]]:
+    """The plan for a call, which is made only if none is kept, and the addresses of its arrays.
+
+    `settings` are `Options`, or a plain tuple of its first fields, which is quicker to make.
+    """
     addresses, signature = describe_all(arrays)
-    key = signature, options, tuner.generation, serving_bundle()
+    key = signature, settings, tuner.generation, serving_bundle()
     try:
         return _plans[key], addresses
     except (KeyError, TypeError):  # what cannot be hashed is refused below
         pass
+    options = Options(*settings)
     plan = Plan(arrays, options)
     postponed = tuner.is_active() and _is_capturing(plan, stream)
     may_tune = tuner.is_active() and not postponed

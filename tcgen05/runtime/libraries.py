@@ -244,21 +244,25 @@ def library_of(arrays: Mapping[str, Any], error: type[Exception]) -> Library:
     return library
 
 
+_ABSENT = 0, None
+
+
 def describe_all(arrays: Sequence[Any], describe: Any = None) -> tuple[tuple[int, ...], tuple[Any, ...] | None]:
     """The arrays' addresses, and all else about them as one hashable value. An absent array has address 0.
 
     That value is None unless they are all of `describe`'s library, which by default is the first one's.
     """
     describe = describe or (_kind_of_type(arrays[0].__class__) or Library).describe
-    addresses, layouts = [], []
     try:
-        for array in arrays:
-            address, layout = (0, None) if array is None else describe(array)
-            addresses.append(address)
-            layouts.append(layout)
+        if len(arrays) == 4:  # the usual call, which this spares a loop
+            w, x, y, z = arrays
+            first, second = _ABSENT if w is None else describe(w), _ABSENT if x is None else describe(x)
+            third, fourth = _ABSENT if y is None else describe(y), _ABSENT if z is None else describe(z)
+            return (first[0], second[0], third[0], fourth[0]), (first[1], second[1], third[1], fourth[1])
+        addresses, layouts = zip(*[_ABSENT if array is None else describe(array) for array in arrays], strict=True)
     except (AttributeError, TypeError, RuntimeError):
         return (), None
-    return tuple(addresses), tuple(layouts)
+    return addresses, layouts
 
 
 def kind_of(array: Any) -> type[Library] | None:
