@@ -67,8 +67,8 @@ nav:
   - Multiply:
       - gemm.md
       - fp8.md
-      - grouped.md
       - block-scaled.md
+      - grouped.md
       - serving.md
       - kernels.md
   - Evidence:

@@ -28,7 +28,7 @@ def bench(
     count: Annotated[int, typer.Option(min=1, max=10_000, help="How many shapes each drawn suite has.")] = 30,
     shape: Annotated[list[str] | None, typer.Option(metavar="M,N,K", help="A shape of your own; repeatable.")] = None,
     fused: Annotated[bool, typer.Option("--fused", help="Add a bias and SiLU to your own shapes.")] = False,
-    dtype: InputType = InputType.BF16,
+    dtype: Annotated[InputType, typer.Option(help="The type of the operands.")] = InputType.BF16,
     rounds: Annotated[int, typer.Option(min=4, help="The first quarter only warms the GPU up.")] = 80,
     triton: Annotated[bool, typer.Option(help="Also tune and time a Triton matmul.")] = True,
     pdl: Annotated[bool, typer.Option("--pdl", help="Also time ours with programmatic dependent launch.")] = False,

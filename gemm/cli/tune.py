@@ -19,7 +19,7 @@ from tcgen05.runtime import Gpu
 def tune(
     shape: Annotated[list[str], typer.Option(metavar="M,N,K", help="Tune this and every smaller M; repeatable.")],
     out: Annotated[Path, typer.Option(help="The tuning file. What it holds is kept, and not tuned again.")],
-    dtype: InputType = InputType.BF16,
+    dtype: Annotated[InputType, typer.Option(help="The type of the operands.")] = InputType.BF16,
     epilogue: Epilogues = None,
     layout: Layouts = None,
 ) -> None:
