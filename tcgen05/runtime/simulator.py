@@ -45,7 +45,10 @@ class Simulator:
     in_use: Sequence[Any] = field(default=(), compare=False, repr=False)
     """Besides a dependent launch's own arrays."""
     multiprocessors: int | None = None
-    """What a kernel sees, and what bounds the CTAs that run at once. `sm_count` only sizes our kernels' grids."""
+    """How many the simulated GPU has, which bounds the CTAs that can run at once: by default, as many as a real one.
+
+    `sm_count` is only what host code is told, so that it launches small persistent grids.
+    """
     cooperative: bool = False
     plan: SharedMemoryPlan | None = field(default=None, compare=False, repr=False)
     stop_at: "sim.Stop | str | int | None" = None

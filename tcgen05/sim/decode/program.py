@@ -37,7 +37,7 @@ class Program:
         self.meeting_points = flow.meeting_points()
         self.unwritten = sorted(flow.read_before_written() & self.symbols.register_names.keys())
         mark_borrowers(self.code)
-        self.value_flow = ValueFlow(self.code)
+        self.value_flow = ValueFlow(self.code, self.symbols.constants)
 
     @cached_property
     def runs(self) -> list[Run | None]:

@@ -47,13 +47,16 @@ def _quick_test(proxy_plane: int) -> Callable[[Access, Access, Observer], bool]:
     lanes, scoped = Plane.LANES, Plane.SCOPED
 
     def is_plainly_ordered(earlier: Access, later: Access, warp: Observer) -> bool:
-        if earlier.unit in ASYNC_PROXY:
-            return earlier.known_to(warp.clock, lanes)
-        if later.unit in ASYNC_PROXY:
-            ordered = earlier.known_to(warp.clock, proxy_plane)
-        else:
-            ordered = earlier.known_to(warp.clock, lanes) or is_each_lanes_own(earlier, later)
-        return ordered and (later.writes or earlier.actor is later.actor or earlier.known_to(warp.clock, scoped))
+        is_generic, times = earlier.unit not in ASYNC_PROXY, warp.clock.times
+        plane = proxy_plane if is_generic and later.unit in ASYNC_PROXY else lanes
+        if earlier.actor.cluster != later.actor.cluster or earlier.agent >= len(times):
+            return earlier.known_to(warp.clock, plane) and earlier.known_to(warp.clock, scoped)
+        if times.item(earlier.agent, plane) < earlier.tick and not (
+            plane == lanes and is_each_lanes_own(earlier, later)
+        ):
+            return False
+        unscoped = later.writes or not is_generic or earlier.actor is later.actor
+        return unscoped or times.item(earlier.agent, scoped) >= earlier.tick
 
     return is_plainly_ordered
 

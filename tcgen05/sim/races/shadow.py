@@ -43,11 +43,10 @@ class Shadow(ABC):
             else:
                 self.read(access, warp, mask, cells)
 
-    def read(self, access: Access, warp: Observer, mask: int, cells: Array) -> Entries | None:
-        """Returns the writes that it finds, if those are the same for all the cells."""
+    def read(self, access: Access, warp: Observer, mask: int, cells: Array) -> list[Entries]:
+        """Returns the writes of each history that it finds."""
         places, histories = self._look_up(cells)
-        found: Entries | None = histories[0][0]
-        successors, cleared = [], None
+        successors, found, cleared = [], [], None
         for history in histories:
             writes, reads = history
             for earlier, part in writes:
@@ -57,7 +56,7 @@ class Shadow(ABC):
                     else:
                         self._examine(earlier, access, warp, part & mask, self._holding(history, cells), None)
             successors.append(after_read(history, access, mask, warp.clock) if reads else (writes, ((access, mask),)))
-            found = found if writes is found or writes == found else None
+            found.append(writes)
         self._put(places, histories, successors)
         return found
 

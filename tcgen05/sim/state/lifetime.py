@@ -34,7 +34,9 @@ class Lifetime:
         if not self.has_started_for(warp):
             message = f"CTA {self.index} is accessed before it is known to have started: pass a cluster barrier first"
             warp.log.fail(warp.error("cluster", message))
-        self.must_outlive[warp.actor] = warp.access(True)
+        latest = self.must_outlive.get(warp.actor)
+        if latest is None or latest.tick != warp.tick:
+            self.must_outlive[warp.actor] = warp.access(True)
 
     def retire(self, warp: Observer) -> None:
         self.live_warps -= 1

@@ -8,7 +8,9 @@ from collections import Counter, deque
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
+from tcgen05.sim.lanes import Array
 from tcgen05.sim.numerics.tensor_core import Numerics
+from tcgen05.sim.ptx.syntax import Instruction
 from tcgen05.sim.races.log import Log
 from tcgen05.sim.races.partition import Partition
 from tcgen05.sim.state.global_memory import GlobalMemory
@@ -38,6 +40,7 @@ class Machine:
         self.multiprocessors = Multiprocessors(launch)
         self.shared_partition, self.tensor_partition = Partition(shared_cells(launch.shared_end)), Partition(CELLS)
         self.constant_maps: dict[int, Any] = {}  # tensor maps that the kernel cannot change, decoded, by address
+        self.parameters_read: dict[Instruction, list[Array]] = {}  # what each load of a parameter gives
         self.steps = 0
         self.progress = 0  # changes whenever something happens that a spinning warp could be waiting for
         self.total = math.prod(launch.clusters)

@@ -111,9 +111,12 @@ class SharedMemory(Memory):
         self.cells.put(cells, values)
         self.twin_cells.put(cells, others)
 
-    def fetch_cells(self, warp: Observer, cells: Array, writes: Entries | None) -> Fetched:
+    def fetch_cells(self, warp: Observer, cells: Array, found: list[Entries]) -> Fetched:
         """The same, for a read that has been recorded, and found these writes."""
-        if writes and writes[-1][1] == WHOLE_CELL and writes[-1][0].defined:
+        for writes in found:
+            if not (writes and writes[-1][1] == WHOLE_CELL and writes[-1][0].defined):
+                break
+        else:
             return Fetched(self.cells.take(cells))
         data, twin = self.cells.take(cells), self.twin_cells.take(cells)
         if not differs(data, twin):

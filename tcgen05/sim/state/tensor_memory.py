@@ -29,15 +29,14 @@ CELLS = QUADRANTS * COLUMNS
 Lanes = range | tuple[int, ...]
 
 
-class Block(NamedTuple):
+class Block:
     """`width` columns of some lanes."""
 
-    lanes: Lanes
-    first: int
-    width: int
+    __slots__ = ("first", "lanes", "place", "width")
 
-    def cells(self) -> Cells:
-        return _place(self).cells
+    def __init__(self, lanes: Lanes, first: int, width: int) -> None:
+        self.lanes, self.first, self.width = lanes, first, width
+        self.place = _place(lanes, first, width)
 
 
 @dataclass(slots=True, eq=False)
@@ -106,7 +105,7 @@ class TensorMemory:
         self.allocations[first] = (count, warp.site("allocates"))
         self._allocated |= _span(first, count)
         self._home.columns |= _span(first, count)
-        place = _place(Block(range(LANES), first, count))
+        place = Block(range(LANES), first, count).place
         self._settle(place)
         self.data[place.index], self.twin[place.index] = 0xFFFFFFFF, 0
         self._suspect |= place.touched
@@ -116,7 +115,7 @@ class TensorMemory:
     def still_in_use(self, warp: Observer, first: int, count: int) -> SimulationError | None:
         """The error, if some use of these columns may not be over when `warp` frees them."""
         free = warp.access_by(Unit.TMEM_FREE, warp.actor.agent, warp.tick, False)
-        return self.shadow.unfinished(free, warp, Block(range(LANES), first, count).cells())
+        return self.shadow.unfinished(free, warp, Block(range(LANES), first, count).place.cells)
 
     def free(self, warp: Observer, first: int, count: int) -> None:
         del self.allocations[first]
@@ -134,14 +133,14 @@ class TensorMemory:
         )
 
     def read(self, warp: Observer, access: Access | None, block: Block) -> Fetched:
-        words = self._peek(self._check(warp, access, block, _place(block)))
-        if words.twin is None or (self.poison_origin and self.shadow.writers(block.cells())):
+        words = self._peek(self._check(warp, access, block))
+        if words.twin is None or (self.poison_origin and self.shadow.writers(block.place.cells)):
             return words
         return Fetched(words.value, Twin(words.twin.value, warp.site("reads tensor memory that nothing has written")))
 
     def contents(self) -> Array:
         """A copy of every word, with no check."""
-        self._settle(_place(Block(range(LANES), 0, COLUMNS)))
+        self._settle(Block(range(LANES), 0, COLUMNS).place)
         return self.data.copy()
 
     def _peek(self, place: _Place) -> Fetched:
@@ -156,7 +155,7 @@ class TensorMemory:
         return Fetched(data, Twin(twin, self.poison_origin or ""))
 
     def write(self, warp: Observer, access: Access, block: Block, words: Fetched) -> None:
-        place = self._check(warp, access, block, _place(block))
+        place = self._check(warp, access, block)
         self._settle(place)
         if words.twin:
             self._make_suspect(place)
@@ -169,10 +168,10 @@ class TensorMemory:
 
     def sums_to_update(self, warp: Observer, access: Access, block: Block) -> Sums | None:
         """A block to add to in place, which counts as written; or None if it may hold poison or has gaps."""
-        place = _place(block)
+        place = block.place
         if place.touched & self._suspect or not isinstance(block.lanes, range):
             return None
-        self._check(warp, access, block, place)
+        self._check(warp, access, block)
         if (sums := self._sums.get(place)) is None:
             self._settle(place)
             sums = self._sums[place] = Sums(self.data[place.index])
@@ -189,7 +188,8 @@ class TensorMemory:
             np.copyto(self.twin, self.data, where=words)
             self._suspect |= clean
 
-    def _check(self, warp: Observer, access: Access | None, block: Block, place: _Place) -> _Place:
+    def _check(self, warp: Observer, access: Access | None, block: Block) -> _Place:
+        place = block.place
         if place.columns & ~self._allocated:
             raise self._unallocated(warp, block.first, block.width)
         if access:
@@ -227,19 +227,18 @@ def _span(first: int, count: int) -> int:
 
 
 @lru_cache(maxsize=1024)
-def _place(block: Block) -> _Place:
-    lanes, columns = sum(1 << lane for lane in block.lanes), _span(block.first, block.width)
+def _place(rows: Lanes, first: int, width: int) -> _Place:
+    lanes, columns = sum(1 << lane for lane in rows), _span(first, width)
     groups: dict[int, list[Array]] = {}
     touched = covered = 0
     for quadrant in range(QUADRANTS):
         if mask := lanes >> quadrant * WARP_SIZE & ALL_LANES:
-            groups.setdefault(mask, []).append(quadrant * COLUMNS + block.first + np.arange(block.width))
+            groups.setdefault(mask, []).append(quadrant * COLUMNS + first + np.arange(width))
             touched |= columns << quadrant * COLUMNS
             covered |= (columns << quadrant * COLUMNS) * (mask == ALL_LANES)
-    rows = block.lanes
     down = slice(rows.start, rows.stop, rows.step) if isinstance(rows, range) else list(rows)
     cells = [(mask, np.concatenate(parts)) for mask, parts in groups.items()]
-    return _Place((down, slice(block.first, block.first + block.width)), cells, columns, touched, covered)
+    return _Place((down, slice(first, first + width)), cells, columns, touched, covered)
 
 
 def split_address(address: int) -> tuple[int, int]:

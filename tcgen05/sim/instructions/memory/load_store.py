@@ -138,7 +138,15 @@ def load_registers(decoder: Decoder) -> Execute:
                 ordering.acquire(warp, span)
         return poll(warp, span, values) if ordering else None
 
-    return execute
+    def load_parameter(warp: Warp, mask: int) -> None:
+        """Every warp of the launch finds the same."""
+        if (found := warp.machine.parameters_read.get(source)) is None:
+            (span,) = locate(warp, space, address, mask, size, writes=False)
+            found = warp.machine.parameters_read[source] = list(rows(load(warp, span, warp.access(False)).value))
+        warp.write_block(slots, found, mask)
+
+    source, is_fixed = decoder.instruction, space == "bank" and address.base in decoder.symbols.addresses
+    return load_parameter if is_fixed and not ordering else execute
 
 
 @instruction("st")

@@ -153,8 +153,14 @@ def _convert_pairs(decoder: Decoder, result: str, source: str) -> Execute:
         codes = finish(given.decode(np.concatenate([high, low]).astype(given.storage, copy=False))).astype(storage)
         return codes[: len(high)] << half | codes[len(high) :]
 
+    def pack_halves(high: Array, low: Array) -> Array:
+        """The commonest form, quickly."""
+        values = np.empty((len(high), 2), np.uint32)
+        values[:, 0], values[:, 1] = low, high
+        return finish(values.view(np.float32)).view(np.uint32).ravel()
+
     if source == "f32":
-        return decoder.compute(pack, d, *slots)
+        return decoder.compute(pack_halves if half == 16 and storage == np.uint32 else pack, d, *slots)
     field = (1 << given_half) - 1
     return decoder.compute(lambda a: pack(a >> given_half & field, a & field), d, *slots)
 

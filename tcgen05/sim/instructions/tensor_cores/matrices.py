@@ -55,12 +55,10 @@ class MatrixForm:
             shared.check_range(warp, tile.start, tile.end)
         writes = shared.shadow.read(access, warp, WHOLE_CELL, tile.cells)
         kept = shared.decoded.get(tile)
-        if kept and kept[0] is writes:
+        if kept and kept[0] == writes:
             return kept[1]
         plain = True
-        for write in (
-            [write for write, _ in writes] if writes else shared.shadow.writers([(WHOLE_CELL, tile.cells)])[:1]
-        ):
+        for write, _ in writes[0]:
             if write.detail is not (swizzle := tile.descriptor.swizzle) and isinstance(write.detail, Swizzle):
                 message, plain = f"a descriptor with {swizzle} reads a tile that TMA filled with {write.detail}", False
                 warp.warn("descriptor", message, write.site("fills the tile"))
@@ -70,7 +68,7 @@ class MatrixForm:
         matrix.value = self._decode(matrix.value)
         if len(shared.decoded) > _MAX_KEPT:
             shared.decoded.clear()
-        if plain and writes:
+        if plain:
             shared.decoded[tile] = (writes, matrix)
         return matrix
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -40,7 +40,8 @@ def _decode(
     return InstructionDescriptor.decode(word, kind, cta_group=cta_group, ws=ws, scale_block=block, arch=arch)
 
 
-class _Operands(NamedTuple):
+@dataclass(slots=True)
+class _Operands:
     d: Address
     a: Address | int
     b: int
@@ -152,15 +153,16 @@ class _Issue:
         whole_b = self._b(ctas)
         source = operands.a.at(warp, self.lane) if isinstance(operands.a, Address) else self._register(operands.a)
         for index, cta in enumerate(ctas):
+            collects = collector.action != "discard" or cta.tensor_memory.collectors
             shared_a = None if isinstance(operands.a, Address) else form.a.read(warp, cta, self.read, source)
             for part, block in enumerate(form.blocks):
                 a, b = shared_a or self._tensor_a(cta, block.lanes, source), whole_b
-                if collector.buffer == "a" and not part:
+                if collects and collector.buffer == "a" and not part:
                     collector.apply(warp, cta, (source, form.a), a)
                 if len(form.blocks) > 1:
                     b = b.map(itemgetter(slice(part * block.width, (part + 1) * block.width)))
                 self._accumulate(cta, index, block, a, b)
-            if collector.buffer != "a":
+            if collects and collector.buffer != "a":
                 collector.apply(warp, cta, (self._register(operands.b), form.b), whole_b)
             if operands.shifts_a:
                 shift = warp.access_by(self.write.unit, self.write.agent, self.write.tick, True)
@@ -202,7 +204,7 @@ class _Issue:
         if shape.negate_a != shape.negate_b:
             a = a.map(np.negative)
         accumulates, disabled = self._register(operands.accumulates), 0
-        for word, slot in enumerate(operands.disabled_lanes[4 * index :][:4]):
+        for word, slot in enumerate(operands.disabled_lanes[4 * index :][:4]) if operands.disabled_lanes else ():
             disabled |= self._register(slot) << 32 * word
         plain = accumulates and not (disabled or a.twin or b.twin or operands.input_shift)
         in_place = plain and self.form.mma.adds_in_place(warp.machine.numerics)
@@ -217,7 +219,8 @@ class _Issue:
         result = on_both(self._product, a, b, memory.read(warp, None, block) if accumulates else None, *scales)
         if disabled:
             kept = [row for row, lane in enumerate(block.lanes) if not disabled >> lane & 1]
-            block, result = block._replace(lanes=tuple(block.lanes[row] for row in kept)), result.map(itemgetter(kept))
+            lanes = tuple(block.lanes[row] for row in kept)
+            block, result = Block(lanes, block.first, block.width), result.map(itemgetter(kept))
         return memory.write(warp, self.write, block, result)
 
     def _product(self, a: Array, b: Array, c: Array | None, *scales: Array) -> Array:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import reduce
 from operator import itemgetter
-from typing import NamedTuple
 
 import numpy as np
 
@@ -41,7 +41,8 @@ _COPY_ROWS = {
 }
 
 
-class _Transfer(NamedTuple):
+@dataclass(slots=True)
+class _Transfer:
     """A load or store: one block of tensor memory for the warp, or one for each half of it."""
 
     lanes: int
@@ -49,11 +50,14 @@ class _Transfer(NamedTuple):
     offsets: tuple[int, ...]  # of each block, as an address
     places: Array  # for each register and thread, its word among the blocks'
     packed: bool
+    known: dict[tuple[int, int], list[Block]] = field(default_factory=dict)  # by address and first own lane
 
     def blocks(self, warp: Warp, address: Address, mask: int) -> list[Block]:
         require_whole_warp(warp, mask)
         base, own = warp.uniform(address.base, mask) + address.offset, warp.index % QUADRANTS * WARP_SIZE
-        blocks = []
+        if blocks := self.known.get((base, own)):
+            return blocks
+        blocks, is_proper = [], True
         for offset in self.offsets:
             lane, column = split_address((base + offset) & 0xFFFFFFFF)
             if lane % self.lanes:
@@ -63,8 +67,10 @@ class _Transfer(NamedTuple):
                 warp.warn(
                     "tmem", f"{message} gets those although it asks for lane {lane}: put {own} << 16 in the address"
                 )
-                lane = own + lane % WARP_SIZE
+                lane, is_proper = own + lane % WARP_SIZE, False
             blocks.append(Block(range(lane, lane + self.lanes), column, self.columns * (1 + self.packed)))
+        if is_proper:
+            self.known[base, own] = blocks
         return blocks
 
     def to_registers(self, *blocks: Array) -> Array:
@@ -114,11 +120,16 @@ def load(decoder: Decoder) -> Execute:
     def execute(warp: Warp, mask: int) -> None:
         warp.require_registers(len(slots))
         access, memory = warp.queue(Unit.TMEM_LOAD).issue(warp, False), warp.cta.tensor_memory
-        parts = [memory.read(warp, access, block) for block in transfer.blocks(warp, address, mask)]
-        result = on_both(transfer.to_registers, *parts)
-        rows, twin = result.map(append_reduction) if append_reduction else result
-        warp.take_back(lent)
-        warp.write_block(slots, rows, mask, twin)
+        first, *others = transfer.blocks(warp, address, mask)
+        result = memory.read(warp, access, first)
+        if others:
+            result = on_both(transfer.to_registers, result, memory.read(warp, access, others[0]))
+        else:
+            result = result.map(transfer.to_registers)
+        result = result.map(append_reduction) if append_reduction else result
+        if warp.loans:
+            warp.take_back(lent)
+        warp.write_block(slots, result.value, mask, result.twin)
         warp.loans.append(Loan(lent, access))
 
     return execute

@@ -113,7 +113,9 @@ def test_a_read_that_comes_before_another_lanes_write_is_named_as_the_race():
 
 
 IN_PLACE = """and.b32 %r0, %t, {spare}; mad.wide.u32 %q0, %r0, 4, %base; setp.lt.u32 %p0, %t, {storing};
-ld.global.b32 %r1, [%q0]; add.u32 %r1, %r1, 1; @%p0 st.global.b32 [%q0], %r1; {more}"""
+ld.global.b32 %r1, [%q0]; add.u32 %r1, %r1, 1; cvt.u64.u32 %q2, %r0; shl.b64 %q3, %q2, 2;
+add.u64 %q1, %q3, %base; @%p0 st.global.b32 [%q1], %r1;
+{more}"""
 
 
 @pytest.mark.parametrize("elements", [16, 64])
@@ -126,3 +128,8 @@ def test_spare_threads_may_load_what_others_update_in_place(elements):
 @pytest.mark.parametrize(("storing", "more"), [(128, ""), (64, "st.global.b32 [%out+512], %r1;")])
 def test_but_not_if_they_use_the_value(storing, more):
     fails("race", "argument 0", IN_PLACE.format(spare=63, storing=storing, more=more), block=128)
+
+
+def test_nor_if_the_store_goes_elsewhere():
+    shifted = IN_PLACE.replace("[%q1]", "[%q1+128]").format(spare=63, storing=64, more="")
+    fails("race", "argument 0", shifted, block=128)
