@@ -63,6 +63,7 @@ assembled and simulated too.
 KEY = """
 Evidence in **bold** is compared by a test. The rest was read, and agrees with our layouts. "None" means that the
 toolkit and the simulator both follow the PTX ISA's text, with nothing independent to check that reading.
+[Other people's programs](evidence.md) also confirm the pair's sparse f16 layout, and K = 96 on one CTA.
 
 | Evidence | What it is |
 |---|---|
