@@ -62,9 +62,9 @@ def test_a_console_block_shows_lines_that_its_command_prints(command, shown):
         assert re.search(".*".join(map(re.escape, line.split("..."))), done.stdout), done.stdout
 
 
-@pytest.mark.parametrize("line", commands("sh", r"(?m)^tcgen05.*"), ids=lambda line: line[:50])
+@pytest.mark.parametrize("line", commands("sh", r"(?m)^tcgen05(?:.*\\\n)*.*"), ids=lambda line: line[:50])
 def test_a_command_that_cannot_run_here_has_those_options(line):
-    name, word, *words = shlex.split(line, comments=True)
+    name, word, *words = shlex.split(line.replace("\\\n", ""), comments=True)
     command = typer.main.get_command(APPS[name]).commands[word]
     own = words[: next((i for i, x in enumerate(words) if x in APPS or x == "-m" or x.endswith(".py")), None)]
     known = {option for parameter in command.params for option in parameter.opts + parameter.secondary_opts}
