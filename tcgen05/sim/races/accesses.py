@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from copy import copy
 from dataclasses import dataclass, field
 from enum import IntEnum, auto
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -50,7 +51,12 @@ class Actor:
     cohorts: dict[tuple[int, int], int] = field(default_factory=dict)
 
     def site(self, instruction: Instruction, role: str = "") -> Site:
-        return Site(instruction.line, instruction.text, instruction.source, self.cta, self.warp, role)
+        return _site(instruction, self.cta, self.warp, role)
+
+
+@lru_cache(maxsize=1024)
+def _site(instruction: Instruction, cta: tuple[int, int, int], warp: int, role: str) -> Site:
+    return Site(instruction.line, instruction.text, instruction.source, cta, warp, role)
 
 
 @dataclass(slots=True, eq=False)

@@ -64,7 +64,11 @@ def _quick_test(proxy_plane: int) -> Callable[[Access, Access, Observer], bool]:
 def _is_plainly_ordered_in_tensor_memory(earlier: Access, later: Access, warp: Observer) -> bool:
     if earlier.agent == later.agent and earlier.detail is later.detail:
         return not isinstance(later.detail, PipeOperation) or later.detail.name == "mma"
-    return earlier.known_to(warp.at_tcgen05_fence, Plane.TCGEN05)
+    if earlier.known_to(warp.at_tcgen05_fence, Plane.TCGEN05):
+        return True
+    if known := earlier.known_to(warp.clock):  # other compilers' kernels lack these fences at every step
+        _check_tcgen05_fences(earlier, later, warp)
+    return known
 
 
 # Most pairs of accesses pass one of these. `is_ordered` has the rules for the rest.
@@ -79,9 +83,6 @@ def is_ordered(clash: Clash) -> bool:
     earlier, later, warp = clash[:3]
     if not earlier.known_to(warp.clock):
         return _may_overlap(earlier, later, warp)
-    if clash.space == "tensor":
-        _check_tcgen05_fences(earlier, later, warp)
-        return True
     if earlier.writes and not later.writes and earlier.unit in (THREAD, Unit.ASYNC_STORE):
         _check_visibility(clash)
     _check_lanes(clash)

@@ -34,11 +34,13 @@ class _Groups:
         self._first: dict[Hashable, Finding] = {}
         self._counts: Counter[Hashable] = Counter()
 
-    def add(self, finding: Finding) -> bool:
+    def add(self, kind: Kind, message: str, sites: tuple[Site, ...]) -> bool:
         """Say whether it is the first of its group."""
-        key = _group_of(finding.kind, finding.message, finding.sites[0])
+        key = _group_of(kind, message, sites[0])
         self._counts[key] += 1
-        return self._first.setdefault(key, finding) is finding
+        if is_first := key not in self._first:
+            self._first[key] = Finding(kind, message, sites)
+        return is_first
 
     def reword(self, old: SimulationError, new: SimulationError) -> None:
         self._first[_group_of(old.kind, old.message, old.sites[0])] = Finding(new.kind, new.message, new.sites)
@@ -75,19 +77,19 @@ class Log:
         if self.strict:
             self.fail(SimulationError(kind, message, *sites))
         elif not self._ended_by:
-            self._warnings.add(Finding(kind, message, sites))
+            self._warnings.add(kind, message, sites)
 
     def fail(self, error: SimulationError) -> None:
         """An error after which the run could go on."""
         if self.keep_going:
-            self._errors.add(Finding(error.kind, error.message, error.sites))
+            self._errors.add(error.kind, error.message, error.sites)
         elif not self._ended_by:
             raise error
 
     def suspect(self, race: Race) -> None:
         """A race, which is as often a symptom as a cause. The run goes on a little, to tell which."""
         if self.keep_going:
-            if self._errors.add(Finding(race.error.kind, race.error.message, race.error.sites)):
+            if self._errors.add(race.error.kind, race.error.message, race.error.sites):
                 self.races.append(race)
         elif not self._ended_by:
             self._ended_by = race.error
