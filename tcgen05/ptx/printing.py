@@ -3,7 +3,7 @@
 import re
 from contextlib import nullcontext
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, cast
 
 from cutlass import Float64, Int32, Int64, Numeric, Uint32, Uint64, cute
 
@@ -61,5 +61,6 @@ def _widened(conversion: str, letter: str, value: Any) -> Any:
     if is_float:
         return Float64(value)
     if not isinstance(value, Numeric):
-        return (Int32 if -(2**31) <= value < 2**31 else Int64 if value < 2**63 else Uint64)(int(value))
+        number = int(cast(Integral, value))
+        return (Int32 if -(2**31) <= number < 2**31 else Int64 if number < 2**63 else Uint64)(number)
     return value if kind.width >= 32 else Int32(value)
