@@ -26,7 +26,8 @@ class Outcome(NamedTuple):
 
 
 def environment(**changes):
-    return {**os.environ, "PYTHONPATH": str(ROOT), **changes}
+    search_path = os.pathsep.join(filter(None, (str(ROOT), os.environ.get("PYTHONPATH"))))
+    return {**os.environ, "PYTHONPATH": search_path, **changes}
 
 
 def run(*words, cwd=ROOT, timeout=300, **variables):
