@@ -21,6 +21,8 @@ theme:
     - {media: "(prefers-color-scheme: light)", scheme: default, primary: teal}
     - {media: "(prefers-color-scheme: dark)", scheme: slate, primary: teal}
 
+extra_css: [wide.css]
+
 markdown_extensions:
   - pymdownx.highlight
   - pymdownx.superfences
@@ -37,6 +39,7 @@ plugins:
             filters: ["!^_"]
             inherited_members: true
             merge_init_into_class: true
+            preload_modules: [descriptors, tmem]  # tcgen05 exports some of their names
             separate_signature: true
             show_bases: false
             show_root_heading: true
