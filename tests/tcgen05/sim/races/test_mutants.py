@@ -56,7 +56,7 @@ MUTANTS = {
         "no alloc, and so no address": (line("alloc"), "tmem"),
         "96 columns": (line("alloc", ", 32;", ", 96;"), "tmem"),
         "N is wider than the allocation": (line("mma", "0x8080490", "0x8100490"), "tmem"),
-        "lanes beyond the last": (line("own lanes", "2097152", "8388608"), "tmem"),
+        "lanes that start inside a quadrant": (line("own lanes", "2097152", "2162688"), "tmem"),
         "dealloc while other warps load": (line("meet before dealloc"), "tmem"),
         "dealloc twice": (line("dealloc", "@%first", "setp.lt.u32 %p, %warp, 2; @%p"), "tmem"),
         "one lane allocates": (line("alloc", "@%first", "@%one"), "divergence"),
