@@ -26,7 +26,7 @@ _ELECT = f"""setp.lt.u32 %p, %t, 5; @%p bra done; selp.b32 %x, 0xffffffe0, -1, %
 _JUNK_IN_A_MAP = f"""@!%first bra done; mad.wide.u32 %a, %t, 4, %map; ld.b32 %r0, [%a];
     setp.eq.u32 %p, %t, 2; @%p or.b32 %r0, %r0, 2;
     setp.lt.u32 %p, %t, 16; mad.lo.u32 %x, %t, 4, %smem; @%p st.shared.b32 [%x+1024], %r0; bar.warp.sync -1;
-    ld.param.u64 %b, [data];
+    ld.param.u64 %b, [data]; add.u64 %b, %b, 127; and.b64 %b, %b, -128;
     tensormap.cp_fenceproxy.global.shared::cta.tensormap::generic.release.gpu.sync.aligned [%b], [%smem+1024], 128;
     fence.proxy.tensormap::generic.acquire.gpu [%b], 128; mov.b64 %map, %b;
     {_TMA_STORE.format(who="@%one")} done:"""

@@ -44,3 +44,11 @@ def test_it_assembles(arch, probe, tmp_path):
     (tmp_path / "probe.ptx").write_text(probe.kernel(arch).ptx)
     done = subprocess.run([ptxas, f"-arch={arch}", "probe.ptx"], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_a_tma_store_overwrites_the_end_of_the_last_row_too():
+    """As an H100 does: the tensor is 8 x 7 words, and the word after its last has the tile's value."""
+    (probe,) = (probe for probe in probes("sm_90a")["Habits"] if "whole 16 bytes" in probe.name)
+    launch, out = probe.launch("sm_90a")
+    Simulator("sm_90a").run(launch)
+    assert out[7, 7] == 1048887222

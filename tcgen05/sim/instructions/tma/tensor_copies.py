@@ -83,16 +83,14 @@ def _reduction_for(warp: Warp, tensor: TensorMap, operation: str) -> Reduce:
     return reduce
 
 
-def _bytes_written(warp: Warp, tensor: TensorMap, box: Box, cells: Array) -> Array:
+def _bytes_written(warp: Warp, box: Box, cells: Array) -> Array:
     """How many bytes of each cell a store changes.
 
-    Where a row ends inside a cell, an H100 writes the whole cell, unless the tensor ends there too.
+    Where a row ends inside a cell, an H100 writes the whole cell. Any part beyond the buffer is left out here.
     """
     lengths, tail = np.full(cells.shape, CELL_BYTES), box.columns.stop % CELL_BYTES
     if tail and box.buffer:
-        last_row = sum((size - 1) * stride for size, stride in zip(tensor.shape[:-1], tensor.strides, strict=False))
-        last_byte = tensor.address + last_row + tensor.shape[-1] * tensor.element_bits // 8 - 1
-        overruns = cells[:, -1] != (last_byte - box.buffer.base) // CELL_BYTES
+        overruns = box.buffer.base + (cells[:, -1] + 1) * CELL_BYTES <= box.buffer.end
         lengths[~overruns, -1] = tail
         if overruns.any():
             message = f"TMA stores whole 16 bytes, so it also overwrites the {CELL_BYTES - tail} bytes after each row"
@@ -108,7 +106,7 @@ def _store_box(warp: Warp, tensor: TensorMap, box: Box, lanes: int, tile: Array,
     if box.buffer is None:
         return
     cells, memory = box.cells(), box.buffer.data.view(CELL)
-    lengths = _bytes_written(warp, tensor, box, cells).ravel()
+    lengths = _bytes_written(warp, box, cells).ravel()
     values, twin = staged.map(lambda data: data.reshape(box.rows, -1)[box.inside, : cells.shape[1]].ravel())
     cells, written = cells.ravel(), (np.arange(CELL_BYTES) < lengths[:, None]).ravel()
     if twin and differs(twin.value.view(np.uint8)[written], values.view(np.uint8)[written]):
