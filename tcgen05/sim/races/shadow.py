@@ -219,7 +219,7 @@ class PagedShadow(Shadow):
             self._make_room(np.unique(pages[shifts == 0]))
             shifts = self._shifts.take(pages)
         places = cells + shifts
-        found = self._histories.take(places).tolist()
+        found = self._histories.take(places).tolist() or [UNTOUCHED]  # a TMA box beyond its tensor has no cells
         return places, found[:1] if found.count(found[0]) == len(found) else _distinct(found)
 
     def _put(self, places: Array, histories: list[History], successors: list[History]) -> None:
