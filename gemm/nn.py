@@ -65,7 +65,7 @@ def replace_linears(
 
 def _autocast(*tensors: Any) -> tuple[Any, ...]:
     device = tensors[0].device.type
-    if not (torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)):
+    if device not in ("cpu", "cuda") or not torch.is_autocast_enabled(device):
         return tensors
     dtype, eligible = torch.get_autocast_dtype(device), (*_HALF_TYPES, torch.float32)
     return tuple(x.to(dtype) if x is not None and x.dtype in eligible else x for x in tensors)
