@@ -11,6 +11,7 @@ import pytest
 import gemm
 from gemm import reference
 from tcgen05.runtime import Bundle, only_from
+from tcgen05.virtual import settings
 from tests.gemm.conftest import fresh, virtual_gpu  # noqa: F401
 from tests.gemm.operands import small_integers
 
@@ -41,7 +42,10 @@ Path("winner").write_text(winner)
 
 
 def python(arguments, folder, source):
-    environment = os.environ | {"PYTHONPATH": f"{source}:{folder}", "HF_HUB_OFFLINE": "1"}
+    # The virtual GPU is served by the tcgen05 that a process imports, and the release has none.
+    dropped = ("LD_PRELOAD", "LD_LIBRARY_PATH", "CUTE_DSL_LIBS") if settings.is_active() else ()
+    environment = {name: value for name, value in os.environ.items() if name not in dropped}
+    environment |= {"PYTHONPATH": f"{source}:{folder}", "HF_HUB_OFFLINE": "1"}
     done = subprocess.run([sys.executable, *arguments], cwd=folder, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 
