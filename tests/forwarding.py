@@ -62,11 +62,13 @@ class Parent:
         self.pipe, far_end = multiprocessing.Pipe()
         self.output = tempfile.TemporaryFile("w+")  # noqa: SIM115
         command = [sys.executable, "-m", "tcgen05", "run", "--arch", "sm_90a", "--sms", "4", "--strict"]
+        # The DSL keeps the first architecture that it finds, and a test may be posing as another GPU just then.
+        environment = {"PYTEST_ADDOPTS": "", "CUTE_DSL_ARCH": "sm_90a"}
         with far_end:
             self.child = subprocess.Popen(
                 [*command, "-m", "pytest", "-p", "no:cacheprovider"],
                 cwd=root,
-                env={**os.environ, "PYTEST_ADDOPTS": "", _PIPE: str(far_end.fileno())},
+                env={**os.environ, **environment, _PIPE: str(far_end.fileno())},
                 pass_fds=[far_end.fileno()],
                 stdout=self.output,
                 stderr=subprocess.STDOUT,

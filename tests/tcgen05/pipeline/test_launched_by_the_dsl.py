@@ -8,7 +8,6 @@ from cutlass.cute.runtime import from_dlpack
 from descriptors import DescriptorError, TileLayout
 from tcgen05.pipeline import Pipeline, Ring, TileStore, Tma
 from tcgen05.ptx import TensorMapParameter, cluster, loop, memory, tensor_map_of
-from tcgen05.runtime import Gpu
 from tests.tmem.tracing import while_tracing
 
 TILE = TileLayout(128, 64, "bf16")
@@ -56,7 +55,7 @@ def test_one_compilation_serves_any_shape():
         x, factors = torch.randn(rows, columns, device="cuda").bfloat16(), torch.tensor([2.0, -3.0], device="cuda")
         out = torch.zeros(2, rows, columns, device="cuda")
         tensors = [from_dlpack(t, assumed_align=16).mark_layout_dynamic(t.ndim - 1) for t in (x, out, factors)]
-        compiled = compiled or cute.compile(scale_twice, *tensors, options=f"--gpu-arch {Gpu.get().arch}")
+        compiled = compiled or cute.compile(scale_twice, *tensors)
         compiled(*tensors)
         assert torch.equal(out.cpu(), factors.cpu()[:, None, None] * x.cpu().float())
 
