@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import ml_dtypes
@@ -60,7 +61,12 @@ class Expected:
                 exact = exact + residual.astype(np.float64)
                 bound += _FLOAT32_ERROR * abs(exact)
             bound += float(limits.eps) / 2 * (abs(exact) + bound) + float(limits.smallest_subnormal)
-        self._exact, self._bound = np.asarray(exact), np.asarray(bound)
+        self._exact, self._bound, self._dtype = np.asarray(exact), np.asarray(bound), dtype
+
+    @cached_property
+    def rounded(self) -> np.ndarray:
+        """The exact answer in the result's type."""
+        return self._exact.astype(self._dtype)
 
     def compare(self, result: np.ndarray, index: Any = ...) -> Comparison:
         """Compare `result` with the elements of the product that `index` picks."""

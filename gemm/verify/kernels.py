@@ -1,14 +1,14 @@
 """Checks of our kernels against float64: each tile that a bundle holds, and each kind of call."""
 
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
 import gemm
-from descriptors import architecture
+from descriptors import Feature, architecture
 from gemm import reference
 from gemm.dispatch.heuristics import stock_configs
 from gemm.kernels.configs import BlackwellConfig
@@ -66,14 +66,25 @@ def _tile(choice: Choice) -> None:
     cfg, gpu = choice.config, Gpu.get()
     m, n, k = _VIRTUAL_SHAPE if settings.is_active() else _LARGE_SHAPE
     m = m if cfg.SUMS_IN_ORDER and not cfg.clustered else _FEW_ROWS
-    a, b = (
-        _exact(rows, k) if major == "k" else _exact(k, rows).T
-        for rows, major in zip((m, n), cfg.oriented(*_majors(cfg)), strict=True)
-    )
-    out, bias = np.full((m, n), np.nan, a.dtype), _exact(n) if cfg.fusion.bias else None
     activation: Any = cfg.fusion.activation
-    gpu.run(gemm_launch(Problem(a, b, out, bias, activation=activation), choice, gpu))
-    _require_product(out, a, b.T, bias, activation)
+    a, b, bias, expected = _product(m, n, k, bool(cfg.fusion.bias), activation)
+    a_major, b_major = cfg.oriented(*_majors(cfg))
+    out = np.full((m, n), np.nan, a.dtype)
+    problem = Problem(_laid_out(a, a_major), _laid_out(b, b_major), out, bias, activation=activation)
+    gpu.run(gemm_launch(problem, choice, gpu))
+    inexact = out != expected.rounded  # the few that need their bounds looked up
+    _require_close(expected.compare(out[inexact], inexact), out)
+
+
+@cache
+def _product(m: int, n: int, k: int, has_bias: bool, activation: Any) -> tuple[Any, Any, Any, reference.Expected]:
+    """A, B, the bias and the answer, which hundreds of tiles share: it takes the host far longer than the GPU."""
+    a, b, bias = _exact(m, k), _exact(n, k), _exact(n) if has_bias else None
+    return a, b, bias, reference.Expected(a, b.T, a.dtype, bias, activation)
+
+
+def _laid_out(matrix: np.ndarray, major: str) -> np.ndarray:
+    return matrix.copy(order="C" if major == "k" else "F")
 
 
 def _transposed() -> None:
@@ -106,13 +117,15 @@ def _grouped() -> None:
 
 def _scaled(a_format: str, b_format: str) -> None:
     """Each row has a power of two of its own, so a scale that is read from the wrong place shows."""
+    target = architecture(Gpu.get().arch)
+    needs_one_of = {Feature.TCGEN05, Feature.MMA_SYNC_SCALED} if a_format in FORMATS else {Feature.TMA}
+    if not needs_one_of & target.features:
+        raise Skipped(f"{target} cannot multiply this format")
     m, n, k = *_SHAPE[:2], 384
     a, b = (
         gemm.quantize(_exact(rows, k) * 2 ** (np.arange(rows, dtype=np.float32)[:, None] % 3), name)
         for rows, name in ((m, a_format), (n, b_format))
     )
-    if not (support := gemm.supports(a, b, backend="generated")):
-        raise Skipped(support.reason.partition(":")[0])
     result = gemm.scaled_matmul(a, b, out_dtype=np.float32, backend="generated")
     _require_product(result, a.dequantize(), b.dequantize().T)
 
@@ -133,7 +146,11 @@ def require_equal(result: np.ndarray, expected: np.ndarray, source: str) -> None
 
 
 def _require_product(result: np.ndarray, *terms: Any) -> None:
-    if (found := reference.compare(result, *terms)).wrong:
+    _require_close(reference.compare(result, *terms), result)
+
+
+def _require_close(found: reference.Comparison, result: np.ndarray) -> None:
+    if found.wrong:
         raise Failed(f"{found.wrong} of {result.size} elements are wrong, by up to {found.largest_error:.3g}")
 
 

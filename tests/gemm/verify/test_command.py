@@ -9,8 +9,8 @@ import pytest
 
 from gemm.verify import kernels, report
 from gemm.verify.assumptions import assumption_checks
-from gemm.verify.checks import Check, Failed, Verdict, outcomes_of
-from tcgen05.runtime import Gpu
+from gemm.verify.checks import Check, Failed, Skipped, Verdict, outcomes_of
+from tcgen05.runtime import Bundle, CompileError, Gpu, only_from
 
 
 def test_a_new_process_follows_a_failure_or_a_hang():
@@ -37,3 +37,11 @@ def test_a_check_passes_and_would_notice_a_gpu_that_does_nothing(virtual_gpu, wh
     monkeypatch.setattr("gemm.matmul", lambda a, b, **_: np.zeros((len(a), b.shape[1]), a.dtype))
     with pytest.raises(Failed):
         check.run()
+
+
+def test_a_format_is_skipped_if_the_gpu_lacks_it_but_not_if_its_kernel_is_missing(virtual_gpu, tmp_path):
+    checks = {check.name: check for check in kernels.call_checks(quick=True)}
+    with pytest.raises(Skipped, match="sm_90a cannot"):
+        checks["nvfp4 by nvfp4"].run()
+    with only_from(Bundle(tmp_path)), pytest.raises(CompileError, match="no bundle"):
+        checks["fp8_row by fp8_tensor"].run()
