@@ -6,7 +6,7 @@ follow from the declarations.
 
 from typing import TYPE_CHECKING
 
-from tcgen05.pipeline.agents import InTurn, Mma, Threads, Tma, Wgmma
+from tcgen05.pipeline.agents import CpAsync, InTurn, Mma, Threads, Tma, Wgmma
 from tcgen05.pipeline.items import Bytes, Columns
 from tcgen05.pipeline.pipeline import Pipeline
 from tcgen05.pipeline.ring import Ring
@@ -24,6 +24,7 @@ else:
 __all__ = [
     "Bytes",
     "Columns",
+    "CpAsync",
     "DynamicScheduler",
     "InTurn",
     "Mma",

@@ -28,6 +28,10 @@ class Threads(Agent):
     """The role's threads load and store, in shared or tensor memory. A bare role in a ring means this."""
 
 
+class CpAsync(Agent):
+    """The role's threads fill a stage by `cp.async`, for other threads to read. Its release does not wait for them."""
+
+
 class Tma(Agent):
     """The role's warp copies by TMA. As a producer it fills the `items` named, or all those in shared memory."""
 

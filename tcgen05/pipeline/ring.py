@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from descriptors import DescriptorError, Feature, InstructionDescriptor, ScaleLayout, TileLayout
 from descriptors.errors import one_of, positive
-from tcgen05.pipeline.agents import Agent, InTurn, Mma, Threads, Tma, Wgmma, as_agent
+from tcgen05.pipeline.agents import Agent, CpAsync, InTurn, Mma, Threads, Tma, Wgmma, as_agent
 from tcgen05.pipeline.items import TMA_ALIGNMENT, Bytes, Columns, Item, SharedItem, loaded_bytes, map_for
 from tcgen05.pipeline.pipeline import Pipeline
 from tcgen05.pipeline.roles import Role
@@ -163,6 +163,9 @@ class Ring(Handle):
     def _check_agents(self) -> None:
         if not self.consumers or any(isinstance(agent, Wgmma) for agent in self.producers):
             raise DescriptorError(f"{self} needs a consumer, and wgmma cannot be a producer: change its roles")
+        copies = any(isinstance(agent, CpAsync) for agent in self.producers)
+        if any(isinstance(agent, CpAsync) for agent in self.consumers) or (copies and self._has_mma):
+            raise DescriptorError(f"CpAsync fills stages that threads read, unlike its part in {self}: use Threads")
         if self._in_turn and not self.producers:
             raise DescriptorError(f"{self} has no producer whose stages to take in turn: give each role its own ring")
         has_sums = any(isinstance(item, InstructionDescriptor) for item in self.holds.values())

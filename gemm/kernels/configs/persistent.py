@@ -15,7 +15,7 @@ from gemm.problem import Problem, scales
 from gemm.problem.formats import FP8_BLOCK, FP8_FORMATS, kernel_format
 from gemm.problem.groups import Grouping
 from gemm.problem.views import has_aligned_rows, tma_can_store
-from tcgen05.pipeline import Bytes, Pipeline, Ring, Role, StaticScheduler, TileStore, Tma
+from tcgen05.pipeline import Bytes, CpAsync, Pipeline, Ring, Role, StaticScheduler, TileStore, Tma
 from tcgen05.pipeline.ring import Agents
 
 
@@ -218,7 +218,7 @@ class PersistentConfig(TiledConfig):
         if not self.fp8:
             self._declare_operands(pipeline, producers, consumers)
             return
-        scale = pipeline.role("scale", **options)
+        scale = CpAsync(pipeline.role("scale", **options))
         nbytes = 4 * self.factor_blocks * self.factors_in_a_block
         holds = {"factors": Bytes(nbytes, alignment=16)}
 

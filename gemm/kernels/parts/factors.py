@@ -60,7 +60,6 @@ def load_factors(cfg: PersistentConfig, scales: _Scales, shape: Shape, tile: Til
                 with only_if(exists):
                     along = Int64(cutlass.min(step * cfg.factor_blocks + block, last_block))
                     cp_async.copy(_place(cfg, stage, block, index), source + Uint64(stride * along), nbytes)
-            cp_async.hold_until_done(stage.full)
 
 
 def _copies(
@@ -86,6 +85,8 @@ def _copies(
 
 def row_scales(cfg: PersistentConfig, stage: Stage, row: Any, block: int = 0) -> list[Float32]:
     """Those of a lane's two rows, among the tile's 16 from `row` on."""
+    if cfg.swapped and FP8_FORMATS[cfg.formats[0]].scale_rows > 1:  # 16 rows of the weights lie in one block
+        return memory.load_shared(_place(cfg, stage, block, row), Float32) * 2
     down, _ = fragment_corner()
     return [memory.load_shared(_place(cfg, stage, block, row + down + half), Float32)[0] for half in (0, 8)]
 

@@ -11,11 +11,11 @@ import tcgen05
 import tmem
 from descriptors import DescriptorError
 from tcgen05 import mma
-from tcgen05.pipeline.agents import Agent, Mma, Threads, Tma
+from tcgen05.pipeline.agents import Agent, CpAsync, Mma, Threads, Tma
 from tcgen05.pipeline.ring import Ring, Signal, leads
 from tcgen05.pipeline.roles import WARPGROUP
 from tcgen05.pipeline.tracing.stage import Stage
-from tcgen05.ptx import Mbarrier, Variable, loop, memory, threads, tma
+from tcgen05.ptx import Mbarrier, Variable, cp_async, loop, memory, threads, tma
 
 if TYPE_CHECKING:
     from tcgen05.pipeline.tracing.running import Running
@@ -94,7 +94,7 @@ class Place:
             mask = None if alone else Uint32((1 << signal.span) - 1) << first
             mma.commit(barrier, cta_group=self.ring.pipeline.cta_group, multicast=mask)
         elif not (self.producing and isinstance(agent, Tma)):  # its copies complete the barrier by themselves
-            self._complete_accesses()
+            self._complete_accesses(barrier)
             if signal.span == 1:
                 barrier.arrive(when=when)
             for rank in range(1 if signal.first_only else signal.span) if signal.span > 1 else ():
@@ -140,12 +140,15 @@ class Place:
     def _receives(self, signal: Signal) -> Any:
         return True if not signal.first_only or leads(self.agent.role) else self.running.rank % signal.span == 0
 
-    def _complete_accesses(self) -> None:
+    def _complete_accesses(self, barrier: Mbarrier) -> None:
         """Order all that the warp has done to a stage before its one arrival."""
         ring = self.ring
         if isinstance(self.agent, Tma):
             tma.commit_stores()
             tma.wait_stores(read_only=True)
+        if isinstance(self.agent, CpAsync):
+            cp_async.hold_until_done(barrier)
+            threads.sync_warp()
         if not isinstance(self.agent, Threads):
             return
         if self._touches_tmem:

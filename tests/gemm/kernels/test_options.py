@@ -7,6 +7,7 @@ import pytest
 
 from gemm.kernels.configs import AmpereConfig, ConfigError, Fusion, HopperConfig, Sm100Config, Sm120Config
 from gemm.launches import Choice
+from tests.assembling import with_cubin
 from tests.gemm.kernels.test_variants import local_accesses
 from tests.gemm.kernels.variants import PAIR, SMALL, chosen, crossed
 from tests.gemm.products import Product, by_place
@@ -93,6 +94,12 @@ def test_scales_that_lie_column_by_column_are_copied_in_fours_except_at_the_edge
 
 def test_hoppers_widest_fp8_tile_does_not_spill():
     assert local_accesses(HopperConfig(**HOPPER[0])) == []
+
+
+def test_the_scale_warp_runs_no_fence_that_would_wait_for_its_copies():
+    sass = with_cubin(HopperConfig(**HOPPER[0]).compile()).sass()
+    after_its_copies = sass[sass.index("LDGSTSBAR") :]
+    assert "MEMBAR" not in after_its_copies[: after_its_copies.index("SYNCS.ARRIVE")]
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from cutlass import Uint32, cute
 
 from descriptors import DescriptorError, InstructionDescriptor, TileLayout
 from tcgen05 import mma, runtime
-from tcgen05.pipeline import DynamicScheduler, InTurn, Mma, Pipeline, Ring, TileStore, Tma, Wgmma
+from tcgen05.pipeline import CpAsync, DynamicScheduler, InTurn, Mma, Pipeline, Ring, TileStore, Tma, Wgmma
 from tcgen05.ptx import TensorMapParameter, loop, memory, only_if, threads
 
 TILE, PRODUCT = TileLayout(128, 64, "f16"), InstructionDescriptor("f16", m=128, n=128, a="f16", b="f16")
@@ -35,6 +35,8 @@ def ring(p, holds=None, name="ring", **changes):
         (lambda p: p.pipeline.role("odd", registers=100), "multiple of 8"),
         (lambda p: Tma(p.four), "role of one warp"),
         (lambda p: Wgmma(p.pipeline.role("late", 4)), "from warp 6"),
+        (lambda p: ring(p, producers=CpAsync(p.four)), "that threads read"),
+        (lambda p: ring(p, consumers=CpAsync(p.four)), "that threads read"),
         (lambda p: InTurn(p.four, p.one), "one kind and size"),
         (lambda p: ring(p, stages=8), "fewer stages"),
         (lambda p: ring(p, {"d": PRODUCT}, stages=5, producers=p.four), "640 columns"),
