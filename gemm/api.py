@@ -1,4 +1,4 @@
-"""What users call: the three kinds of product, their plans, and the question whether one would run."""
+"""What users call: the three kinds of product, quantising, plans, and the question whether a call would run."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -9,9 +9,10 @@ from gemm.plans import Plan
 from gemm.problem.arrays import Arrays
 from gemm.problem.calls import Backend, Options
 from gemm.problem.checks import Activation
+from gemm.problem.formats import Fp8Format, format_named
 from gemm.problem.groups import check_grouped_operands
-from gemm.problem.torch_state import needs_operator
-from gemm.scaled import operands
+from gemm.problem.torch_state import is_traced, needs_operator
+from gemm.scaled import operands, quantization
 from gemm.scaled.tensor import ScaledTensor
 
 
@@ -114,6 +115,23 @@ def grouped_matmul(
     arrays = Arrays(a, b, bias, out, gate=gate, residual=residual, offsets=offsets)
     _check_groups(arrays)
     return plans.call(arrays, options, stream, _is_scaled(arrays))
+
+
+def quantize(x: Any, format: str, *, tensor_scale: float | None = None, stream: Any = None) -> ScaledTensor:
+    """Round `x` to a format with scales, whose K is the last axis. The arrays stay where `x` is.
+
+    "fp8_tensor", "fp8_row", "fp8_1x128" and "fp8_128x128" are e4m3, with a float32 scale for each block of that size.
+    "mxfp8", "mxfp6", "mxfp4" and "nvfp4" have one-byte scales, for short blocks along K.
+
+    Elements round to the nearest, ties to even. A NaN or an infinity becomes NaN; with one-byte scales, so does the
+    rest of its block. NVFP4 also has one `tensor_scale`. Left out, it follows from the largest magnitude, and the call
+    waits for a GPU to find that; values beyond 2688 times a given one saturate.
+    """
+    if isinstance(format_named(format), Fp8Format) and is_traced(x) and tensor_scale is None and stream is None:
+        from gemm.scaled import torch_quantize  # it imports torch
+
+        return ScaledTensor(*torch_quantize.call(x, format), format)
+    return quantization.quantize(x, format, tensor_scale=tensor_scale, stream=stream)
 
 
 def plan(

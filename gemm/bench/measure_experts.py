@@ -48,11 +48,9 @@ def contest_for(case: ExpertCase, dtype: Any) -> Contest:
 
 
 def _fp8(case: ExpertCase, x: Any, random: Callable[..., Any]) -> Contest:
-    """Both rivals read the same arrays, so the activations' scales lie column by column, as torch needs them."""
+    """Both rivals read the same arrays, as `quantize` gives them."""
     formats = ("fp8_1x128", "fp8_128x128") if case.kind == "fp8 blocks" else ("fp8_row", "fp8_row")
     a = gemm.quantize(x, formats[0])
-    if case.kind == "fp8 blocks":
-        a = gemm.ScaledTensor(a.data, a.scales.T.contiguous().T, a.format)
 
     def values(tensor: gemm.ScaledTensor) -> Any:
         scales = tensor.scales.repeat_interleave(128 if tensor.format == "fp8_128x128" else 1, 0)[: tensor.shape[0]]

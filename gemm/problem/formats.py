@@ -46,6 +46,11 @@ class Fp8Format:
         """The rows that a kernel finds one scale for. It reads a tensor's scale as that of each row."""
         return self.rows or 1
 
+    @property
+    def in_strips(self) -> bool:
+        """Whether each row has a scale of its own for each block along K."""
+        return self.rows == 1 and self.depth is not None
+
     def blocks(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         """How many blocks an array of `shape` has along each axis. A vector counts as one row."""
         *stack, rows, k = shape if len(shape) > 1 else (1, *shape)

@@ -1,1 +1,1 @@
-"""Block-scaled operands: quantising them, describing them, and multiplying them."""
+"""Operands with scales: quantising them, describing them, and unpacking them for a product."""

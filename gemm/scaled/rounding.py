@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -39,22 +40,17 @@ def largest_finite(values: np.ndarray) -> float:
 
 
 def quantize_into(packed: np.ndarray, scales: np.ndarray, values: np.ndarray, form: Format, factor: float) -> None:
-    """Fill the bytes of a stack's elements, and of its blocked scales. `factor` is the tensor's scale."""
-    layout = ScaleLayout(values.shape[1], ceil_div(values.shape[2], form.block))
-    scales = scales.reshape(len(values), layout.nbytes)
+    """Fill the bytes of a stack's elements, and of its scales. `factor` is the tensor's scale."""
     scales[...] = 0
-    for piece in pieces(len(values), layout.rows, layout.columns):
-        codes, scales[_blocked(piece, layout)] = _quantize_rows(part_of(values, piece, form.block), form, factor)
+    for piece, place in _pieces_and_scales(values.shape, scales, form):
+        codes, scales[place] = _quantize_rows(part_of(values, piece, form.block), form, factor)
         part_of(packed, piece, form.block * form.bits // 8)[...] = pack_bits(codes, form.bits)
 
 
 def dequantize_into(values: np.ndarray, packed: np.ndarray, scales: np.ndarray, form: Format, factor: float) -> None:
-    """Fill a float32 stack. `scales` are row-major if they have three axes, and otherwise blocked."""
-    layout = ScaleLayout(values.shape[1], ceil_div(values.shape[2], form.block))
-    blocked = None if scales.ndim == 3 else scales.reshape(len(values), layout.nbytes)
-    for piece in pieces(len(values), layout.rows, layout.columns):
-        own_scales = scales[piece] if blocked is None else blocked[_blocked(piece, layout)]
-        rows = _dequantize_rows(part_of(packed, piece, form.block * form.bits // 8), own_scales, form, factor)
+    """Fill a float32 stack."""
+    for piece, place in _pieces_and_scales(values.shape, scales, form):
+        rows = _dequantize_rows(part_of(packed, piece, form.block * form.bits // 8), scales[place], form, factor)
         target = part_of(values, piece, form.block)
         target[...] = rows[..., : target.shape[-1]]
 
@@ -123,10 +119,14 @@ def part_of(stack: np.ndarray, piece: Piece, block: int) -> np.ndarray:
     return stack[batches, rows, blocks.start * block : blocks.stop * block]
 
 
-def _blocked(piece: Piece, layout: ScaleLayout) -> tuple[slice, np.ndarray]:
-    """The index of the piece's scales among (batches, bytes) in blocked order."""
-    batches, rows, blocks = piece
-    return batches, layout.byte_of(*np.ogrid[rows, blocks])
+def _pieces_and_scales(shape: tuple[int, ...], scales: np.ndarray, form: Format) -> Iterator[tuple[Piece, Any]]:
+    """Each piece of a stack, and its index in `scales`: row-major if they have three axes, and otherwise blocked."""
+    layout = ScaleLayout(shape[1], ceil_div(shape[2], form.block))
+    for piece in pieces(shape[0], layout.rows, layout.columns):
+        if scales.ndim == 3:
+            yield piece, piece
+        else:
+            yield piece, (piece[0], *np.unravel_index(layout.byte_of(*np.ogrid[piece[1:]]), scales.shape[1:]))
 
 
 def rounded_to(values: np.ndarray, dtype: str) -> np.ndarray:

@@ -104,11 +104,13 @@ class TrialArrays:
             return rounded
         format_name = format_of(self._like, name)
         if format_name in FORMATS:
-            block, scales = _with_block_scales(values, format_name, like.shape)
+            block, blocked = _with_block_scales(values, format_name, like.shape)
+            scales = self._uploaded(blocked[None])
         else:
-            block, scales = _in_fp8(values, format_name, getattr(self._like, f"{name}_scales").shape[1:])
+            block = _in_fp8(values, format_name)
+            scales = self._filled(getattr(self._like, f"{name}_scales"), block.scales)
         self._arrays[name] = self._operand(like, block.data.view(np.uint8), matrices)
-        self._arrays[f"{name}_scales"] = cast(DeviceArray, repeated(self._uploaded(scales[None]), like.shape[0]))
+        self._arrays[f"{name}_scales"] = cast(DeviceArray, repeated(scales, like.shape[0]))
         return block.dequantize()
 
     def _operand(self, like: Array, block: np.ndarray, matrices: int) -> DeviceArray:
@@ -116,6 +118,12 @@ class TrialArrays:
         block, shape = (block.T[:_K_PERIOD], like.mT.shape) if transposed else (block, like.shape)
         array = self._repeating(block, (matrices, *shape[-2:]), bool(self._like.formats or major_of(like)))
         return array.mT if transposed else array
+
+    def _filled(self, like: Array, scale: np.ndarray) -> DeviceArray:
+        """One matrix of equal FP8 scales. It lies by rows or by columns as `like` does, since that affects the time."""
+        if 0 < like.strides[-2] < like.strides[-1]:
+            return self._repeating(scale.reshape(1, 1), (1, *like.mT.shape[-2:]), aligned=True).mT
+        return self._uploaded(np.full((1, *like.shape[-2:]), scale))
 
     def _repeating(self, block: np.ndarray, shape: tuple[int, ...], aligned: bool) -> DeviceArray:
         """A stack in which every matrix repeats `block` both ways."""
@@ -157,11 +165,11 @@ def _with_block_scales(values: np.ndarray, name: str, shape: tuple[int, ...]) ->
     return block, scales.reshape(*whole.blocks, whole.BLOCK_BYTES)
 
 
-def _in_fp8(values: np.ndarray, name: str, grid: tuple[int, ...]) -> tuple[ScaledTensor, np.ndarray]:
-    """The same for FP8, with a `grid` of equal scales. Elements are small integers, which even Hopper sums exactly."""
+def _in_fp8(values: np.ndarray, name: str) -> ScaledTensor:
+    """`values` with one scale. The elements are small integers, which even Hopper sums exactly."""
     scale = np.array(values.std() / 2, np.float32)
     elements = np.clip(np.rint(values / scale), -7, 7).astype(element_type(FP8_FORMATS[name].element).numpy)
-    return ScaledTensor(elements, scale, "fp8_tensor"), np.full(grid, scale)
+    return ScaledTensor(elements, scale, "fp8_tensor")
 
 
 def _tiled(block: np.ndarray, length: int) -> np.ndarray:

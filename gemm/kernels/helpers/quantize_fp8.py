@@ -32,7 +32,7 @@ def quantize_fp8(
 ) -> None:
     """A tensor's one scale follows from the `count` partial `maxima` that an earlier kernel found."""
     form = FP8_FORMATS[name]
-    if cutlass.const_expr(form.rows == 1 and form.depth is not None):
+    if cutlass.const_expr(form.in_strips):
         _by_half_warps(dtype, form, source, codes, scales, batches)
     else:
         _by_ctas(dtype, form, source, codes, scales, batches, None if form.rows else _largest_of_all(maxima, count))

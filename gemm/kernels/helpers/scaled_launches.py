@@ -42,8 +42,10 @@ def repack_launch(source: Array, extents: tuple[int, int], target: Array, arch: 
 
 
 def quantize_launch(values: Array, name: str, packed: Array, scales: Array, tensor_scale: float, arch: str) -> Launch:
+    """`scales` are blocked, or else those of a single row, which the kernel takes for blocks of one row."""
     kernel, (rows, columns) = _compile("quantize:quantize", arch, RESULT_TYPES[values.dtype], name), _extents(scales)
-    args = [_matrices(values), _matrices(packed), _matrices(scales), values.shape[0], tensor_scale]
+    blocks = _matrices(scales) if scales.ndim == 4 else (scales, 0, 0, ScaleLayout.BLOCK_COLUMNS, rows, columns)
+    args = [_matrices(values), _matrices(packed), blocks, values.shape[0], tensor_scale]
     return Launch(kernel, args, grid=_grid(values.shape[0], rows, columns * FORMATS[name].block // VECTOR))
 
 
@@ -58,7 +60,7 @@ def quantize_fp8_launch(
     """`maxima` are those of `maxima_launch`, for a format with one scale for the tensor."""
     form, (batches, rows, k) = FP8_FORMATS[name], values.shape
     args = [*map(_matrices, (values, data, scales)), batches, maxima, 0 if maxima is None else maxima.shape[0]]
-    if form.rows == 1 and form.depth:
+    if form.in_strips:
         grid = _grid(batches, rows, ceil_div(k, VECTOR))
     else:
         blocks = ceil_div(k, FP8_BLOCK) if form.depth else 1, ceil_div(rows, form.scale_rows), batches

@@ -70,7 +70,7 @@ def _copies(
     arrays = [getattr(scales, side), *([scales.gate] if side == cfg.gated_side else [])]
     before, run, cover = (0, 1, cfg.cover_m) if side == "a" else (cfg.tile_m, cfg.factor_columns, cfg.cover_n)
     count, in_fours = cover // run, False
-    if side == "a" and form.depth and form.scale_rows == 1 and len(arrays) == 1 and count <= 128:
+    if side == "a" and form.in_strips and len(arrays) == 1 and count <= 128:
         source, stride = address(scales.a, tile.batch, first + 4 * lane, 0), scales.a.column_stride
         in_fours = (scales.a.row_stride == 4) & ((source | Uint64(stride)) % 16 == 0) & (first + count <= extent)
         yield _Copy(4 * lane, source, stride, in_fours & (4 * lane < count), nbytes=16)

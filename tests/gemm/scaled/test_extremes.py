@@ -107,3 +107,14 @@ def test_the_host_needs_little_memory_beyond_the_result(shape, name):
         assert tracemalloc.get_traced_memory()[1] < 3 * x.nbytes
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("name", ["nvfp4", "mxfp8", "fp8_1x128", "fp8_tensor"])
+def test_a_long_vector_of_halves_needs_less_than_twice_its_own_memory(name):
+    x = np.ones(2**22, np.float16)
+    tracemalloc.start()
+    try:
+        quantize(x, name)
+        assert tracemalloc.get_traced_memory()[1] < 2 * x.nbytes
+    finally:
+        tracemalloc.stop()

@@ -93,6 +93,18 @@ def test_the_kernel_gives_the_hosts_bits(executor, name, dtype):
     np.testing.assert_array_equal(data, expected.data)
 
 
+def test_a_long_vectors_scales_are_not_padded_to_a_block_of_rows(executor, monkeypatch):
+    monkeypatch.setattr("gemm.scaled.quantization._LONGEST_BLOCKED_VECTOR", 199)
+    x = awkward_values((1, 20, 200))[:, -1:]
+    vector, matrix = quantize(x[0, 0], "mxfp8"), quantize(x[0], "mxfp8")
+    assert (vector.layout, vector.scales.shape) == ("row_major", (7,))
+    np.testing.assert_array_equal(vector.dequantize(), matrix.dequantize()[0])
+    data, guarded = np.zeros_like(matrix.data[None]), np.full((1, 1, 9), 0xAA, np.uint8)
+    executor.run(quantize_launch(x, "mxfp8", data, guarded[..., :7], 1.0, executor.arch))
+    np.testing.assert_array_equal(guarded[0, 0], [*vector.scales, 0xAA, 0xAA])
+    np.testing.assert_array_equal(data[0, 0], vector.data)
+
+
 def test_the_kernel_finds_the_largest_finite_magnitude(executor):
     x, maxima = awkward_values((2, 21, 300)), np.full(8, np.nan, np.float32)
     executor.run(maxima_launch(x, maxima, executor.arch))

@@ -37,6 +37,21 @@ def test_any_shape_comes_back(name, shape):
     np.testing.assert_allclose(gemm.quantize(x, name).dequantize(), x, rtol=2**-4, atol=2**-10)
 
 
+@pytest.mark.parametrize(("rows", "pitch"), [(8, 32), (5, 32), (9, 48)])
+def test_the_scales_of_strips_lie_in_aligned_columns(rows, pitch):
+    scales = gemm.quantize(uneven((2, rows, 300)), "fp8_1x128").scales
+    assert (scales.shape, scales.strides) == ((2, rows, 3), (3 * pitch, 4, pitch))
+
+
+def test_torchs_operator_has_the_strides_that_it_tells_the_compiler():
+    torch = pytest.importorskip("torch")
+    from gemm.scaled import torch_quantize
+
+    x = torch.from_numpy(uneven((2, 5, 300)))
+    real, fake = (torch_quantize.call(one, "fp8_1x128")[1] for one in (x, x.to("meta")))
+    assert real.stride() == fake.stride() == (24, 1, 8)
+
+
 def test_the_ends_of_the_range_stay_finite_and_what_is_not_becomes_nan():
     largest = np.finfo(np.float32).max
     x = np.float32([[-largest, largest], [0, -0.0], [2.0**-130, 0], [np.inf, 2], [3.5, np.nan]])

@@ -1,5 +1,6 @@
 """`torch.ops.tcgen05.quantize`, so that a compiled model can round its activations to FP8. Importing registers it."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -7,7 +8,7 @@ import torch
 from descriptors import element_type
 from gemm.errors import GemmError
 from gemm.problem.formats import FP8_FORMATS
-from gemm.scaled.quantization import fp8_scales_shape, quantize
+from gemm.scaled.quantization import new_fp8_scales, quantize
 
 _NAME = "tcgen05::quantize"
 
@@ -31,4 +32,4 @@ def _run(x: Any, format_name: str) -> tuple[Any, Any]:
 def _fake(x: Any, format_name: str) -> tuple[Any, Any]:
     form = FP8_FORMATS[format_name]
     data = x.new_empty(x.shape, dtype=getattr(torch, element_type(form.element).numpy_name))
-    return data, x.new_empty(fp8_scales_shape(tuple(x.shape), form), dtype=torch.float32)
+    return data, new_fp8_scales(tuple(x.shape), form, partial(x.new_empty, dtype=torch.float32))
