@@ -13,6 +13,7 @@ from gemm import reference
 from gemm.dispatch.heuristics import stock_configs
 from gemm.kernels.configs import BlackwellConfig
 from gemm.kernels.configs.base import Config
+from gemm.kernels.configs.few_rows import FewRowsConfig
 from gemm.launches import Choice, Problem, gemm_launch
 from gemm.problem.formats import FORMATS
 from gemm.verify.checks import Check, Failed, Skipped
@@ -22,7 +23,7 @@ from tcgen05.virtual import settings
 _SHAPE = 296, 520, 328  # several tiles each way, and a multiple of none
 _LARGE_SHAPE = 2056, 2568, 584  # more tiles than a GPU has SMs, so that persistent kernels loop
 _VIRTUAL_SHAPE = 136, 136, 264
-_FEW_ROWS = 5
+_FEW_ROWS = 37  # more than the tallest tile of those kernels
 _FP8_PAIRS = [("fp8_row", "fp8_tensor"), ("fp8_1x128", "fp8_128x128")]
 _VALUES = (-1, -0.5, 0, 0.5, 1)
 
@@ -65,7 +66,7 @@ def torch_on_gpu() -> Any:
 def _tile(choice: Choice) -> None:
     cfg, gpu = choice.config, Gpu.get()
     m, n, k = _VIRTUAL_SHAPE if settings.is_active() else _LARGE_SHAPE
-    m = m if cfg.SUMS_IN_ORDER and not cfg.clustered else _FEW_ROWS
+    m = _FEW_ROWS if isinstance(cfg, FewRowsConfig) else m
     activation: Any = cfg.fusion.activation
     a, b, bias, expected = _product(m, n, k, bool(cfg.fusion.bias), activation)
     a_major, b_major = cfg.oriented(*_majors(cfg))
