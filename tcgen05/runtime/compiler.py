@@ -20,8 +20,7 @@ from cutlass.experimental.cuda.tensor_map import TensorMap, create_tensor_map_ti
 from tcgen05.ptx.parameters import When
 from tcgen05.runtime import toolchain
 from tcgen05.runtime.errors import CompileError
-from tcgen05.runtime.kernel import TENSOR_MAP_BYTES, Kernel, Parameter
-from tcgen05.runtime.keys import Order
+from tcgen05.runtime.kernel import TENSOR_MAP_BYTES, Kernel, Order, Parameter
 from tmem.inline import COMPILED_FOR, assembly, explaining_regions
 
 _SCALARS = {
@@ -157,7 +156,7 @@ def _host_function(function: Any, order: Order) -> tuple[Callable[..., None], tu
     parameters = tuple(_parameter(name, key, annotation) for key, annotation in leaves.items())
 
     def entry(*values: Any) -> None:
-        for value in values:  # the DSL would drop a parameter that nothing uses, and launches would then be askew
+        for value in values:  # the DSL would drop a parameter that nothing uses, and the later ones would move
             assembly("", _as_number(value))
         remaining = iter(values)
         arguments = [given[key] if key in given else _grouped(passed[key], remaining, constants) for key in annotations]

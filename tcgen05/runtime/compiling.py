@@ -17,8 +17,8 @@ from descriptors import architecture
 from tcgen05.runtime import cache, keys, toolchain
 from tcgen05.runtime.bundle import Bundle, find_by_name
 from tcgen05.runtime.errors import BundleError, CompileError
-from tcgen05.runtime.kernel import Kernel, as_dims
-from tcgen05.runtime.keys import Key, Order, TracedFunction
+from tcgen05.runtime.kernel import Kernel, Order, as_dims
+from tcgen05.runtime.keys import Key, TracedFunction
 
 _only: contextvars.ContextVar[Bundle | None] = contextvars.ContextVar("only", default=None)
 
@@ -57,12 +57,12 @@ def compile(
     """
     name = kernel if isinstance(kernel, str) else f"{kernel.__module__}:{keys.name_of(kernel)}"
     order = order_for(name, constants, arch, block, shared_bytes, blocks_per_sm)
-    return _by_trace(kernel, order, order.key(is_named=isinstance(kernel, str) or keys.is_named(kernel)))
+    return _by_trace(kernel, order, keys.key_for(order, is_named=isinstance(kernel, str) or keys.is_named(kernel)))
 
 
 def compile_ours(location: str, order: Order, sources: tuple[Path, ...]) -> Kernel:
     """Compile the kernel at "module:function", which imports only the toolkit and these files and folders."""
-    key = order.key()
+    key = keys.key_for(order)
     if not (key.is_exact and can_compile()):
         return _by_trace(location, order, key)
     digest = toolchain.digest(toolchain.describe(), toolchain.source_digest(sources), *key.traces)

@@ -1,10 +1,11 @@
-"""A compiled kernel, as plain data."""
+"""What is asked of the compiler, and the compiled kernel, as plain data."""
 
 import re
 import subprocess
 import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from tcgen05.runtime.errors import CompileError, LaunchError
 
@@ -20,6 +21,18 @@ def as_dims(name: str, value: int | tuple[int, ...]) -> Dims:
         raise LaunchError(f"{name} is {value!r}, but it takes one to three positive integers: give x, or (x, y, z)")
     x, y, z = (*map(int, counts), 1, 1)[:3]
     return x, y, z
+
+
+@dataclass(frozen=True)
+class Order:
+    """A kernel to compile."""
+
+    name: str
+    constants: tuple[Any, ...]
+    arch: str
+    block: Dims
+    shared_bytes: int
+    blocks_per_sm: int
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""What is asked of the compiler, and the key by which a bundle finds the answer without it."""
+"""Spells a kernel's name and constants as text: the key by which a bundle finds it without the compiler."""
 
 import dataclasses
 import enum
@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tcgen05.runtime.kernel import Dims
+from tcgen05.runtime.kernel import Order
 
 _PLAIN = (type(None), bool, int, float, str, bytes, range, enum.Enum, np.dtype, np.generic)
 _OUR_PACKAGES = ("descriptors", "tmem", "tcgen05", "gemm")
@@ -34,22 +34,6 @@ class TracedFunction:
         from tcgen05.runtime.compiler import replay
 
         return replay(self.code, x, *coordinates)
-
-
-@dataclass(frozen=True)
-class Order:
-    """A kernel to compile."""
-
-    name: str
-    constants: tuple[Any, ...]
-    arch: str
-    block: Dims
-    shared_bytes: int
-    blocks_per_sm: int
-
-    def key(self, is_named: bool = True) -> "Key":
-        settings = self.constants, self.block, self.shared_bytes, self.blocks_per_sm
-        return Key(settings, f"{self.name} {self.arch} ", is_named)
 
 
 class Key:
@@ -100,6 +84,11 @@ class Key:
     def _unnamed(self, value: Any) -> str:
         self.is_named = self.is_exact = False
         return f"{name_of(value)}#"
+
+
+def key_for(order: Order, is_named: bool = True) -> Key:
+    settings = order.constants, order.block, order.shared_bytes, order.blocks_per_sm
+    return Key(settings, f"{order.name} {order.arch} ", is_named)
 
 
 def coordinates_taken(function: Any) -> int:
