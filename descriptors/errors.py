@@ -4,6 +4,8 @@ import operator
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 
 class DescriptorError(ValueError):
     """A value that the hardware cannot represent, or a combination that it does not support."""
@@ -27,6 +29,12 @@ def positive(name: str, value: Any) -> int:
     if number < 1:
         raise DescriptorError(f"{name} must be at least 1, not {number}")
     return number
+
+
+def check_index(name: str, value: Any, size: int, whole: str) -> None:
+    """Refuse an int, or a NumPy array of them, that is not below `size`. A kernel's run-time integer passes."""
+    if isinstance(value, int | np.integer | np.ndarray) and np.any((value < 0) | (value >= size)):
+        raise DescriptorError(f"{name} = {value} is outside {whole}: it must be from 0 to {size - 1}")
 
 
 def one_of(choices: Iterable[object]) -> str:

@@ -11,7 +11,7 @@ from descriptors.tensor_map_bits import LAYOUT
 # Where the bytes differ from a tiled map's. The last three lie over the box's outer sizes.
 _MODE = Field("im2col", 64, 1, "set in an im2col map")
 _LOWER = Field("lower_corner", 448, 16, "a signed number for each spatial axis, the innermost first")
-_UPPER = Field("upper_corner", 464, 16, "likewise")
+_UPPER = Field("upper_corner", 464, 16, "a signed number for each spatial axis, the innermost first")
 _PIXELS = Field("pixels", 480, 10, "rows of the tile", bias=1)
 _OWN_BITS = _MODE.mask | _LOWER.mask | _UPPER.mask | _PIXELS.mask
 _NBYTES = LAYOUT.bits // 8
@@ -80,4 +80,4 @@ class Im2colMap:
             tuple(((field.read(word).raw >> bits * n) + sign) % (1 << bits) - sign for n in axes)
             for field in (_LOWER, _UPPER)
         )
-        return cls(tensor, lower, upper, _PIXELS.read(word).raw + 1)
+        return cls(tensor, lower, upper, _PIXELS.read(word).value)

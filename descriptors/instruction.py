@@ -190,9 +190,9 @@ class InstructionDescriptor:
         if self.transpose_b and kind.container_bits == 8:
             step = 16 * self.cta_group
             self._require("n", [n for n in legal_n if n % step == 0], f"{context} and transpose_b")
-        # The ISA lists K = 96 only with M = 256, but CUTLASS also ships it with M = 128.
+        # Any M passes with k96: the ISA lists it only with M = 256, but CUTLASS also ships it with M = 128.
         if self.k96 and "k96" in kind.layout and self.sparse:
-            raise DescriptorError("k96 needs a dense instruction")
+            raise DescriptorError("k96 needs a dense instruction; leave out k96 or sparse")
 
     def _check_options(self, kind: Kind) -> None:
         for option in _OPTIONS:

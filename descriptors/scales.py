@@ -8,7 +8,7 @@ import numpy as np
 
 from descriptors.arrays import check_plain
 from descriptors.bits import assign
-from descriptors.errors import DescriptorError, integer
+from descriptors.errors import DescriptorError, check_index, integer
 from descriptors.integers import ceil_div
 from descriptors.smem import SmemDescriptor
 from descriptors.swizzle import Swizzle
@@ -52,6 +52,8 @@ class ScaleLayout:
 
     def byte_of(self, row: Any, column: Any) -> Any:
         """Where scale (`row`, `column`) is. Takes ints, NumPy arrays or a kernel's run-time integers."""
+        check_index("row", row, self.blocks[0] * self.BLOCK_ROWS, "the padded scales")
+        check_index("column", column, self.blocks[1] * self.BLOCK_COLUMNS, "the padded scales")
         block = row // self.BLOCK_ROWS * self.blocks[1] + column // self.BLOCK_COLUMNS
         return block * self.BLOCK_BYTES + row % 32 * 16 + row // 32 % 4 * 4 + column % self.BLOCK_COLUMNS
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from descriptors.architectures import Architecture, architecture
-from descriptors.errors import DescriptorError, one_of, positive
+from descriptors.errors import DescriptorError, check_index, one_of, positive
 from descriptors.integers import round_up
 from descriptors.tile_layout import TileLayout
 
@@ -36,8 +36,7 @@ class Region:
 
     def at(self, index: Any) -> Any:
         """The offset of item `index`, which may be a kernel's run-time integer."""
-        if isinstance(index, int) and not 0 <= index < self.count:
-            raise DescriptorError(f"{self.name!r} has items 0 to {self.count - 1}, not {index}")
+        check_index("index", index, self.count, repr(self.name))
         return self.offset + index * self.stride
 
 

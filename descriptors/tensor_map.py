@@ -286,7 +286,6 @@ class TensorMap:
                 f"box[-1] = {inner} covers {inner * bits // 8} bytes, but a row of swizzle = {self.swizzle} has "
                 f"{self.swizzle.bytes}; use at most {8 * self.swizzle.bytes // bits} elements and several copies"
             )
-
         if self._noted_box_bytes > _MAX_BOX_BYTES:
             raise DescriptorError(
                 f"box = {self.box} has {self._noted_box_bytes} bytes, but must fit in the {_MAX_BOX_BYTES} of an "

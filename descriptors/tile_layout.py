@@ -8,7 +8,7 @@ import numpy as np
 from descriptors.arrays import check_plain, describe_array, interface_of
 from descriptors.bits import assign
 from descriptors.elements import element_type, pack_bits
-from descriptors.errors import DescriptorError, integer, one_of, positive
+from descriptors.errors import DescriptorError, check_index, integer, one_of, positive
 from descriptors.smem import Major, SmemDescriptor, WgmmaDescriptor
 from descriptors.swizzle import Swizzle
 from descriptors.tensor_map import TensorMap
@@ -178,9 +178,8 @@ class TileLayout:
 
         Takes ints, NumPy arrays or a kernel's run-time integers; only the first two are checked against the shape.
         """
-        for name, value, size in (("row", row, self.rows), ("k", k, self.k)):
-            if isinstance(value, int | np.integer | np.ndarray) and np.any((value < 0) | (value >= size)):
-                raise DescriptorError(f"{name} = {value} is outside the tile: it must be from 0 to {size - 1}")
+        check_index("row", row, self.rows, "the tile")
+        check_index("k", k, self.k, "the tile")
         return self.swizzle.apply(self._unswizzled(row, k))
 
     def image(self, values: np.ndarray) -> np.ndarray:

@@ -45,7 +45,7 @@ else:
     __getattr__, __dir__ = lazy_attributes(
         __name__,
         modules=("tmem.fences", "tcgen05.tile", "tcgen05.device_descriptors", "tcgen05.tilelang"),
-        submodules=("mma", "ptx", "runtime", "sim"),
+        submodules=("mma", "pipeline", "ptx", "runtime", "sim"),
     )
 
 __all__ = [

@@ -35,7 +35,7 @@ class SharedTile(Handle):
         self.layout: TileLayout = layout
         self.address = shared_address(place)
         self.origin: tuple[int, int] = origin
-        self._first, self._distance = self.address, 0
+        self._first, self._distance = self.address, 0  # where it was made, and how far `moved` took it, in 16 bytes
         self._end = layout.rows, layout.k
         self._watcher: Callable[[str | None], None] = lambda way: None
 
@@ -52,7 +52,10 @@ class SharedTile(Handle):
         return replace(self.layout, rows=rows, k=k)
 
     def watched(self, watcher: Callable[[str | None], None]) -> "SharedTile":
-        """The same tile, whose every use calls `watcher` with "tcgen05", "wgmma", "threads" or None, to check it."""
+        """The same tile, which calls `watcher` at each use, so that a ring can refuse one that it does not cover.
+
+        The argument says who reads or writes: "tcgen05", "wgmma", "threads", or None if only an address is taken.
+        """
         tile = copy.copy(self)
         tile._watcher = watcher
         return tile

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from descriptors import DescriptorError, InstructionDescriptor
+from descriptors import InstructionDescriptor
+from descriptors.errors import check_index
 from tmem.addresses import LANES, WARP_LANES
 
 
@@ -54,9 +55,8 @@ class AccumulatorLayout:
 
     def cell(self, row: Any, column: Any) -> tuple[Any, Any, Any]:
         """(CTA within the pair, lane, column) of D[`row`, `column`]. Takes ints or NumPy arrays."""
-        for name, value, size in (("row", row, self.instruction.m), ("column", column, self.instruction.n)):
-            if np.any((value < 0) | (value >= size)):
-                raise DescriptorError(f"{name} = {value} is outside the accumulator: it must be from 0 to {size - 1}")
+        check_index("row", row, self.instruction.m, "the accumulator")
+        check_index("column", column, self.instruction.n, "the accumulator")
         return row // self.rows, self.lane(row, column // self.columns), column % self.columns
 
     def element(self, lane: Any, column: Any, cta: Any = 0) -> tuple[Any, Any]:

@@ -5,7 +5,7 @@ These functions take Python ints, NumPy arrays or a kernel's run-time integers.
 
 from typing import Any
 
-from descriptors import DescriptorError
+from descriptors.errors import check_index
 
 LANES = 128
 """The height of a CTA's tensor memory."""
@@ -18,9 +18,8 @@ _LANE_STRIDE = 1 << 16
 
 def address(lane: Any = 0, column: Any = 0) -> Any:
     """The address of a cell. Added to an allocation's address, it is an offset within that allocation."""
-    for name, value, size in (("lane", lane, LANES), ("column", column, COLUMNS)):
-        if isinstance(value, int) and not 0 <= value < size:
-            raise DescriptorError(f"{name} = {value} is outside tensor memory: it must be from 0 to {size - 1}")
+    check_index("lane", lane, LANES, "tensor memory")
+    check_index("column", column, COLUMNS, "tensor memory")
     return lane * _LANE_STRIDE + column
 
 

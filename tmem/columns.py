@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from descriptors import DescriptorError, InstructionDescriptor
-from descriptors.errors import integer, one_of, positive
+from descriptors.errors import check_index, integer, one_of, positive
 from descriptors.integers import round_up
 from tmem.accumulators import AccumulatorLayout
 from tmem.addresses import COLUMNS
@@ -37,8 +37,7 @@ class ColumnRange:
 
     def at(self, index: Any) -> Any:
         """The first column of item `index`, which may be a kernel's run-time integer."""
-        if isinstance(index, int) and not 0 <= index < self.count:
-            raise DescriptorError(f"{self.name!r} has items 0 to {self.count - 1}, not {index}")
+        check_index("index", index, self.count, repr(self.name))
         return self.offset + index * self.stride
 
 

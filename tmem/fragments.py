@@ -4,11 +4,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from descriptors import DescriptorError
 from descriptors.bits import assign
-from descriptors.errors import integer, one_of, positive
+from descriptors.errors import check_index, integer, one_of, positive
 from tmem.addresses import COLUMNS
 
 _MAX_REGISTERS = 128  # in one instruction
@@ -82,9 +80,8 @@ class Fragment:
 
         Takes ints, NumPy arrays or a kernel's run-time integers.
         """
-        for name, value, size in (("thread", thread, 32), ("register", register, self.registers)):
-            if isinstance(value, int | np.integer | np.ndarray) and np.any((value < 0) | (value >= size)):
-                raise DescriptorError(f"{name} = {value} is outside the fragment: it must be from 0 to {size - 1}")
+        check_index("thread", thread, 32, "the fragment")
+        check_index("register", register, self.registers, "the fragment")
         shape = SHAPES[self.shape]
         lane, column = shape.cell(thread, register % shape.registers)
         column = (column + register // shape.registers * shape.columns) * (2 if self.packed else 1)

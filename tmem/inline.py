@@ -24,6 +24,7 @@ from tmem.values import predicate
 
 _INTEGER_CONSTRAINTS = {1: "b", 16: "h", 32: "r", 64: "l"}
 _FLOAT_CONSTRAINTS = {16: "h", 32: "f", 64: "d"}
+_PLACEHOLDER = re.compile(r"\$(\d+)")
 _LIBRARY_PACKAGES = ("descriptors", "tmem", "tcgen05", "cutlass", "contextlib")
 _LEFT_EARLY = (
     "this run-time loop was left by break or return, but its body is traced once and must reach its end: "
@@ -89,7 +90,9 @@ def assembly(template: str, *operands: Any, pure: bool = False) -> Any:
     if pure and not registers.result_count:
         raise DescriptorError("pure is set, so an instruction with no Out or InOut would be dropped: leave it out")
     spelled = [registers.spell(operand) for operand in operands]
-    text = re.sub(r"\$(\d+)", lambda match: spelled[int(match[1])], template)
+    if (last := max(map(int, _PLACEHOLDER.findall(template)), default=-1)) >= len(operands):
+        raise DescriptorError(f"the text has ${last}, but {len(operands)} operands follow: number them from $0")
+    text = _PLACEHOLDER.sub(lambda match: spelled[int(match[1])], template)
     types = [_carrier(kind).mlir_type for kind in registers.results]
     constraints = [f"={_constraint(kind)}" for kind in registers.results] + registers.constraints
     frame = _author_frame()

@@ -42,6 +42,7 @@ class Options(TypedDict, total=False):
     scale_a: Any
     """Where a block-scaled MMA's scales are: see `tmem.ScaleColumns`."""
     scale_b: Any
+    """As `scale_a`, for B."""
     disabled_lanes: int | Sequence[Any]
     """Lanes of D to leave as they are: one constant with a bit for each, or a 32-bit word for every 32."""
     scale_input: int
@@ -55,6 +56,7 @@ class Options(TypedDict, total=False):
     zero_columns: Any
     """A `ZeroColumnMask` or its word."""
     elect: bool
+    """True, the default, if a whole warp calls. Pass False from a single thread."""
 
 
 def ss(instruction: InstructionDescriptor, d: Any, a: Any, b: Any, **options: Unpack[Options]) -> None:
@@ -80,10 +82,11 @@ def ws_ts(instruction: InstructionDescriptor, d: Any, a: Any, b: Any, **options:
 def store_a(instruction: InstructionDescriptor, a: Any, row: Sequence[Any]) -> None:
     """Four warps call: round each thread's `row` of fp32 values to A's type, and store it for `ts` to read at `a`.
 
-    Thread t of the four has the row of lane t, which at 128 rows a CTA is row t. Along k, the elements are packed into
-    consecutive columns, lowest bits first: see `tmem.OperandLayout`. It completes at `tmem.wait_store`.
+    Each thread fills its own lane of tensor memory, so where a CTA has 128 rows, the thread of lane t gives row t.
+    `tmem.OperandLayout` says how the elements are packed into columns. It completes at `tmem.wait_store`.
     """
-    if not row or len(row) % (depth := instruction.k // 2 if instruction.sparse else instruction.k):
+    depth = instruction.k // 2 if instruction.sparse else instruction.k
+    if not row or len(row) % depth:
         raise DescriptorError(f"the row has {len(row)} values, but it must fill whole instructions: pad it with zeros")
     columns = len(row) // depth * tmem.OperandLayout(instruction).columns
     own_lanes = tmem.for_warp(tensor_address("a", a, columns), threads.warp_index())

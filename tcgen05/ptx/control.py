@@ -16,12 +16,18 @@ _TYPES_OF_LITERALS = {bool: Boolean, int: Int32, float: Float32}
 
 
 class Variable(Handle):
-    """A per-thread register whose `.value` may be assigned anywhere, even inside run-time `if`s and loops."""
+    """A per-thread register whose `.value` may be assigned anywhere, even inside run-time `if`s and loops.
+
+    It keeps the type of `initial`, where a Python int means Int32 and a float Float32. Later values are cast to it.
+    """
 
     def __init__(self, initial: Any) -> None:
         self._type = _TYPES_OF_LITERALS.get(type(initial), type(initial))
         if not issubclass(self._type, Numeric):
-            raise DescriptorError(f"a Variable holds one number, not a {self._type.__name__}: make one for each")
+            raise DescriptorError(
+                f"a Variable holds one number of Python's or the DSL's, not a {self._type.__name__}: "
+                "convert it, or make one for each"
+            )
         self._cell = cute.make_rmem_tensor(1, self._type)
         self.value = initial
 

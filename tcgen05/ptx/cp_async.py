@@ -6,12 +6,7 @@ from cutlass import Boolean, Uint32
 
 from descriptors import DescriptorError
 from tmem.inline import At, emit
-from tmem.values import (
-    global_address,
-    group_count,
-    shared_address,
-    whole,
-)
+from tmem.values import global_address, group_count, shared_address, whole
 
 __all__ = ["commit", "copy", "hold_until_done", "wait"]
 

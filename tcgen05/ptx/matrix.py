@@ -8,6 +8,7 @@ from cutlass import Int32, Int64, Uint16, Uint32, Uint64
 from descriptors import DescriptorError
 from tcgen05.ptx import memory, threads
 from tcgen05.ptx.control import loop
+from tcgen05.ptx.parameters import FLOAT_TYPES
 from tcgen05.tile import SharedTile
 from tmem.handle import Handle
 from tmem.inline import At, Out, emit
@@ -60,7 +61,7 @@ class GlobalMatrix(Handle):
             for first in range(0, count, 32 * vector):
                 source, target, inside = places(first + lane * vector)
                 memory.store_global(target, memory.load_shared(source, Uint32, 4), when=inside & at_once)
-            left = Int32(~at_once) * count
+            left = Int32(~at_once) * count  # the loop below moves single elements, if this one moved none
         for first in loop(0, left, 32 * _IN_FLIGHT):
             moves = [places(first + 32 * i + lane) for i in range(_IN_FLIGHT)]
             kind, bits = Uint32 if size == 4 else Uint16, layout.container_bits
@@ -72,8 +73,8 @@ class GlobalMatrix(Handle):
         layout, pointee = tile.layout, self._pointee
         if layout.major != "k" or layout.padded or layout.container_bits not in (8, 16, 32):
             raise DescriptorError(f"the tile is {layout}, but plain stores take K-major ones of 8, 16 or 32 bits")
-        floats = {"Float32": ("f32", "tf32"), "Float16": ("f16",), "BFloat16": ("bf16",)}
-        if pointee is not None and layout.dtype not in floats.get(pointee.__name__, (layout.dtype,)):
+        # A pointer to integers may stand for any bits.
+        if pointee is not None and pointee.is_float and pointee is not FLOAT_TYPES.get(layout.dtype):
             raise DescriptorError(
                 f"the matrix holds {pointee.__name__}, but the tile holds {layout.dtype}, and nothing is converted: "
                 "make them agree"

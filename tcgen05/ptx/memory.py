@@ -9,12 +9,7 @@ from descriptors import DescriptorError, Feature
 from tcgen05.ptx import convert
 from tcgen05.tile import SharedTile
 from tmem.inline import At, InOut, Out, emit, target
-from tmem.values import (
-    global_address,
-    known,
-    registers,
-    shared_address,
-)
+from tmem.values import global_address, known, registers, shared_address
 
 __all__ = [
     "dynamic_shared",
@@ -105,7 +100,7 @@ def write_tile(tile: SharedTile, row: Any, k: Any, values: Sequence[Any]) -> Non
 
 def _pieces(tile: SharedTile, row: Any, k: Any, count: int) -> list[Uint32]:
     along_k, size = tile.layout.major == "k", 128 // tile.layout.container_bits
-    if not count or count % size or (known(k if along_k else row) or 0) % size:
+    if count < 1 or count % size or (known(k if along_k else row) or 0) % size:
         raise DescriptorError(
             f"got {count} elements from ({row}, {k}), but they move {size} at a time: use multiples of that"
         )
@@ -121,7 +116,8 @@ def _stored(values: Sequence[Any]) -> list[Any]:
 def _shape(kind: Any, count: int) -> str:
     if getattr(kind, "width", None) not in (16, 32, 64):
         raise DescriptorError(
-            f"{kind.__name__} is not a DSL type of 16, 32 or 64 bits: move whole words, and unpack them"
+            f"{getattr(kind, '__name__', repr(kind))} is not a DSL type of 16, 32 or 64 bits, such as Float32: "
+            "move narrower values as whole words, and unpack them"
         )
     if count not in (1, 2, 4) or count * kind.width > 128:
         raise DescriptorError(

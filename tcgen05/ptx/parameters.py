@@ -21,20 +21,22 @@ _SWIZZLES = {
     Swizzle.B128: TensorMapSwizzle.s128b,
     Swizzle.B128_ATOM32: TensorMapSwizzle.s128b_atom_32b,
 }
-_FLOAT_TYPES = {
+FLOAT_TYPES = {
     "f32": cutlass.Float32,
     "tf32": cutlass.Float32,
     "f16": cutlass.Float16,
     "bf16": cutlass.BFloat16,
     "e4m3": cutlass.Float8E4M3FN,
     "e5m2": cutlass.Float8E5M2,
+    "ue4m3": cutlass.Float8E4M3FN,
+    "ue8m0": cutlass.Float8E8M0FNU,
 }
 
 
 def tensor_map_of(tile: TileLayout, tensor: Any) -> Any:
     """`TileLayout.tensor_map` for a CuTe tensor, in the `cute.jit` function that launches the kernel itself."""
     kind, axes = tensor.element_type, len(tensor.shape)
-    agrees = kind.width == element_type(tile.dtype).bits and (not kind.is_float or kind is _FLOAT_TYPES.get(tile.dtype))
+    agrees = kind.width == element_type(tile.dtype).bits and (not kind.is_float or kind is FLOAT_TYPES.get(tile.dtype))
     if not agrees or kind.width < 8:
         raise DescriptorError(
             f"the tensor holds {kind.__name__}, but the tile holds {tile.dtype}, and TMA converts nothing: "

@@ -27,7 +27,7 @@ __all__ = [
 ]
 
 CTA_BARRIERS: ContextVar[list[str]] = ContextVar("cta_barriers")
-"""Where a pipeline sets it, the lines that wait for the whole CTA."""
+"""While a pipeline traces a role, the source lines at which that role waits for the whole CTA."""
 
 
 def thread_index(axis: int = 0) -> Uint32:
@@ -69,12 +69,12 @@ def sync(barrier: Any = 0, threads: int | None = None) -> None:
     """Whole warps call: wait until `threads` threads (by default the CTA) reach named barrier `barrier`."""
     if threads is None:
         CTA_BARRIERS.get([]).append(author_line())
-    _named_barrier("sync", barrier, *([] if threads is None else [threads]))
+    _named_barrier("sync", barrier, threads)
 
 
 def arrive(barrier: Any, threads: int) -> None:
     """Whole warps call: count among the `threads` that others `sync` for at that named barrier, and do not wait."""
-    _named_barrier("arrive", barrier, threads)
+    _named_barrier("arrive", barrier, integer("threads", threads))
 
 
 def shuffle(value: Any, lane: Any) -> Any:
@@ -98,11 +98,11 @@ def grow_registers(count: int) -> None:
     _set_registers("inc", count)
 
 
-def _named_barrier(action: str, barrier: Any, *counts: int) -> None:
+def _named_barrier(action: str, barrier: Any, threads: int | None) -> None:
     number = whole("barrier", barrier, legal=range(16))
-    for threads in (count for count in counts if integer("threads", count) not in range(32, 1025, 32)):
+    if threads is not None and integer("threads", threads) not in range(32, 1025, 32):
         raise DescriptorError(f"threads is {threads}, but a named barrier counts whole warps: give 32, 64, ..., 1024")
-    emit(f"bar.{action}", number if known(number) is None else known(number), *counts)
+    emit(f"bar.{action}", number if known(number) is None else known(number), *([threads] if threads else []))
 
 
 def _along(axis: int, values: tuple[Any, ...]) -> Uint32:

@@ -14,14 +14,7 @@ from descriptors import DescriptorError, Feature, TensorMap
 from tcgen05.ptx import cluster
 from tcgen05.tile import SharedTile
 from tmem.inline import At, emit, target
-from tmem.values import (
-    global_address,
-    group_count,
-    known,
-    rank_mask,
-    shared_address,
-    whole,
-)
+from tmem.values import global_address, group_count, known, rank_mask, shared_address, whole
 
 __all__ = [
     "Eviction",
@@ -112,10 +105,12 @@ def store(
 ) -> None:
     """Copy a box at a shared address, or all of a `SharedTile`, to `coordinates`. What lies outside is left out.
 
-    For a tile, or a slice or band of one, the map is `source.part.tensor_map(array)`.
-    Measured on an H100: where a row of the array ends within 16 bytes, the rest of those are overwritten too.
-    Its writers must first call `fence_shared_writes` and synchronise with this warp. It completes with its group:
-    see `commit_stores` and `wait_stores`. With `reduce="add"`, each element is added atomically to what is there.
+    The threads that wrote `source` must first call `fence_shared_writes`, and synchronise with this warp. The store
+    completes with its group: see `commit_stores` and `wait_stores`. For a tile, or a slice or band of one, the map is
+    `source.part.tensor_map(array)`. With `reduce="add"`, each element is added atomically to what is there.
+
+    TMA writes 16 bytes at a time. If a row of the array is not a multiple of that long, the padding after the row is
+    overwritten up to the next multiple (measured on an H100).
     """
     if reduce not in (None, "add"):
         raise DescriptorError(f"reduce is {reduce!r}, but a store can only 'add': use that, or leave it out")

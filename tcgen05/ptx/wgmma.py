@@ -58,6 +58,10 @@ class Accumulator(Handle):
 
     @rows.setter
     def rows(self, rows: Sequence[Sequence[Float32]]) -> None:
+        if [len(row) for row in rows] != [self.n // 4] * 2:
+            raise DescriptorError(
+                f"got rows of {[len(row) for row in rows]} values, but a thread holds two of {self.n // 4}: assign both"
+            )
         upper, lower = rows
         self.values = [value for i in range(0, len(upper), 2) for value in (*upper[i : i + 2], *lower[i : i + 2])]
 
@@ -79,7 +83,7 @@ class Accumulator(Handle):
 def fence(*written: Accumulator | Sequence[Any]) -> None:
     """Order earlier register accesses before the MMAs that follow; call it before each batch of them.
 
-    Name the accumulators and the words of A that were just computed: that stops the compiler from putting it off.
+    Name the accumulators and the words of A that were just computed: the compiler then finishes them first.
     """
     target().require(Feature.WGMMA)
     for item in written:

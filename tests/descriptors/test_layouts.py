@@ -112,6 +112,8 @@ def test_an_absolute_leading_address_continues_a_line_elsewhere():
         (lambda: TileLayout(8, 64, "bf16").offset(k=64), "k = 64"),
         (lambda: TileLayout(128, 64, "bf16", "mn").offset(row=32), "0 or 64"),
         (lambda: TileLayout(8, 64, "bf16").byte_of(8, 0), "outside the tile"),
+        (lambda: ScaleLayout(128, 4).byte_of(0, np.arange(5)), "outside the padded scales"),
+        (lambda: SharedMemoryPlan().barriers("full", 2).at(np.int64(2)), "index = 2 is outside 'full'"),
         (lambda: TileLayout(32, 8, "tf32", "mn").descriptor(), "need Swizzle.B128_ATOM32"),
         (lambda: TileLayout(8, 32, "tf32", "k", Swizzle.B128_ATOM32).descriptor(), "no other tile"),
         (lambda: TileLayout(256, 64, "e2m1", "mn").descriptor(), "only with major = 'k'"),
@@ -153,7 +155,7 @@ def test_the_plan_refuses_what_does_not_fit():
     assert plan.raw("rest", plan.free_bytes).offset == 98304
     with pytest.raises(DescriptorError, match="already"):
         plan.barriers("a")
-    with pytest.raises(DescriptorError, match="items 0 to 5"):
+    with pytest.raises(DescriptorError, match="it must be from 0 to 5"):
         plan["a"].at(6)
     with pytest.raises(DescriptorError, match="no region named 'b'"):
         plan["b"]

@@ -26,7 +26,7 @@ def test_addresses():
     place = tmem.address(lane=96, column=300)
     assert (place, tmem.lane_of(place), tmem.column_of(place)) == (0x0060_012C, 96, 300)
     assert [tmem.for_warp(64, warp) for warp in (0, 1, 7)] == [64, 0x20_0040, 0x60_0040]
-    for lane, column in ((128, 0), (0, 512), (-1, 0)):
+    for lane, column in ((128, 0), (0, 512), (-1, 0), (np.int64(128), 0), (0, np.array([0, 512]))):
         with pytest.raises(DescriptorError, match="outside tensor memory"):
             tmem.address(lane, column)
 

@@ -7,7 +7,21 @@ cutlass = pytest.importorskip("cutlass")
 
 from descriptors import DescriptorError, SharedMemoryPlan, TileLayout  # noqa: E402
 from tcgen05 import SharedTile  # noqa: E402
-from tcgen05.ptx import At, Mbarrier, SharedMemory, Variable, cluster, emit, memory, mma_sync, threads, tma, wgmma  # noqa: E402
+from tcgen05.ptx import (  # noqa: E402
+    At,
+    GlobalMatrix,
+    Mbarrier,
+    SharedMemory,
+    Variable,
+    assembly,
+    cluster,
+    emit,
+    memory,
+    mma_sync,
+    threads,
+    tma,
+    wgmma,
+)
 from tests.tmem.tracing import while_tracing  # noqa: E402
 
 
@@ -22,8 +36,12 @@ def plan_with_a_barrier():
     return plan
 
 
-def pointer(space):
-    return cutlass.cute.make_ptr(cutlass.Uint32, 1024, getattr(cutlass.AddressSpace, space))
+def pointer(space, kind=cutlass.Uint32):
+    return cutlass.cute.make_ptr(kind, 1024, getattr(cutlass.AddressSpace, space))
+
+
+def matrix_of(kind):
+    return GlobalMatrix(pointer("gmem", kind), (64, 64))
 
 
 @pytest.mark.parametrize(
@@ -46,7 +64,7 @@ def pointer(space):
         (lambda: tile().slice(row=4), "cannot start at row = 4"),
         (lambda: SharedTile(TileLayout(64, 64, "bf16"), 128), "address is 0x80"),
         (lambda: SharedMemory(plan_with_a_barrier()).tile("full"), "'full' has no layout"),
-        (lambda: SharedMemory(plan_with_a_barrier()).barrier("full", np.int64(1)), "items 0 to 0, not 1"),
+        (lambda: SharedMemory(plan_with_a_barrier()).barrier("full", np.int64(1)), "index = 1 is outside 'full'"),
         (lambda: SharedMemory(plan_with_a_barrier()).barrier("tile"), "not a region of barriers"),
         (lambda: tile().band(1, 64), "index is 1"),
         (lambda: tile().slice(row=32, shape=(64, 64)), r"ends at \(96, 64\)"),
@@ -71,6 +89,12 @@ def pointer(space):
         (lambda: threads.block_index(3), "axis is 3"),
         (lambda: mma_sync.m16n8k16("f16", [0] * 4, [0] * 2, [cutlass.Int32(1)] * 4), "sums are Float32"),
         (lambda: setattr(wgmma.Accumulator(8), "values", [0.0]), "got 1 values"),
+        (lambda: setattr(wgmma.Accumulator(8), "rows", [[0.0] * 2, [0.0] * 4]), r"rows of \[2, 4\] values"),
+        (lambda: memory.read_tile(tile(), 0, 0, -8), "got -8 elements"),
+        (lambda: memory.load_shared(0, "f32"), "'f32' is not a DSL type"),
+        (lambda: assembly("add.u32 $0, $1, $2;", 1, 2), r"has \$2, but 2 operands"),
+        (lambda: matrix_of(cutlass.Float8E4M3FN).store_tile(tile(), 0, 0), "holds Float8E4M3FN, but the tile"),
+        (lambda: matrix_of(cutlass.Float64).store_tile(tile(dtype="f32"), 0, 0), "holds Float64, but the tile"),
         (lambda: wgmma.wait(1), "pending="),
         (lambda: wgmma.ss(wgmma.Accumulator(64), tile(), tile(), accumulate=Variable(0)), "accumulate is a Variable"),
         (lambda: emit("membar.cta", pure=True), "would be dropped"),
