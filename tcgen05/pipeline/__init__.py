@@ -16,10 +16,10 @@ from tcgen05.pipeline.tile_store import TileStore
 from tmem.lazy import lazy_attributes
 
 if TYPE_CHECKING:
+    from tcgen05.pipeline.tracing.order import in_bands
     from tcgen05.pipeline.tracing.stage import Stage
-    from tcgen05.pipeline.tracing.tiles import in_bands
 else:
-    __getattr__, __dir__ = lazy_attributes(__name__, (f"{__name__}.tracing.stage", f"{__name__}.tracing.tiles"))
+    __getattr__, __dir__ = lazy_attributes(__name__, (f"{__name__}.tracing.stage", f"{__name__}.tracing.order"))
 
 __all__ = [
     "Bytes",

@@ -12,14 +12,15 @@ _PACKED_TYPES = {("e2m1", False): "b4x16", ("e2m1", True): "b4x16_p64"} | {
 }
 
 
-def tensor_map(operand: Array, tile: TileLayout, streamed: bool = False) -> TensorMap:
-    """The (batch, rows, columns) map that fills `tile`. What is streamed from DRAM is fetched in longer bursts.
+def tensor_map(operand: Array, tile: TileLayout) -> TensorMap:
+    """The (batch, rows, columns) map that fills `tile`.
 
-    An operand of 4-bit or 6-bit elements is an array of the bytes that they are packed in.
+    An operand of 4-bit or 6-bit elements is an array of the bytes that they are packed in. L2 fetches no more than a
+    line at a time: a deep ring keeps DRAM's queues full already, and longer bursts only crowd them.
     """
     stack = as_stack(operand if tile.major == "k" else operand.mT)
     packed = _PACKED_TYPES.get((tile.dtype, tile.padded))
-    return TensorMap.for_array(stack, (1, *tile.box), tile.swizzle, dtype=packed, l2_promotion=256 if streamed else 128)
+    return TensorMap.for_array(stack, (1, *tile.box), tile.swizzle, dtype=packed, l2_promotion=128)
 
 
 def scale_map(scales: Array, tile: ScaleLayout) -> TensorMap:

@@ -69,6 +69,15 @@ class HopperConfig(PersistentConfig):
     def _arguments(self, job: Job) -> list[Any]:
         return [*super()._arguments(job), self._streams_weights(job)]
 
+    def _streams_weights(self, job: Job) -> bool:
+        """Whether every CTA that needs a part of the weights reads it at the same time, so that L2 need not keep it."""
+        if self.grouping == "m":  # a group of several tiles would lose them too soon, so it must be unlikely
+            return self.swapped and self.tile_n <= 64 and job.problem.m <= 0.75 * self.tile_n * job.problem.groups
+        if self.sliced:
+            return False  # both operands stream, and the CTAs that share one drift apart over so long a K
+        tiles_of_rows, _ = self.oriented(*self._cluster_counts(job.problem))
+        return tiles_of_rows == 1 or self._clusters_of_work(job.problem) <= job.resident
+
     @property
     def formats(self) -> tuple[str, str]:
         return self.dtype, self.b_dtype or self.dtype

@@ -171,12 +171,12 @@ class PersistentConfig(TiledConfig):
     def _operands(self, job: Job) -> list[Any]:
         problem, (share, _) = job.problem, self.oriented(self.a_share, self.b_share)
         inputs = arguments.tensor_map(arguments.of_each_group(problem.a, problem), share)
-        return [*self.oriented(inputs, arguments.tensor_map(problem.b, self.weights_box, self._streams_weights(job)))]
+        return [*self.oriented(inputs, arguments.tensor_map(problem.b, self.weights_box))]
 
     def _gate(self, job: Job) -> list[Any]:
         """The fields of an `Operand`, if there is a gate."""
         gate = job.problem.gate
-        return [] if gate is None else [arguments.tensor_map(gate, self.weights_box, self._streams_weights(job)), None]
+        return [] if gate is None else [arguments.tensor_map(gate, self.weights_box), None]
 
     def _scales(self, problem: Problem) -> list[Any]:
         arrays = [*self.oriented(problem.a_scales, problem.b_scales), problem.gate_scales]
@@ -184,15 +184,6 @@ class PersistentConfig(TiledConfig):
 
     def _grid(self, job: Job) -> tuple[int, ...]:
         return (self.tiles.grid(self._clusters_of_work(job.problem), job.resident),)
-
-    def _streams_weights(self, job: Job) -> bool:
-        """Whether every CTA that needs a part of the weights reads it at the same time, so that L2 need not keep it."""
-        if self.grouping == "m":  # a group of several tiles would lose them too soon, so it must be unlikely
-            return self.swapped and self.tile_n <= 64 and job.problem.m <= 0.75 * self.tile_n * job.problem.groups
-        if self.sliced:
-            return False  # both operands stream, and the CTAs that share one drift apart over so long a K
-        tiles_of_rows, _ = self.oriented(*self._cluster_counts(job.problem))
-        return tiles_of_rows == 1 or self._clusters_of_work(job.problem) <= job.resident
 
     def _cluster_counts(self, problem: Problem) -> tuple[int, int]:
         return self.tile_counts(problem, self.cluster_m, self.cluster_n)

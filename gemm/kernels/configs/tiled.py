@@ -182,7 +182,7 @@ class SplitKConfig(TiledConfig):
     def _arguments(self, job: Job) -> list[Any]:
         problem = job.problem
         a, b = self.oriented(problem.a, problem.b)
-        maps = arguments.tensor_map(a, self.a_tile, streamed=True), arguments.tensor_map(b, self.b_tile, streamed=True)
+        maps = arguments.tensor_map(a, self.a_tile), arguments.tensor_map(b, self.b_tile)
         return [*maps, arguments.output(problem), arguments.shape(problem)]
 
     def _grid(self, job: Job) -> tuple[int, ...]:

@@ -10,7 +10,7 @@ from descriptors.integers import ceil_div
 from gemm.kernels.configs import Shape
 from gemm.kernels.configs.persistent import PersistentConfig
 from tcgen05.pipeline import in_bands
-from tcgen05.ptx import Handle, threads
+from tcgen05.ptx import Handle, Variable, only_if, threads
 
 
 class Rows(NamedTuple):
@@ -49,12 +49,19 @@ class PersistentTiles(Handle):
     def tile(self, index: Uint32) -> Tile:
         """This CTA's part of the `index`-th cluster of tiles. Cluster ranks run down the rows first."""
         cfg, rank = self._cfg, threads.block_index() % self._cfg.cluster_size
-        batch, within_batch = divmod_(index, self._rows * self._columns)
+        batch, within_batch = self._matrix_of(index)
         down, across = in_bands(within_batch, self._rows, self._columns, self._band, downwards=cfg.raster == "m")
         row = down * cfg.cluster_m + rank % cfg.cluster_m
         column = across * cfg.cluster_n + rank // cfg.cluster_m
         steps = share_of(self._k_steps, batch, self._batches) if cfg.sliced else (self._k_steps,)
         return Tile(batch, row * cfg.cover_m, column * cfg.cover_n, *steps)
+
+    def _matrix_of(self, index: Uint32) -> tuple[Uint32, Uint32]:
+        """The matrix, and the index within it. The first needs no division, which would delay the first load."""
+        batch, in_a_matrix = Variable(Uint32(0)), self._rows * self._columns
+        with only_if(index >= in_a_matrix):
+            batch.value = index // in_a_matrix
+        return batch.value, index - batch.value * in_a_matrix
 
 
 def share_of(steps: Uint32, index: Uint32, shares: Uint32) -> tuple[Uint32, Uint32]:

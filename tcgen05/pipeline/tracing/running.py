@@ -49,9 +49,9 @@ class Running:
         with only_if(self.warp == next((agent.role.first_warp for agent in copiers), 0)):
             for tensor_map in tensor_maps:
                 tma.prefetch_map(tensor_map)
-            for ring in pipeline.rings.values():
-                self._init_barriers(ring)
-            Mbarrier.fence_init()
+        for ring in pipeline.rings.values():
+            self._init_barriers(ring)
+        Mbarrier.fence_init()
 
         allocates = "columns" in vars(pipeline) and pipeline.columns.used
         if pipeline.cluster > 1 and not (allocates and pipeline.cta_group == 2):  # a pair's allocation has its own
@@ -127,14 +127,17 @@ class Running:
             raise DescriptorError(f"this belongs to {role}, but {self.role or 'code outside `run`'} called it: move it")
 
     def _init_barriers(self, ring: Ring) -> None:
-        for index in loop(0, ring.stages) if ring.stages > 2 else range(ring.stages):
+        """All warps share this work, since one alone would hold up the first load by some hundred cycles."""
+        for index in loop(self.warp, ring.stages, self.pipeline.threads // 32):
             for name, signal in (("full", ring._full()), ("empty", ring._empty())):
                 if signal.arrivals:
                     self.shared.barrier(f"{ring.name}.{name}", index).init(signal.arrivals)
         if ring._in_turn:
-            for seat, agent in enumerate(ring.consumers):
-                self.shared.barrier(f"{ring.name}.turn", seat).init(agent.role.warps)
-            memory.store_shared(self.shared.address(f"{ring.name}.places"), [Uint32(0)], when=threads.lane_index() == 0)
+            with only_if(self.warp == 0):
+                for seat, agent in enumerate(ring.consumers):
+                    self.shared.barrier(f"{ring.name}.turn", seat).init(agent.role.warps)
+                places = self.shared.address(f"{ring.name}.places")
+                memory.store_shared(places, [Uint32(0)], when=threads.lane_index() == 0)
 
     def _choose(self, branches: Sequence[Branch], end: int) -> None:
         """Nested `else`s, and not one `if` after another, so that no role holds registers for a later one."""

@@ -1,10 +1,9 @@
-"""The loops of the tile schedulers, and an order of tiles that suits L2."""
+"""The loops of the tile schedulers."""
 
 from collections.abc import Iterator
 from contextlib import nullcontext
 from typing import Any
 
-import cutlass
 from cutlass import Boolean, Uint32
 
 from descriptors import DescriptorError
@@ -12,23 +11,6 @@ from tcgen05.pipeline.schedulers import DynamicScheduler
 from tcgen05.ptx import Variable, emit, launch_control, loop, loop_while, threads
 from tmem.inline import Region
 from tmem.values import whole
-
-
-def in_bands(index: Any, rows: Any, columns: Any, band: Any = 8, *, downwards: bool = False) -> tuple[Uint32, Uint32]:
-    """The row and column of tile `index`, on a walk along bands of `band` rows that turns round at each end.
-
-    The tiles in flight then form a compact patch, whose operands are fetched into L2 once and are partly still there
-    for the next patch. With `downwards`, the bands are of columns instead.
-    """
-    if downwards:
-        return in_bands(index, columns, rows, band)[::-1]
-    index, band = whole("index", index), whole("band", band, legal=range(1, 2**31))
-    number = index // (band * columns)
-    within = index - number * (band * columns)
-    height = cutlass.min(band, rows - number * band)  # the last band may be shorter
-    along = within // height
-    across = Uint32(cutlass.select_(number % 2 == 0, along, columns - 1 - along))
-    return number * band + (within - along * height), across
 
 
 def dealt(count: Any, cluster: int, first: int, step: int) -> Iterator[Uint32]:
