@@ -72,6 +72,7 @@ def loop(start: Any, stop: Any, step: Any = 1) -> Iterator[Any]:
         first, last, stride = first * sign, last * sign, stride * sign
     signed = counter is Int64 or _may_be_below(start, 0) or (sign is not None and _may_be_below(stop, -1))
 
+    first += 0  # a new value: the DSL fails on a run-time start that an earlier loop also had
     for index in cutlass.for_generate(first, last, stride, unroll=cutlass.LoopUnroll(count=1)):  # noqa: B007
         body = Region()
     state = PlainState()

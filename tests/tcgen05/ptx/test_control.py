@@ -56,6 +56,10 @@ def test_a_loop_counts_as_range_does(name, executor):
     assert value_of(lambda s, u: digest(loop(*RANGES[name](s, u))), executor) == expected
 
 
+def test_two_loops_may_start_from_one_run_time_value():
+    assert value_of(lambda _, u: digest(loop(u, 6)) + digest(loop(u, 5))) == 21 + 5
+
+
 def plain_value(_, n):
     total, last = Uint32(0), Variable(0)
     for i in loop(0, n):
