@@ -1,6 +1,7 @@
 """The README's and the manual's code runs and says what they say, and their links lead somewhere."""
 
 import ast
+import functools
 import os
 import re
 import runpy
@@ -71,8 +72,22 @@ def test_a_command_that_cannot_run_here_has_those_options(line):
     assert {word for word in own if word.startswith("--")} <= known
 
 
-def test_fragments_are_python():
-    assert [ast.parse(block, page.name) for page in PAGES for block in blocks(page, "py")]
+def spelled(node):
+    """On one line, with no comments, however it was formatted."""
+    return " ".join(ast.unparse(node).split())
+
+
+@functools.cache
+def code_that_runs():
+    paths = [*ROOT.glob("examples/*.py"), *ROOT.glob("tests/**/test_*.py"), ROOT / "gemm/kernels/blackwell.py"]
+    return [spelled(ast.parse(path.read_text("utf-8"))) for path in paths]
+
+
+@pytest.mark.parametrize("fragment", [block for page in PAGES for block in blocks(page, "py")], ids=lambda x: x[:50])
+def test_a_fragment_is_taken_from_an_example_or_a_test(fragment):
+    """`...` stands for anything. `test_doc_fragments.py` runs those that have no other home."""
+    pattern = ".*?".join(re.escape(part) for line in ast.parse(fragment).body for part in spelled(line).split("..."))
+    assert any(re.search(pattern, source) for source in code_that_runs())
 
 
 def test_the_readmes_excerpt_is_from_the_reference_kernel():

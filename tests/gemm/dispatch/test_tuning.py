@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -63,6 +64,14 @@ def test_a_warm_up_finds_the_fastest_for_each_bucket_and_a_file_restores_it(
     assert "at M = 3, tuning found" in gemm.plan(virtual_gpu.upload(small_integers((4, 256), "f16")), b).explain()
     assert "tuning" not in gemm.plan(virtual_gpu.upload(small_integers((5, 256), "f16")), b).explain()
     assert virtual_gpu.log == []
+
+
+def test_the_manuals_fragment(operands, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    largest_batch, model = operands[0], partial(gemm.matmul, b=operands[1])
+    with gemm.autotune("tuning.json"):
+        model(largest_batch)
+    assert len(table.read(tmp_path / "tuning.json")) == 3
 
 
 def test_grouped_and_gated_products_are_tuned_too(virtual_gpu, tmp_path):

@@ -100,3 +100,15 @@ def test_without_a_driver_loading_is_false(small_bundle):
     runner = gemm.GemmRunner(small_bundle.folder)
     assert not runner.load_kernel_module()
     assert "NVIDIA driver" in runner.reason
+
+
+def test_the_manuals_fragment(small_bundle, virtual_gpu, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "kernels").symlink_to(small_bundle.folder)
+    m, n, k, stream = M, N, K, None
+    a, b, c, bias = (np.ones(shape, np.float16) for shape in ((m, k), (n, k), (m, n), n))
+    a_ptr, b_ptr, c_ptr, bias_ptr = (virtual_gpu.upload(array).address for array in (a, b, c, bias))
+    runner = gemm.GemmRunner("kernels/")
+    if not (runner.load_kernel_module() and runner.run_bias_silu(a_ptr, b_ptr, c_ptr, bias_ptr, m, n, k, stream)):
+        raise SystemExit(runner.reason)
+    assert (c == k + 1).all()
