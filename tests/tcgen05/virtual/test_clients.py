@@ -1,5 +1,6 @@
 """A small program for each client gives the right result, fails on a race's source line, and ends at Ctrl-C."""
 
+import os
 import signal
 import subprocess
 
@@ -44,13 +45,16 @@ def test_a_race_fails_the_run_and_is_shown_on_its_source_line(program):
     assert " the race\n" in outcome.stderr
 
 
-@pytest.mark.parametrize("program", ["cute", "triton", "nvrtc", "nvcc"], indirect=True)
 def test_ctrl_c_ends_it(program):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen([*COMMAND, *program, "forever"], env=environment(), start_new_session=True, **pipes) as child:
-        assert "started\n" in child.stdout
-        child.send_signal(signal.SIGINT)
-        assert "simulated in" in child.communicate(timeout=60)[1]
+        try:
+            assert "started\n" in child.stdout
+            child.send_signal(signal.SIGINT)
+            assert "simulated in" in child.communicate(timeout=60)[1]
+        finally:
+            if child.poll() is None:  # or leaving the block would wait for ever
+                os.killpg(child.pid, signal.SIGKILL)
     assert child.returncode == 128 + signal.SIGINT
 
 

@@ -27,4 +27,7 @@ layout = gl.NVMMASharedLayout.get_default_for([32, 64], gl.float16)
 maps = [TensorDescriptor.from_tensor(tensor, [32, 64], layout) for tensor in (source, target)]
 copy_kernel[(2,)](*maps, ROW_STEP=16 if "race" in sys.argv else 32)
 assert torch.equal(target, source)
+while "forever" in sys.argv:
+    print("started", flush=True)
+    copy_kernel[(2,)](*maps, ROW_STEP=32)
 print("right on", torch.cuda.get_device_name())
