@@ -23,11 +23,13 @@ from gemm.dispatch.bundling import (
 )
 from gemm.dispatch.heuristics import stock_configs
 from gemm.dispatch.heuristics.request import TYPICAL_SM_COUNT
+from gemm.errors import GemmError
 from gemm.kernels.configs.base import Config
 from gemm.kernels.helpers.launches import SliceSum, compile_copy, compile_epilogue
 from gemm.kernels.helpers.scaled_launches import helper_kernels
 from gemm.problem.checks import INPUT_TYPES
 from gemm.problem.formats import format_named
+from tcgen05.cli.common import check_folder
 from tcgen05.runtime import Bundle
 
 _TYPICAL_SHAPE = "4096,4096,4096"
@@ -58,6 +60,7 @@ def build(
     Any bundle serves every matmul call. The options add fused kernels, which save a second pass.
     """
     target = architecture(arch).name
+    check_folder(out, GemmError)
     types = [INPUT_TYPES[dtype_of(choice)] for choice in dtype or InputType]
     configs: list[Config | SliceSum] = [cfg for name in types for cfg in fallback_configs(target, name)]
     formats = list(block_scaled or ())

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 import typer
 
-from gemm.errors import REFUSALS, GemmError, check_writeable
+from gemm.errors import REFUSALS, GemmError
 from gemm.kernels.configs import ConfigError
 from gemm.problem.checks import RESULT_TYPES
-from tcgen05.cli.common import BAD_USAGE, check_nothing_is_lost, user_path
+from tcgen05.cli.common import BAD_USAGE, FOUND_FAULT, check_nothing_is_lost, check_writeable, user_path
 from tcgen05.sim import SimulationError
 
 
@@ -53,7 +53,7 @@ def check_outputs(outputs: list[Path | None], inputs: list[Path | None]) -> None
     """Before the work, see that each output can be written, and would replace no input and no other output."""
     tuning = os.environ.get("TCGEN05_TUNING")
     for path in outputs:
-        check_writeable(path)
+        check_writeable(path, GemmError)
     check_nothing_is_lost(outputs, [*inputs, tuning and user_path(tuning)], GemmError)
 
 
@@ -65,7 +65,10 @@ def explained(command: Callable[..., None]) -> Callable[..., None]:
         kwargs |= {name: user_path(x) for name, x in kwargs.items() if isinstance(x, Path)}
         try:
             command(*args, **kwargs)
-        except (*REFUSALS, ConfigError, SimulationError, OSError) as error:
+        except SimulationError as error:
+            typer.echo(f"error: {error}", err=True)
+            raise typer.Exit(FOUND_FAULT) from None
+        except (*REFUSALS, ConfigError, OSError) as error:
             typer.echo(f"error: {error}", err=True)
             raise typer.Exit(BAD_USAGE) from None
         except MemoryError as error:

@@ -16,7 +16,7 @@ from gemm.cli.common import Activation, InputType, ResultType, check_outputs, dt
 from gemm.dispatch.executors import executor_for
 from gemm.errors import GemmError
 from gemm.problem.checks import INPUT_TYPES, result_shape
-from tcgen05.cli.common import FOUND_FAULT
+from tcgen05.cli.common import FOUND_FAULT, load_array
 from tcgen05.runtime import Gpu
 
 
@@ -79,18 +79,10 @@ def run(
 
 
 def _load(path: Path) -> np.ndarray:
-    try:
-        with path.open("rb") as file:
-            array = np.lib.format.read_array(file, allow_pickle=False)
-    except OSError as error:
-        raise GemmError(f"{path} cannot be read ({error.strerror}): check the path") from None
-    except (ValueError, EOFError) as error:
-        raise GemmError(f"{path} is not a whole .npy file of numbers ({error}): write it with numpy.save") from None
-    if array.dtype == np.dtype("V2"):  # how numpy.save records bfloat16
-        return array.view(ml_dtypes.bfloat16)
-    if array.dtype.kind not in "biuf":
+    array = load_array(path, GemmError)
+    if array.dtype.kind not in "biuf" and array.dtype not in INPUT_TYPES:
         raise GemmError(f"{path} holds {array.dtype}, but a product needs real numbers: save it as float16")
-    return array.astype(array.dtype.newbyteorder("="), copy=False)
+    return array
 
 
 def _load_operand(path: Path, dtype: InputType | None) -> np.ndarray:

@@ -28,8 +28,8 @@ def check_offsets(offsets: Any, groups: int | None) -> None:
         raise GemmError(f"offsets is {dtype}, but it must be int32: convert it, as in counts.cumsum(0, dtype=int32)")
     if offsets.ndim != 1 or (groups is not None and offsets.shape[0] != groups):
         raise GemmError(
-            f"offsets has shape {tuple(offsets.shape)}, but it holds the row at which each of the {groups} groups "
-            f"ends: pass ({groups},), with no leading 0"
+            f"offsets has shape {tuple(offsets.shape)}, but it holds the row at which each group ends: "
+            f"pass {'a vector' if groups is None else (groups,)}, with no leading 0"
         )
 
 

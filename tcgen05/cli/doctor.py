@@ -10,6 +10,7 @@ from pathlib import Path
 import typer
 
 from descriptors import DescriptorError
+from tcgen05.cli.common import can_write_in
 
 _PACKAGES = {
     "tcgen05": "",
@@ -78,8 +79,7 @@ def _storage() -> Iterator[tuple[str, str]]:
 
     cache = runtime.cache_directory()
     sizes = [path.stat().st_size for path in cache.glob("*/*.kernel")]
-    nearest = next(folder for folder in (cache.absolute(), *cache.absolute().parents) if folder.exists())
-    trouble = "" if nearest.is_dir() and os.access(nearest, os.W_OK) else "; not writeable, so set TCGEN05_CACHE_DIR"
+    trouble = "" if can_write_in(cache) else "; not writeable, so set TCGEN05_CACHE_DIR"
     yield "cache", f"{cache}: {len(sizes)} kernels, {sum(sizes) / 2**20:.1f} MiB{trouble}"
     if folder := os.environ.get("TCGEN05_BUNDLE"):
         try:

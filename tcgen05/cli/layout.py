@@ -6,9 +6,9 @@ from typing import Annotated, Any
 import typer
 from rich.console import Console
 
-from descriptors import DescriptorError, InstructionDescriptor, TileLayout
+from descriptors import InstructionDescriptor, TileLayout
 from descriptors.errors import one_of
-from tcgen05.cli.common import SWIZZLES, clear_errors, user_path
+from tcgen05.cli.common import SWIZZLES, check_writeable, clear_errors, swizzle_named, user_path
 from tcgen05.pictures.grid import Grid
 from tcgen05.pictures.layouts import accumulator_picture, fragment_picture, tile_picture
 from tmem import AccumulatorLayout, Fragment
@@ -31,11 +31,8 @@ def tile(
 ) -> None:
     """An operand tile in shared memory, with its descriptor, K steps and TMA box."""
     with clear_errors():
-        mode = SWIZZLES.get(swizzle.lower().strip("b"))
-        if mode is None:
-            raise DescriptorError(f"swizzle must be {one_of(SWIZZLES)}, not {swizzle!r}")
         order: Any = major.lower()
-        _show(tile_picture(TileLayout(rows, k, dtype, order, mode, padded=padded), lines), svg)
+        _show(tile_picture(TileLayout(rows, k, dtype, order, swizzle_named(swizzle), padded=padded), lines), svg)
 
 
 @app.command()
@@ -68,5 +65,6 @@ def accumulator(
 
 def _show(picture: Grid, svg: Path | None) -> None:
     if svg is not None:
-        user_path(svg).write_text(picture.svg(), encoding="utf-8")
+        check_writeable(path := user_path(svg))
+        path.write_text(picture.svg(), encoding="utf-8")
     Console().print(picture.text(), soft_wrap=True)

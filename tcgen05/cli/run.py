@@ -1,7 +1,6 @@
 """`tcgen05 run`: a whole program on the virtual GPU."""
 
 import json
-import os
 from pathlib import Path
 from typing import Annotated
 
@@ -9,7 +8,7 @@ import typer
 
 from descriptors import architecture
 from tcgen05.cache_folder import cache_directory
-from tcgen05.cli.common import Profile, Seed, Strict, check_nothing_is_lost, clear_errors, user_path
+from tcgen05.cli.common import Profile, Seed, Strict, check_nothing_is_lost, check_writeable, clear_errors, user_path
 
 _MAX_SMS = 1024
 
@@ -41,7 +40,9 @@ def run(
     found = RunReport()
     with clear_errors():
         target, cache = architecture(arch).name, cache_directory().absolute() / "virtual"
-        path = report and _checked_report_path(user_path(report), program)
+        path = report and user_path(report)
+        check_nothing_is_lost([path], program)
+        check_writeable(path)
         settings = Settings(target, sms, seed, strict, keep_going, profile, cache=str(cache))
         status = session.run(program, settings, found)
         for line in (*(tables(found.launches) if profile else ()), *found.summary()):
@@ -50,11 +51,3 @@ def run(
             document = found.as_json(program=program, arch=target, seed=seed, status=status)
             path.write_text(json.dumps(document, indent=2) + "\n", encoding="utf-8")
     raise typer.Exit(status)
-
-
-def _checked_report_path(path: Path, program: list[str]) -> Path:
-    """Refuse now what would otherwise fail, or lose a file, after a long run."""
-    check_nothing_is_lost([path], program)
-    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
-        raise ValueError(f"--report {path} cannot be written: name a file in a folder that exists")
-    return path

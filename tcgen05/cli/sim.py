@@ -13,11 +13,14 @@ from tcgen05.cli.common import (
     BAD_USAGE,
     FOUND_FAULT,
     INTERRUPTED,
-    SWIZZLES,
     Profile,
     Seed,
     Strict,
+    check_folder,
     check_nothing_is_lost,
+    check_writeable,
+    load_array,
+    swizzle_named,
     user_path,
 )
 
@@ -70,6 +73,8 @@ def sim(
         structs = [user_path(text) for text in args or () if text.endswith(".bin")]
         saved = [out / path.name for path in arrays] if out else []
         check_nothing_is_lost([*saved, timeline], [ptx, *arrays, *structs])
+        check_folder(out)
+        check_writeable(timeline)
         before = {path: array.tobytes() for path, array in arrays.items()}
         report = run(ptx.read_text("utf-8-sig", errors="replace"), values, **options)
         typer.echo(f"{report.output}{report}")
@@ -97,7 +102,7 @@ def sim(
 
 def _sizes(name: str, text: str) -> tuple[int, ...]:
     try:
-        return tuple(int(size) for size in text.replace(",", "x").split("x"))
+        return tuple(int(size) for size in text.lower().replace(",", "x").split("x"))
     except ValueError:
         raise ValueError(f"{name} must be whole numbers joined by x, such as 128x64, not {text!r}") from None
 
@@ -116,32 +121,28 @@ def _argument(text: str, arrays: dict[Path, np.ndarray]) -> Any:
         raise ValueError(
             f"{text}: {one_of(sorted(unknown))} is not an option of an array; use {one_of(_ARRAY_OPTIONS)}"
         )
-    if options.get("swizzle", "none") not in SWIZZLES or ("swizzle" in options and "box" not in options):
-        raise ValueError(f"{text}: a swizzle goes with a box, and must be {one_of(SWIZZLES)}")
+    if "swizzle" in options and "box" not in options:
+        raise ValueError(f"{text}: a swizzle goes with a box, such as box=128x64")
     if path not in arrays:  # a file that is named twice is one buffer
         arrays[path] = _load(path)
     try:
         array = arrays[path].view(element_type(options["dtype"]).numpy) if "dtype" in options else arrays[path]
         if "box" not in options:
             return array
-        return TensorMap.for_array(array, _sizes("box", options["box"]), SWIZZLES[options.get("swizzle", "none")])
+        return TensorMap.for_array(array, _sizes("box", options["box"]), swizzle_named(options.get("swizzle", "none")))
     except DescriptorError as error:
         raise ValueError(f"{text}: {error}") from None
 
 
 def _load(path: Path) -> np.ndarray:
-    try:
-        with path.open("rb") as file:
-            array = np.lib.format.read_array(file)
-    except (ValueError, EOFError):
-        raise ValueError(f"{path.name} is not an array that numpy.save wrote") from None
+    array = load_array(path)
     if not array.flags.c_contiguous:
         typer.echo(f"note: {path.name} was saved in Fortran order, so the kernel sees it column by column", err=True)
-    return array.astype(array.dtype.newbyteorder("<"), copy=False)
+    return array
 
 
 def _number(text: str) -> int | float:
-    for parse in (lambda digits: int(digits, 0), float):
+    for parse in (int, lambda digits: int(digits, 0), float):
         try:
             return parse(text)
         except ValueError:

@@ -69,6 +69,8 @@ def test_run_fails_on_a_wrong_result(monkeypatch):
         ("run --shape 8,8,8 --arch sm_42", "unknown architecture 'sm_42'"),
         ("bench --suite huge", "there is no suite 'huge'"),
         ("build --arch sm_90a --out bundle --epilogue bias+tanh", "the epilogue 'bias+tanh' has 'tanh'"),
+        ("build --arch sm_90a --out a.npy", "the folder a.npy cannot be made"),
+        ("run a.npy b.npy --save a.npy/c.npy", "cannot be written"),
         ("tune --shape 8,0,8 --out tuning.json", "is empty"),
         ("build --arch sm_42 --out bundle", "unknown architecture 'sm_42'"),
     ],

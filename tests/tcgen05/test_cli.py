@@ -118,7 +118,7 @@ def test_layout_draws_the_same_in_the_terminal_and_as_svg(arguments, texts, tmp_
         ("tile --swizzle 48", "swizzle must be none, 32"),
         ("fragment --shape 8x8b", "shape must be"),
         ("accumulator --m 96", "64 or 128"),
-        ("accumulator --svg no/such/folder.svg", "No such file"),
+        ("accumulator --svg no/such/folder.svg", "cannot be written"),
     ],
 )
 def test_layout_errors(arguments, text):
@@ -150,4 +150,4 @@ def test_sim_expands_a_tilde_in_its_inputs(tmp_path, monkeypatch):
     result = CliRunner().invoke(app, ["sim", "~/k.ptx", "~/x.npy", "~/y.bin", "--block", "32"])
     assert result.exit_code == 0, result.output
     missing = CliRunner().invoke(app, ["sim", "~/none.ptx", "--block", "32"])
-    assert missing.exit_code == 2 and "No such file" in missing.output
+    assert missing.exit_code == 2 and "cannot be written" in missing.output

@@ -16,7 +16,7 @@ from gemm.dispatch.routes import Route
 from gemm.dispatch.tuning import table
 from gemm.dispatch.tuning.table import Key, Verdict, bucket_of
 from gemm.dispatch.tuning.trial import Trial
-from gemm.errors import GemmError, TuningWarning, check_writeable
+from gemm.errors import GemmError, TuningWarning
 from gemm.kernels.configs.base import fusion_for
 from gemm.launches import Choice
 from gemm.problem import Problem
@@ -48,7 +48,8 @@ def autotune(path: str | os.PathLike[str] | None = None) -> Iterator[None]:
     global generation, _open_sessions
     if path is not None:
         path = Path(path).expanduser()
-        check_writeable(path, replaced=True)
+        if path.is_dir() or not os.access(f"{path.parent}/", os.W_OK):  # the file is replaced as a whole
+            raise GemmError(f"{path} cannot be written: name a file in a folder that exists and is writeable")
         if path.exists():
             load_tuning(path)
     with _lock:

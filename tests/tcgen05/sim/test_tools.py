@@ -53,8 +53,8 @@ def test_the_command_runs_a_gemm_on_files(command, tmp_path):
     (tmp_path / "ring.ptx").write_text(job.ptx)
     for name, array in (("a", a.array), ("b", b.array), ("c", c)):
         np.save(f"{name}.npy", array)
-    assert a.array.dtype == ml_dtypes.bfloat16  # which .npy files cannot name
-    maps = "a.npy,dtype=bf16,box=128x64,swizzle=128 b.npy,dtype=bf16,box=32x64,swizzle=128"
+    assert a.array.dtype == ml_dtypes.bfloat16  # which a .npy file records only as two bytes
+    maps = "a.npy,box=128x64,swizzle=128 b.npy,dtype=bf16,box=32x64,swizzle=128"
     result = command(f"ring.ptx {maps} c.npy --block 192 --shared-bytes {SLOT + 4} --out results")
     assert result.exit_code == 0, result.output
     assert [path.name for path in (tmp_path / "results").iterdir()] == ["c.npy"]
@@ -70,7 +70,11 @@ def test_the_command_runs_a_gemm_on_files(command, tmp_path):
         ("null --block 1", 1, "may be null"),
         ("x.npy 3 --block 1", 1, "takes 1 arguments"),
         ("missing.npy --block 1", 2, "missing.npy"),
-        ("empty.npy --block 1", 2, "not an array"),
+        ("empty.npy --block 1", 2, "not a whole .npy file"),
+        ("x.npy,box=32,swizzle=128B --block 1X1", 1, "launch: argument 0"),
+        ("x.npy,swizzle=128 --block 1", 2, "goes with a box"),
+        ("x.npy --block 1 --out x.npy/results", 2, "cannot be made"),
+        ("x.npy --block 1 --timeline absent/t.json", 2, "cannot be written"),
         ("three --block 1", 2, "not a number"),
         ("x.npy,box=5 --block 1", 2, "multiple of 16 bytes"),
         ("x.npy,colour=red --block 1", 2, "not an option"),
