@@ -4,25 +4,27 @@ Launches meet only through the stream's order, and each call has scratch memory 
 another that may not be running, there is no flag to reset, and the order of every sum is fixed.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from descriptors.integers import round_up
-from gemm.kernels.configs.base import Config, Fusion
+from descriptors.integers import ceil_div, round_up
+from gemm.kernels.configs.base import Config, Fusion, need
 from gemm.kernels.helpers.launches import SliceSum, slice_sum_launch
 from gemm.launches import Choice, Executor, gemm_launch
 from gemm.problem import Problem
+from gemm.problem.definition import format_of
+from gemm.problem.formats import FP8_FORMATS
 from gemm.problem.views import Array, repeated, restrided
 from tcgen05.runtime import Launch
 
 Axis = Literal["rows", "columns"]
 
 _AXES_ALONG = {
-    "rows": {"a": -2, "out": -2, "residual": -2},
-    "columns": {"b": -2, "out": -1, "residual": -1, "bias": -1},
+    "rows": {"a": -2, "a_scales": -2, "out": -2, "residual": -2},
+    "columns": {"b": -2, "b_scales": -2, "gate": -2, "gate_scales": -2, "out": -1, "residual": -1, "bias": -1},
 }
 
 
@@ -62,8 +64,10 @@ class Division:
         if self.slices == 1:
             yield gemm_launch(rest, self.choice, executor, pdl), f"{self.choice.name} on the rest"
         else:
-            a, b = (repeated(_stack_of_one(operand), self.slices) for operand in (rest.a, rest.b))
-            launch = gemm_launch(Problem(a, b, _cut(partials, -1, 0, rest.n)), self.choice, executor, pdl)
+            operands = _present(rest, ("a", "b", "a_scales", "b_scales"))
+            stacks: dict[str, Any] = {name: repeated(_stack_of_one(x), self.slices) for name, x in operands.items()}
+            sums = Problem(out=_cut(partials, -1, 0, rest.n), formats=rest.formats, **stacks)
+            launch = gemm_launch(sums, self.choice, executor, pdl)
             yield launch, f"{self.choice.name} on {self.slices} slices of K"
             yield slice_sum_launch(partials, rest, executor.arch), "add up the slices, in a fixed order"
 
@@ -83,10 +87,16 @@ def kernels_of(engine: Choice | Division, fusion: Fusion) -> list[Config | Slice
 
 def _window(problem: Problem, axis: Axis, start: int, stop: int) -> Problem:
     """The part of the problem that makes these rows or columns of the result."""
-    cuts = _AXES_ALONG[axis]
-    arrays = {name: array for name in cuts if (array := getattr(problem, name)) is not None}
-    parts: dict[str, Any] = {name: _cut(array, cuts[name], start, stop) for name, array in arrays.items()}
+    cuts, parts = _AXES_ALONG[axis], dict[str, Any]()
+    for name, array in _present(problem, cuts).items():
+        rows = FP8_FORMATS[format_of(problem, name)].scale_rows if name.endswith("_scales") else 1
+        need(start % rows == 0, f"the head has {start} {axis}, but {rows} of them share their scales: round it down")
+        parts[name] = _cut(array, cuts[name], start // rows, ceil_div(stop, rows))
     return replace(problem, **parts)
+
+
+def _present(problem: Problem, names: Iterable[str]) -> dict[str, Array]:
+    return {name: array for name in names if (array := getattr(problem, name)) is not None}
 
 
 def _cut(array: Array, axis: int, start: int, stop: int) -> Array:

@@ -86,12 +86,12 @@ class Product:
         return gemm.plan(self.a, self.b, offsets=self.offsets, **self.arrays, **self.settings, **where)
 
     def prepared(self, executor, choice):
-        """A plan that runs this kernel, and its arrays."""
+        """A plan that runs this kernel or division, and its arrays."""
         call = Arrays(self.a, self.b, offsets=self.offsets, **self.arrays)
         arrays, options = api._unpacked(call, Options(**self.settings, pdl=True, gpu=executor))
         plan = gemm.Plan(arrays, options)
-        cfg = replace(choice.config, fusion=replace(choice.config.fusion, activation=plan._problem.activation))
-        choice = replace(choice, config=cfg)  # a plan holds a function as its trace
+        if callable(activation := plan._problem.activation):  # a plan holds a function as its trace
+            choice = replace(choice, config=replace(choice.config, fusion=replace(self.fusion, activation=activation)))
         plan._prepare(Route(choice, candidates._ways_to_read(plan._problem)[-1].copies))
         return plan, arrays
 

@@ -7,8 +7,6 @@ from gemm.kernels.configs import Fusion
 from tests.gemm.operands import small_integers
 from tests.gemm.products import Product, by_place
 
-pytest.importorskip("cutlass")
-
 EVERYTHING = Fusion("f16", scaled=True, bias="f16", activation="silu", gated=True, residual="f16")
 HALVES = ("f16", "f16")
 AMPERE = {"backend": "sim", "arch": "sm_80"}

@@ -7,8 +7,6 @@ from gemm.kernels.configs import Fusion
 from tests.gemm.operands import small_integers
 from tests.gemm.products import Product
 
-pytest.importorskip("cutlass")
-
 SIZES, HALVES = (0, 1, 21, 0, 5), ("f16", "f16")
 HOPPER = {"backend": "sim", "arch": "sm_90a"}
 A, B, OFFSETS = small_integers((12, 16), "f16"), small_integers((3, 8, 16), "f16").mT, np.int32([2, 2, 12])

@@ -4,7 +4,7 @@ from types import ModuleType
 
 from descriptors import Feature, architecture
 from gemm.dispatch.divisions import Division
-from gemm.dispatch.heuristics import ampere, blackwell, dividing, extended, hopper, sm120
+from gemm.dispatch.heuristics import ampere, blackwell, dividing, extended, hopper, hopper_extended, sm120
 from gemm.dispatch.heuristics.request import Request, stock_fusions
 from gemm.errors import GemmError
 from gemm.kernels.configs.base import Config
@@ -20,9 +20,7 @@ def rank(request: Request, arch: str, sm_count: int) -> list[Choice]:
     if request.k == 0:
         return [Choice(ampere.universal(request, arch))]
     family = _family(arch, request.dtype)
-    if request.is_extended:
-        return extended.rank(request, arch, sm_count)
-    choices = (family if request.aligned else ampere).rank(request, arch, sm_count)
+    choices = (extended if request.is_extended else family if request.aligned else ampere).rank(request, arch, sm_count)
     return [choice for choice in choices if choice.sums_in_order or not request.batch_invariant]
 
 
@@ -34,8 +32,12 @@ def engines(request: Request, arch: str, sm_count: int) -> list[Choice | Divisio
 
 def modelled_family(request: Request, arch: str) -> ModuleType | None:
     """The module with the menus of kernels for this request, if the time model covers it."""
-    is_plain = request.aligned and request.k > 0 and not (request.is_extended or request.block_scaled)
-    return family if is_plain and (family := _family(arch, request.dtype)) in (hopper, blackwell) else None
+    if not request.aligned or request.k == 0 or request.block_scaled or request.grouping:
+        return None
+    family = _family(arch, request.dtype)
+    if request.is_extended:
+        return hopper_extended if family is hopper else None
+    return family if family in (hopper, blackwell) else None
 
 
 def stock_configs(arch: str, dtype: str) -> list[Config]:

@@ -68,6 +68,12 @@ class Costs:
     slice_sum: float
     """To launch the kernel that adds up slices."""
     slice_bytes_per_cycle: float
+    part: float
+    """For each FP8 MMA that a consumer waits for, beyond the MMA's own time."""
+    promoted_sum: float
+    """For each FP8 sum that a thread adds to its total."""
+    scale: float
+    """For each scale that it loads to do so."""
 
 
 def costs_for(arch: str, gpu: str = "") -> Costs:

@@ -10,6 +10,7 @@ from gemm.dispatch.divisions import Axis, Division, Head
 from gemm.dispatch.heuristics.menus import Estimate, Menu
 from gemm.dispatch.heuristics.request import Request
 from gemm.kernels.configs.persistent import PersistentConfig
+from gemm.problem.formats import FP8_FORMATS
 
 _MARGIN = 1.02  # by which a division must beat one launch, since the model is no more exact than that
 _WORK_THAT_REPAYS_A_HEAD = 2**35  # multiply-adds: about 100 us on an H100
@@ -50,13 +51,14 @@ def _heads(request: Request, menu: Menu, sm_count: int) -> Iterator[tuple[float,
     for _, choice, _ in menu.ranked(request, sm_count, _HEADS):
         if not isinstance(cfg := choice.config, PersistentConfig):
             continue
-        height, width = cfg.oriented(cfg.tile_m * cfg.cluster_m, cfg.tile_n)
+        height, width = cfg.oriented(cfg.cover_m * cfg.cluster_m, cfg.cover_n * cfg.cluster_n)
         down, across, wave = ceil_div(request.m, height), ceil_div(request.n, width), sm_count // cfg.cluster_size
         whole = down * across // wave * wave
         if whole + wave - down * across < _IDLE_SHARE * down * across:
             continue
         extents: dict[Axis, int] = {"rows": whole // across * height, "columns": whole // down * width}
-        for axis, extent in extents.items():
+        for (axis, covered), name in zip(extents.items(), cfg.oriented(*cfg.formats), strict=True):
+            extent = covered - covered % (FP8_FORMATS[name].scale_rows if cfg.fp8 else 1)  # the rest starts a block
             head, rest = parts(request, axis, extent)
             if extent > 0 and rest.m > 0 and rest.n > 0:
                 (estimate,) = Menu([cfg]).ranked(head, sm_count)

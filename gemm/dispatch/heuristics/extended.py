@@ -9,7 +9,7 @@ from typing import Any
 
 from descriptors import architecture
 from descriptors.integers import ceil_div
-from gemm.dispatch.heuristics import hopper_extended
+from gemm.dispatch.heuristics import hopper_extended, hopper_groups
 from gemm.dispatch.heuristics.request import Request, buildable
 from gemm.dispatch.heuristics.waves import by_cost
 from gemm.kernels.configs import AmpereConfig, Sm100Config, Sm120Config
@@ -31,7 +31,7 @@ _PRODUCTS_PER_CLOCK = {Sm100Config: 4096, Sm120Config: 512, AmpereConfig: 1024} 
 def rank(request: Request, arch: str, sm_count: int) -> list[Choice]:
     """Nothing, if no tile can fuse the request's gate."""
     if architecture(arch).has_wgmma and request.grouping != "k":
-        return hopper_extended.rank(request, arch, sm_count)
+        return (hopper_groups if request.grouping else hopper_extended).rank(request, arch, sm_count)
     if not (tiles := configs(request, arch)):
         return []
     rate = _PRODUCTS_PER_CLOCK[type(tiles[0])] * (1 if request.dtype in ("f16", "bf16") else 2)
@@ -47,7 +47,9 @@ def configs(request: Request, arch: str) -> list[PersistentConfig]:
         options = request.persistent_options | {"arch": arch, "tma_store": False}
         return buildable(AmpereConfig, (options | tile for tile in _AMPERE_TILES))
     if target.has_wgmma:
-        return [*hopper_extended.configs(request, arch)]
+        return [
+            *(hopper_groups.configs(request, arch) if request.grouping else hopper_extended.menu(request, arch).configs)
+        ]
     if target.has_tcgen05:
         return buildable(Sm100Config, _sm100_options(request, arch))
     options = request.persistent_options | {"arch": arch, "b_dtype": request.b_dtype}

@@ -1,130 +1,98 @@
-"""Chooses Hopper's tile for FP8, for a gate and for groups. The figures are fitted to timings on an H100."""
+"""Hopper's menus for FP8 and for a gate. As those of `hopper.py`, they bound how many kernels can ever be compiled."""
 
 import functools
-import math
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import Any
 
-from descriptors.integers import ceil_div
-from gemm.dispatch.heuristics.menus import tiles
+from gemm.dispatch.heuristics.menus import Menu, tiles
 from gemm.dispatch.heuristics.request import Request, buildable
-from gemm.kernels.configs import HopperConfig
+from gemm.kernels.configs import ClusterSplitKConfig, HopperConfig
+from gemm.kernels.configs.tiled import TiledConfig
 from gemm.launches import Choice
 
 Options = dict[str, Any]
 
 # `tile_k` is given for 16-bit elements, and is twice that for FP8. A swapped tile's width counts the result's rows.
 _FP8 = [
-    *tiles(128, 64, 80, 96, 128, 160, 192, 224, 256),
-    *tiles(128, 256, cluster_m=2),
-    *tiles(64, 96, 128, 192),
-    *tiles(64, 32, 48, 64, tile_k=128),
-    *tiles(64, 16, 32, tile_k=128, swapped=True),
-    *tiles(128, 48, swapped=True),
+    *tiles(64, 16, 32, 48, 64, 80, 96, 128, tile_k=128),
+    *tiles(64, 96, 112, 128, 160, 192, 256),
+    *tiles(128, 48, 64, 80, 96, 112, 128, 144, 160, 176, 192, 224, 256),
+    *tiles(128, 128, 192, 256, cluster_m=2),
+    *tiles(128, 64, 128, tile_k=128),
+    *tiles(192, 64, 80, 96, 112, 128, staging_buffers=1),
+    *tiles(256, 96, 112, 128, slabs=2),
+    *tiles(256, 128, slabs=2, cluster_n=2),
+    *tiles(64, 16, 32, 48, tile_k=128, swapped=True),
+    *tiles(128, 32, 48, 80, 96, swapped=True),
 ]
+_FP8_SLICED = [
+    *tiles(64, 64, tile_k=128),
+    *tiles(64, 128),
+    *tiles(128, 128, 256),
+    *tiles(64, 32, tile_k=128, swapped=True),
+]
+
+# Half of the weights' side of a tile is the gate.
 _GATED = [
-    *tiles(128, 128, 160, 192, 224, 256),
-    *tiles(128, 256, cluster_m=2),
-    *tiles(64, 256),
-    *tiles(64, 64, 96, 128, tile_k=128),
+    *tiles(64, 32, 64, 96, 128, 160, tile_k=128),
+    *tiles(64, 192, 224, 256),
+    *tiles(128, *range(64, 257, 32)),
+    *tiles(128, 224, 256, cluster_m=2),
+    *tiles(192, 128, 160, 192, staging_buffers=1),
+    *tiles(128, 16, 32, 48, 80, 96, 112, 144, 160, slabs=2, swapped=True),
+    *tiles(256, 48, 80, 96, 112, 128, 144, 160, 176, slabs=2, swapped=True),
 ]
-
-
-class _ForGroups(NamedTuple):
-    """A tile, and the largest mean size of a group and depth for which it is the first choice."""
-
-    tile: Options
-    rows: float = math.inf
-    depth: float = math.inf
-
-
-def _swapped(tile_m: int, tile_n: int, **options: Any) -> Options:
-    return {"tile_m": tile_m, "tile_n": tile_n, "swapped": True, **options}
-
-
-_WIDE = {"tile_m": 128, "tile_n": 256}
-_GROUPED = [
-    _ForGroups(_swapped(64, 16, tile_k=128), rows=12),
-    _ForGroups(_swapped(64, 32, tile_k=128), rows=24),
-    _ForGroups(_swapped(128, 64, width_step=32), rows=52),
-    _ForGroups(_swapped(128, 160, width_step=32, cluster_m=2), rows=144),
-    _ForGroups(_swapped(128, 256, width_step=32, cluster_m=2), rows=210),
-    _ForGroups(_swapped(256, 160, width_step=16, slabs=2), rows=300, depth=4096),
-    _ForGroups(_WIDE, depth=1024),
-    _ForGroups(_swapped(128, 256, width_step=32, cluster_m=2)),
+_GATED_SPLIT = [*tiles(64, 64, 128, tile_k=128), *tiles(128, 128), *tiles(128, 48, 64, swapped=True)]
+_GATED_FOR_FEW_ROWS = [
+    *tiles(128, 8, 16, 32, blocks_per_sm=2, max_stages=5, swapped=True),
+    *tiles(128, 8, 16, 32, tile_k=128, swapped=True),
 ]
-_GROUPED_GATED = [
-    _ForGroups(_swapped(128, 16, slabs=2), rows=12),
-    _ForGroups(_swapped(128, 64, slabs=2), rows=52),
-    _ForGroups(_swapped(256, 160, width_step=32, slabs=2), rows=300),
-    _ForGroups(_WIDE),
-]
-_GROUPED_FP8 = [
-    _ForGroups(_swapped(64, 16, tile_k=128), rows=12),
-    _ForGroups({"tile_m": 64, "tile_n": 128}, rows=52),
-    _ForGroups(_WIDE),
-]
-
-
-@dataclass(frozen=True)
-class Costs:
-    """In cycles. They are fitted to put tiles in order, not to describe the chip."""
-
-    loaded_row: float
-    """Each row that a CTA asks L2 for, in a line: 128 bytes of K."""
-    step: float
-    tile: float
-
-
-_FP8_COSTS = Costs(loaded_row=2.7, step=47, tile=0)
-_GATED_COSTS = Costs(loaded_row=0.8, step=236, tile=6500)
-_SUMS_PER_CYCLE = 32  # that an SM's tensor cores advance by a line
 
 
 def rank(request: Request, arch: str, sm_count: int) -> list[Choice]:
-    if request.grouping:
-        rows = request.m / max(request.groups, 1)
-        menu = sorted(_menu_for_groups(request), key=lambda entry: rows > entry.rows or request.k > entry.depth)
-        return [Choice(cfg, band=8) for cfg in _built(request, arch, [entry.tile for entry in menu])]
-    costs = _FP8_COSTS if request.fp8 else _GATED_COSTS
-    ranked = sorted(configs(request, arch), key=lambda cfg: estimate(request, cfg, sm_count, costs))
-    return [Choice(cfg, band=_band(cfg, sm_count)) for cfg in ranked]
+    return [estimate.choice for estimate in menu(request, arch).ranked(request, sm_count)]
 
 
-def configs(request: Request, arch: str) -> list[HopperConfig]:
-    if request.grouping:
-        return _built(request, arch, [entry.tile for entry in _menu_for_groups(request)])
-    return _built(request, arch, _GATED if request.fusion.gated else _FP8)
+def menu(request: Request, arch: str) -> Menu:
+    return _menu(request.without_sizes(), arch)
 
 
-def estimate(request: Request, cfg: HopperConfig, sm_count: int, costs: Costs) -> float:
-    height, width = cfg.oriented(cfg.cover_m * cfg.cluster_m, cfg.cover_n * cfg.cluster_n)
-    count = request.batches * ceil_div(request.m, height) * ceil_div(request.n, width)
-    waves = ceil_div(count, max(sm_count // cfg.cluster_size, 1))
-    rows, lines = cfg.tile_m + cfg.tile_n / cfg.cluster_m, cfg.tile_k / (128 if request.fp8 else 64)
-    line = math.hypot(cfg.tile_m * cfg.tile_n / _SUMS_PER_CYCLE, costs.loaded_row * rows)
-    return waves * (ceil_div(request.k, cfg.tile_k) * (lines * line + costs.step) + costs.tile)
+def sliced_menu(request: Request, arch: str) -> Menu:
+    """The kernel that adds up slices takes no gate."""
+    return Menu([]) if request.fusion.gated else _sliced_menu(request.as_slices().without_sizes(), arch)
 
 
-def _menu_for_groups(request: Request) -> list[_ForGroups]:
-    if request.fp8:
-        return _GROUPED_FP8
-    return _GROUPED_GATED if request.fusion.gated else _GROUPED
+def persistent_configs(kind: Request, arch: str, listed: Iterable[Options]) -> list[HopperConfig]:
+    """Those of the tiles that can be built for this kind of request."""
+    return [cfg for tile in listed for cfg in _persistent(kind, arch, **tile)]
 
 
-def _built(request: Request, arch: str, menu: list[Options]) -> list[HopperConfig]:
-    kind = replace(request, m=0, n=0, k=0, batches=1, groups=0)
-    return list(dict.fromkeys(cfg for tile in menu for cfg in _config_if_any(kind, arch, **tile)))
+@functools.lru_cache(maxsize=256)
+def _menu(kind: Request, arch: str) -> Menu:
+    configs: list[TiledConfig] = [*persistent_configs(kind, arch, _GATED if kind.fusion.gated else _FP8)]
+    if not kind.fp8 and kind.batches == 1:
+        whole = (tile | {"clustered": False} for tile in _GATED_FOR_FEW_ROWS)
+        listed = *_GATED_SPLIT, *_GATED_FOR_FEW_ROWS, *whole
+        configs += buildable(ClusterSplitKConfig, (_split_options(kind, arch, tile) for tile in listed))
+    return Menu(configs)
+
+
+@functools.lru_cache(maxsize=256)
+def _sliced_menu(kind: Request, arch: str) -> Menu:
+    return Menu(persistent_configs(kind, arch, (tile | {"sliced": True} for tile in _FP8_SLICED)))
 
 
 @functools.lru_cache(maxsize=1024)
-def _config_if_any(request: Request, arch: str, **tile: Any) -> list[HopperConfig]:
-    seen = request.transposed() if tile.get("swapped") else request
-    depth = tile.get("tile_k", 64) * (2 if request.fp8 else 1)
-    options = seen.persistent_options | {"arch": arch, "b_dtype": seen.b_dtype} | tile | {"tile_k": depth}
-    return buildable(HopperConfig, [options])
+def _persistent(kind: Request, arch: str, **tile: Any) -> list[HopperConfig]:
+    seen = kind.transposed() if tile.get("swapped") else kind
+    depth = tile.get("tile_k", 64) * (2 if kind.fp8 else 1)
+    return buildable(
+        HopperConfig, [seen.persistent_options | tile | {"arch": arch, "b_dtype": seen.b_dtype, "tile_k": depth}]
+    )
 
 
-def _band(cfg: HopperConfig, sm_count: int) -> int:
-    """A wave needs the fewest operand rows from DRAM if its patch of the result is square."""
-    return max(1, round(math.sqrt(sm_count * cfg.cover_m * cfg.cover_n) / (cfg.cover_m * cfg.cluster_m)))
+def _split_options(kind: Request, arch: str, tile: Options) -> Options:
+    swapped = tile.get("swapped", False)
+    options = (kind.transposed() if swapped else kind).persistent_options | tile | {"arch": arch}
+    is_aligned = options.pop("tma_store")
+    return options | {"paired": is_aligned and kind.n % 2 == 0 and not swapped}

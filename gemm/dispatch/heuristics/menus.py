@@ -38,7 +38,8 @@ class Menu:
         """The first `count` that can compute the request, quickest first. Sliced ones get the slices to fill a wave."""
         if (kernels := self._kernels) is None:
             return []
-        first, sizes, steps = self.configs[0], model.Sizes.of(request), np.ceil(request.k / kernels.tile_k)
+        first, sizes = self.configs[0], model.Sizes.of(request)
+        steps = np.ceil(sizes.k / kernels.tile_k)
         down, across = model.tile_counts(kernels, sizes)
         slices = np.ones_like(steps)
         if first.sliced:
@@ -69,9 +70,9 @@ def with_band(choice: Choice, request: Request, sm_count: int) -> Choice:
     if not isinstance(cfg, PersistentConfig):
         return choice
     m, n = cfg.oriented(request.m, request.n)
-    down, across = ceil_div(m, cfg.tile_m), ceil_div(n, cfg.tile_n)
+    down, across = ceil_div(m, cfg.cover_m), ceil_div(n, cfg.cover_n)
     side = math.sqrt(sm_count * cfg.tile_m * cfg.tile_n)
-    if down * across > sm_count and n > side * (2 if cfg.swapped else 1):
+    if down * across > sm_count and n * cfg.tile_n / cfg.cover_n > side * (2 if cfg.swapped else 1):
         ctas = round(side / cfg.tile_m)
     elif cfg.swapped:
         ctas = 1 if across <= _LOW_BAND else 2

@@ -1,8 +1,10 @@
-"""Estimates how long a launch of a wgmma or tcgen05 kernel takes, for 16-bit operands.
+"""Estimates how long a launch of a wgmma or tcgen05 kernel takes.
 
 The tiles run in waves. Within a wave four things go on side by side, and the slowest decides: the busiest SM's steps
 along K, the bytes that leave L2, the bytes that leave DRAM, and the energy, since a busy GPU is at its power limit.
 Every quantity is a NumPy array with an entry for each launch, so one call weighs all the candidates.
+
+Depths count 16-bit elements, so FP8's are halved. A gate doubles the weights' rows, as it does a tile's.
 """
 
 from collections.abc import Sequence
@@ -50,6 +52,14 @@ class Kernels(NamedTuple):
     """In all the TMA stores of one tile."""
     exposed: Any
     """The elements of a tile that the tensor cores must wait for the consumers to store."""
+    waiting: Any
+    """The cycles of a step for which an FP8 consumer waits for its own MMAs, before it can promote their sums."""
+    parts: Any
+    """How many times it does so in a step. This and the next two are zero for 16-bit operands."""
+    promoted: Any
+    """The sums that one of its threads promotes in a step."""
+    scales: Any
+    """The scales that such a thread loads for them."""
 
     @classmethod
     def of(cls, choices: Sequence[Choice]) -> "Kernels":
@@ -70,9 +80,9 @@ class Sizes(NamedTuple):
 
     @classmethod
     def of(cls, request: Request, slices: Any = 1) -> "Sizes":
-        m, n, k = request.m, request.n, request.k
+        m, n, k = request.m, request.n, request.k / (2 if request.fp8 else 1)
         pitches = k if request.a_major == "k" else m, k if request.b_major == "k" else n
-        return cls(m, n, k, request.batches, slices, *pitches)
+        return cls(m, n * request.fusion.products, k, request.batches, slices, *pitches)
 
 
 def tile_counts(kernels: Kernels, sizes: Sizes) -> tuple[Any, Any]:
@@ -138,7 +148,9 @@ class _Step(NamedTuple):
         b_lines = tile_n / kernels.cluster_m * (1 + costs.straddling * b_straddles)  # a cluster fetches B once
         l2_lines = depth * (a_lines + b_lines)
         read_lines = depth * (tile_m + tile_m / 64 * kernels.b_rows)  # all of B is read for each 64 rows of A
-        busy = _slowest(_SHARPNESS, kernels.multiplying, depth * filling, costs.operand_line * read_lines)
+        promoting = costs.part * kernels.parts + costs.promoted_sum * kernels.promoted + costs.scale * kernels.scales
+        units = kernels.multiplying, depth * filling, costs.operand_line * read_lines, kernels.waiting + promoting
+        busy = _slowest(_SHARPNESS, *units)
         energy = costs.multiply_energy * kernels.multiplying + costs.operand_energy * read_lines
         return cls(busy, l2_lines, energy + costs.l2_energy * l2_lines)
 
@@ -162,10 +174,13 @@ def _facts(choice: Choice) -> Kernels:
     assert isinstance(cfg, TiledConfig)
     # A tcgen05 MMA of 64 rows leaves half of the tensor core idle.
     rows, rate = (max(cfg.tile_m, 128), 4096) if architecture(cfg.arch).has_tcgen05 else (cfg.tile_m, 2048)
+    fp8 = cfg if isinstance(cfg, HopperConfig) and cfg.fp8 else None
+    tile_k = cfg.tile_k // (2 if fp8 else 1)
+    multiplying = rows * cfg.tile_n * tile_k / rate
     return Kernels(
         tile_m=cfg.tile_m,
         tile_n=cfg.tile_n,
-        tile_k=cfg.tile_k,
+        tile_k=tile_k,
         swapped=cfg.swapped,
         persistent=isinstance(cfg, PersistentConfig),
         cluster_m=cfg.cluster_size,
@@ -173,11 +188,19 @@ def _facts(choice: Choice) -> Kernels:
         blocks_per_sm=cfg.blocks_per_sm,
         stages=cfg.stages,
         b_rows=cfg.b_tile.rows,
-        multiplying=rows * cfg.tile_n * cfg.tile_k / rate,
-        column_step=cfg.chunk_n if isinstance(cfg, PersistentConfig) else 8,
-        stored_rows=cfg.tile_m * cfg.tile_n / cfg.staging_tile.k if isinstance(cfg, PersistentConfig) else 0,
-        exposed=cfg.tile_m * (cfg.tile_n - cfg.deferred_chunks * cfg.chunk_n) if isinstance(cfg, HopperConfig) else 0,
+        multiplying=multiplying,
+        column_step=fp8.column_step if fp8 else cfg.chunk_n if isinstance(cfg, PersistentConfig) else 8,
+        stored_rows=cfg.cover_m * cfg.cover_n / cfg.staging_tile.k if isinstance(cfg, PersistentConfig) else 0,
+        exposed=_exposed(cfg) if isinstance(cfg, HopperConfig) else 0,
+        waiting=multiplying / fp8.consumers / fp8.parts_in_flight if fp8 else 0,
+        parts=fp8.parts if fp8 else 0,
+        promoted=fp8.parts * fp8.part_n // 2 if fp8 else 0,
+        scales=fp8.scales_in_a_step if fp8 else 0,
     )
+
+
+def _exposed(cfg: HopperConfig) -> int:
+    return cfg.fusion.products * cfg.cover_m * (cfg.cover_n - cfg.deferred_chunks * cfg.chunk_n)
 
 
 def _oriented(kernels: Kernels, for_a: Any, for_b: Any) -> tuple[Any, Any]:

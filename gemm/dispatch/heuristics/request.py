@@ -58,7 +58,7 @@ class Request:
 
     @property
     def is_extended(self) -> bool:
-        """Whether it needs what only the persistent kernels have."""
+        """Whether it needs what only some of the kernels have."""
         return self.fp8 or self.grouping is not None or self.fusion.gated
 
     def transposed(self) -> "Request":
@@ -69,7 +69,8 @@ class Request:
 
     def without_sizes(self) -> "Request":
         """What decides which kernels can serve it: the types, the layouts, N's parity, and whether it is a stack."""
-        return replace(self, m=0, n=self.n % 2, k=0, batches=min(self.batches, 2), gpu="", batch_invariant=False)
+        sizeless = replace(self, m=0, n=self.n % 2, k=0, batches=min(self.batches, 2), groups=0)
+        return replace(sizeless, gpu="", batch_invariant=False)
 
     def as_slices(self) -> "Request":
         """The request for the fp32 sums of slices of its K."""

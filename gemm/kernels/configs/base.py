@@ -67,6 +67,11 @@ class Fusion:
             need_one_of("activation", self.activation, ACTIVATION_CODES)
 
     @property
+    def products(self) -> int:
+        """How many sums make one element of the result."""
+        return 2 if self.gated else 1
+
+    @property
     def sees_place(self) -> bool:
         """Whether the activation takes each value's row and column too."""
         return callable(self.activation) and sees_place(self.activation)
@@ -221,7 +226,7 @@ def need_aligned_rows(problem: Problem, majors: tuple[str, str]) -> None:
         need(fits, f"an operand with strides {operand.strides} has no aligned {major}-major rows: copy it")
 
 
-def plan_inbox(plan: SharedMemoryPlan, fragments: int) -> None:
+def plan_inbox(plan: SharedMemoryPlan, fragments: int, products: int = 1) -> None:
     """Add what a `ClusterSum` needs. Where the splits do not divide the fragments, a CTA has one more from each."""
-    plan.raw("inbox", FRAGMENT_BYTES, count=fragments + MAX_SPLITS - 1)
+    plan.raw("inbox", products * FRAGMENT_BYTES, count=fragments + MAX_SPLITS - 1)
     plan.barriers("inbox.full")

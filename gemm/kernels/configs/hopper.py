@@ -143,10 +143,20 @@ class HopperConfig(PersistentConfig):
         return self.scales_each_block
 
     @property
+    def parts(self) -> int:
+        """How many FP8 MMAs a consumer starts and promotes in a step."""
+        return self.tile_k // FP8_BLOCK * self.slabs * self.tile_n // self.part_n
+
+    @property
+    def scales_in_a_step(self) -> int:
+        """Those that a thread holds: for each block along K, one for each of its rows and each run of its columns."""
+        columns = self.tile_n // (4 if self.factor_columns == 1 else self.factor_columns)
+        return self.factor_blocks * (2 * self.slabs + columns) if self.scales_each_block else 0
+
+    @property
     def parts_in_flight(self) -> int:
         """A lone consumer has no other to fill its waits, so it starts a stage's next part early if it has room."""
-        parts = self.tile_k // FP8_BLOCK * self.slabs
-        return 2 if self.consumers == 1 and parts > 1 and self.tile_n <= 64 else 1
+        return 2 if self.consumers == 1 and self.parts > 1 and self.tile_n <= 64 else 1
 
     @property
     def starts_in_turn(self) -> bool:
@@ -167,8 +177,8 @@ class ClusterSplitKConfig(SplitKConfig):
 
     KERNEL = "gemm.kernels.sm90.split_k:cluster_split_k_gemm"
     FEATURES = (Feature.WGMMA,)
+    FUSES_GATE = True
     takes_turns: ClassVar[bool] = False
-    slabs: ClassVar[int] = 1
 
     arch: str = "sm_90a"
     swapped: bool = False
@@ -180,6 +190,8 @@ class ClusterSplitKConfig(SplitKConfig):
     def _check(self) -> None:
         _check_wgmma_tile(self)
         super()._check()
+        whole = self.cover_m % 64 == self.cover_n % 8 == 0
+        need(whole, f"half of a {self.tile_m} x {self.tile_n} tile is the gate's, but is no whole MMA: round it up")
         need(not (self.swapped and self.paired), "a swapped kernel's lanes hold no neighbouring columns: unset paired")
 
     def _check_job(self, job: Job) -> None:
@@ -189,20 +201,25 @@ class ClusterSplitKConfig(SplitKConfig):
 
     @property
     def consumer_warps(self) -> int:
-        return self.tile_m // CHUNK_ROWS
+        return self.cover_m // CHUNK_ROWS
 
     @property
     def consumers(self) -> int:
-        return self.tile_m // 64
+        return self.cover_m // 64
+
+    @property
+    def slabs(self) -> int:
+        """A swapped kernel has its gate in a second one."""
+        return self.tile_m // self.cover_m
 
     @property
     def fragments(self) -> int:
-        return self.consumer_warps * self.tile_n // 8
+        return self.consumer_warps * self.cover_n // 8
 
     def _declare(self, pipeline: Pipeline) -> None:
         compute, load = pipeline.role("compute", self.consumer_warps), pipeline.role("load")
         if self.clustered:
-            plan_inbox(pipeline.plan, self.fragments)
+            plan_inbox(pipeline.plan, self.fragments, self.fusion.products)
         self._declare_operands(pipeline, producers=Tma(load), consumers=Wgmma(compute))
 
 

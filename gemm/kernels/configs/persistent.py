@@ -125,7 +125,7 @@ class PersistentConfig(TiledConfig):
         need_one_of("grouping", self.grouping, self.GROUPINGS)
         storable = self.cover_n % 16 == 0 or self.store_rows > 0
         need(storable, f"tile_n is {self.tile_n}, but the epilogue stores 16 columns at once: round it up")
-        need(not (self.sliced and (self.fp8 or self.grouping)), "sliced is set, but it is for plain products: unset it")
+        need(not (self.sliced and self.grouping), "sliced is set, but it is for products with no groups: unset it")
         if self.fusion.gated:
             self._check_gate()
         if self.fp8:
@@ -172,11 +172,6 @@ class PersistentConfig(TiledConfig):
         problem, (share, _) = job.problem, self.oriented(self.a_share, self.b_share)
         inputs = arguments.tensor_map(arguments.of_each_group(problem.a, problem), share)
         return [*self.oriented(inputs, arguments.tensor_map(problem.b, self.weights_box))]
-
-    def _gate(self, job: Job) -> list[Any]:
-        """The fields of an `Operand`, if there is a gate."""
-        gate = job.problem.gate
-        return [] if gate is None else [arguments.tensor_map(gate, self.weights_box), None]
 
     def _scales(self, problem: Problem) -> list[Any]:
         arrays = [*self.oriented(problem.a_scales, problem.b_scales), problem.gate_scales]

@@ -155,6 +155,11 @@ class TiledConfig(Config):
         need(splits <= steps, f"K = {k} is {steps} steps, too few for {splits} splits: use another kernel")
         need_aligned_rows(job.problem, self.oriented(self.a_major, self.b_major))
 
+    def _gate(self, job: Job) -> list[Any]:
+        """The fields of an `Operand`, if there is a gate."""
+        gate = job.problem.gate
+        return [] if gate is None else [arguments.tensor_map(gate, self.weights_box), None]
+
     def _tcgen05_instruction(self, kind: str = "f16", cta_group: int = 1) -> InstructionDescriptor:
         return InstructionDescriptor(
             kind,
@@ -180,10 +185,9 @@ class SplitKConfig(TiledConfig):
     """A kernel with one cluster to a tile, whose CTAs each take a range of K."""
 
     def _arguments(self, job: Job) -> list[Any]:
-        problem = job.problem
-        a, b = self.oriented(problem.a, problem.b)
-        maps = arguments.tensor_map(a, self.a_tile), arguments.tensor_map(b, self.b_tile)
-        return [*maps, arguments.output(problem), arguments.shape(problem)]
+        problem, (tile, _) = job.problem, self.oriented(self.a_tile, self.b_tile)
+        maps = self.oriented(arguments.tensor_map(problem.a, tile), arguments.tensor_map(problem.b, self.weights_box))
+        return [*maps, arguments.output(problem), arguments.shape(problem), *self._gate(job)]
 
     def _grid(self, job: Job) -> tuple[int, ...]:
         down, across = self.oriented(*self.tile_counts(job.problem))

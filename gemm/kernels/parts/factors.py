@@ -54,7 +54,7 @@ def load_factors(cfg: PersistentConfig, scales: _Scales, shape: Shape, tile: Til
         *_copies(cfg, "b", scales, tile.column, shape.n, tile),
     ]
     last_block = ceil_div(shape.k, FP8_BLOCK) - 1  # a deep stage may reach past K, where the sums are zero
-    for step in loop(0, tile.k_steps) if cfg.scales_each_block else [Uint32(0)]:
+    for step in loop(tile.first_step, tile.first_step + tile.k_steps) if cfg.scales_each_block else [Uint32(0)]:
         with cfg.factors.produce() as stage:
             for block, (index, source, stride, exists, nbytes) in itertools.product(range(cfg.factor_blocks), copies):
                 with only_if(exists):

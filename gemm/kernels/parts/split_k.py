@@ -4,6 +4,7 @@ The grid is (splits, tiles across the result, tiles down it), with clusters alon
 """
 
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import Any
 
 from cutlass import Float32, Uint32
@@ -20,18 +21,22 @@ def own_tile(cfg: TiledConfig, shape: Shape) -> Tile:
     """This CTA's tile, with its range of K."""
     steps = share_of(ceil_div(shape.k, cfg.tile_k), threads.block_index(0), threads.block_count(0))
     down, across = cfg.oriented(threads.block_index(2), threads.block_index(1))
-    return Tile(Uint32(0), down * cfg.tile_m, across * cfg.tile_n, *steps)
+    return Tile(Uint32(0), down * cfg.cover_m, across * cfg.cover_n, *steps)
 
 
 def finished_fragments(
     cfg: TiledConfig, sums: Sequence[Float32], partials: ClusterSum | None, warp: Uint32
 ) -> Iterable[tuple[Uint32, Uint32, Sequence[Float32]]]:
-    """A warp with the `sums` of 16 rows hands them round, and gets its share of the totals with their corners."""
-    across = cfg.tile_n // 8
-    fragments: Iterable[Any] = [(warp * across + index, sums[4 * index : 4 * index + 4]) for index in range(across)]
+    """A warp with the `sums` of 16 rows hands them round, and gets its share of the totals with their corners.
+
+    A gate's sums follow the others: here, and in each fragment.
+    """
+    across = cfg.cover_n // 8
+    fours = [sums[start : start + 4] for start in range(0, len(sums), 4)]
+    fragments: Iterable[Any] = [(warp * across + index, [*chain(*fours[index::across])]) for index in range(across)]
     if partials is not None:
         for fragment, values in fragments:
             partials.send(fragment, values)
-        fragments = partials.totals(warp, cfg.tile_m // 16)
+        fragments = partials.totals(warp, cfg.cover_m // 16)
     for fragment, totals in fragments:
         yield fragment // across * 16, fragment % across * 8, totals

@@ -39,9 +39,7 @@ class Promotion(Handle):
         self._partials = [wgmma.Accumulator(cfg.part_n) for _ in range(cfg.parts_in_flight)]
         starts = range(cfg.tile_k // FP8_BLOCK), range(cfg.slabs), range(0, cfg.tile_n, cfg.part_n)
         self._parts = list(itertools.starmap(_Part, itertools.product(*starts)))
-        columns = cfg.tile_n // (4 if cfg.factor_columns == 1 else cfg.factor_columns)
-        count = cfg.factor_blocks * (2 * cfg.slabs + columns) * cfg.scales_each_block
-        self._scales = [Variable(Float32(0)) for _ in range(count)]
+        self._scales = [Variable(Float32(0)) for _ in range(cfg.scales_in_a_step)]
         if cfg.starts_in_turn:
             with only_if(self._consumer == 1):
                 self._pass_turn()

@@ -5,13 +5,13 @@ be as small as 8, rather than its M of 64.
 """
 
 from functools import partial
-from typing import Any
+from itertools import chain
 
 import cutlass
 from cutlass import cute
 
 from gemm.kernels.configs import ClusterSplitKConfig, Output, Shape
-from gemm.kernels.parts.loader import Operand, load_operands
+from gemm.kernels.parts.loader import Gate, Operand, load_operands, maps_in_use
 from gemm.kernels.parts.output import Result
 from gemm.kernels.parts.reduction import ClusterSum, store_fragment
 from gemm.kernels.parts.scheduler import Tile
@@ -28,26 +28,28 @@ def cluster_split_k_gemm(
     b_map: TensorMapParameter,
     output: Output,
     shape: Shape,
+    gate: Gate,
 ) -> None:
-    partials: Any = ClusterSum(SharedMemory(cfg.plan), cfg.fragments) if cutlass.const_expr(cfg.clustered) else None
+    a, b, partials = Operand(a_map), Operand(b_map), None
     if cutlass.const_expr(cfg.clustered):
+        partials = ClusterSum(SharedMemory(cfg.plan), cfg.fragments, cfg.fusion.products)
         partials.init(warp=cfg.consumer_warps)
     tile = own_tile(cfg, shape)
     computed = slid_inside(tile, cfg, shape.seen_by(cfg), 8)
 
-    with cfg.pipeline.start(prefetch=[a_map, b_map]):
+    with cfg.pipeline.start(prefetch=maps_in_use(cfg, a, b, gate)):
         if cutlass.const_expr(cfg.clustered):
             cluster.arrive(relaxed=True)  # the inboxes are ready; nobody waits for that until it has something to send
         dependent_launch.wait_for_previous()  # the next kernel is not released early: it would crowd onto a few SMs
         cfg.pipeline.run(
-            load=partial(load, cfg, Operand(a_map), Operand(b_map), computed),
+            load=partial(load, cfg, a, b, gate, computed),
             compute=partial(compute, cfg, tile, computed, partials, Result(cfg.fusion, output, shape)),
         )
 
 
-def load(cfg: ClusterSplitKConfig, a: Operand, b: Operand, computed: Tile) -> None:
+def load(cfg: ClusterSplitKConfig, a: Operand, b: Operand, gate: Gate, computed: Tile) -> None:
     """Producer warp: stream this CTA's range of K through the ring. The weights are read once, so L2 may drop them."""
-    load_operands(cfg, a, b, computed, tma.Eviction.FIRST)
+    load_operands(cfg, a, b, computed, tma.Eviction.FIRST, gate)
     if cfg.clustered:
         cluster.wait()
 
@@ -55,7 +57,7 @@ def load(cfg: ClusterSplitKConfig, a: Operand, b: Operand, computed: Tile) -> No
 def compute(cfg: ClusterSplitKConfig, tile: Tile, computed: Tile, partials: ClusterSum | None, result: Result) -> None:
     """Consumer warpgroup: multiply, hand the partial sums round, and finish this CTA's share of them."""
     warp = threads.warp_index()
-    (sums,), shape = multiply(cfg, warp // 4, tile), result.shape.seen_by(cfg)
+    sums, shape = [*chain(*multiply(cfg, warp // 4, tile))], result.shape.seen_by(cfg)
     if cfg.clustered:
         cluster.wait()
     for down, across, totals in finished_fragments(cfg, sums, partials, warp):

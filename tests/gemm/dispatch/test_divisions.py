@@ -15,7 +15,9 @@ from gemm.dispatch.heuristics import Request, engines
 from gemm.kernels.configs import ConfigError, Fusion, HopperConfig, Sm100Config
 from gemm.launches import Choice
 from gemm.problem import Problem
+from gemm.problem.formats import kernel_format
 from tests.gemm.operands import GUARD, aligned, guarded_result, small_integers
+from tests.gemm.products import Product
 
 FUSED = Fusion("bf16", scaled=True, bias="f32", activation="relu")
 
@@ -53,6 +55,27 @@ def test_a_head_and_the_rest_cover_the_result(hopper, axis, slices):
         88,
         200,
     )
+
+
+@pytest.mark.parametrize(("axis", "extent"), [("rows", 64), ("columns", 128)])
+@pytest.mark.parametrize("formats", [("fp8_1x128", "fp8_128x128"), ("fp8_tensor", "fp8_row")], ids=["blocks", "rows"])
+def test_fp8s_scales_are_divided_with_its_elements(hopper, formats, axis, extent):
+    a, b = map(kernel_format, formats)
+    tile = HopperConfig(dtype=a, b_dtype=b, tile_m=64, tile_n=64, tile_k=128, fusion=FUSED)
+    division = Division(sliced(tile), 2, Head(Choice(tile), axis, extent))
+    Product(70, 136, 400, formats, FUSED).run_kernel(hopper, division)
+
+
+def test_a_head_that_ends_within_a_block_of_scales_is_refused(hopper):
+    tile = HopperConfig(dtype="fp8_1x128", b_dtype="fp8_128x128", tile_m=64, tile_n=64, tile_k=128, fusion=FUSED)
+    with pytest.raises(ConfigError, match="the head has 64 columns, but 128 of them share their scales"):
+        division = Division(Choice(tile), head=Head(Choice(tile), "columns", 64))
+        Product(8, 136, 128, tile.formats, FUSED).run_kernel(hopper, division)
+
+
+def test_a_gate_is_divided_with_the_weights(hopper):
+    tile = Choice(HopperConfig(tile_m=64, tile_n=64, fusion=replace(FUSED, gated=True)))
+    Product(9, 88, 72, fusion=tile.config.fusion).run_kernel(hopper, Division(tile, head=Head(tile, "columns", 64)))
 
 
 def test_a_slice_with_no_step_is_refused(hopper):

@@ -5,7 +5,15 @@ import random
 import numpy as np
 import pytest
 
-from gemm.kernels.configs import AmpereConfig, ConfigError, Fusion, HopperConfig, Sm100Config, Sm120Config
+from gemm.kernels.configs import (
+    AmpereConfig,
+    ClusterSplitKConfig,
+    ConfigError,
+    Fusion,
+    HopperConfig,
+    Sm100Config,
+    Sm120Config,
+)
 from gemm.launches import Choice
 from tests.assembling import with_cubin
 from tests.gemm.kernels.test_variants import local_accesses
@@ -33,6 +41,11 @@ HOPPER = chosen(
     crossed([BLOCKS, ROWS, STRIPS], [{}, GATED, PLACED | GROUPS], [{"tile_n": 160}, {"tile_m": 64, "tile_n": 32}]),
     crossed([GROUPS], [{}, GATED, PLACED], [{"tile_n": 128}, {"tile_n": 128, "cluster_n": 2, "tma_store": False}]),
 )
+GATED_SPLIT_K = [
+    ({"tile_m": 64, "tile_n": 32, "paired": True}, 3),
+    ({"tile_m": 128, "tile_n": 16, "swapped": True, "a_major": "mn"}, 2),
+    ({"tile_m": 128, "tile_n": 8, "swapped": True}, 1),
+]
 SM100 = chosen(
     [
         BLOCKS | GATED | PAIR | STATIC_GROUPS | {"tile_n": 128},
@@ -70,6 +83,14 @@ def check(executor, cfg):
 @pytest.mark.parametrize("options", HOPPER, ids=label)
 def test_hopper(hopper, options):
     check(hopper, HopperConfig(**options))
+
+
+@pytest.mark.parametrize(("options", "splits"), GATED_SPLIT_K, ids=["upright", "swapped", "one split"])
+def test_a_gate_in_hoppers_split_k(hopper, options, splits):
+    cfg = ClusterSplitKConfig(**GATED, **options, clustered=splits > 1)
+    m, n = cfg.oriented(cfg.cover_m + 5, cfg.cover_n + 6)
+    layout = {"majors": cfg.oriented(cfg.a_major, cfg.b_major), "in_place": True}
+    Product(m, n, 3 * cfg.tile_k + 8, fusion=cfg.fusion, **layout).run_kernel(hopper, Choice(cfg, splits))
 
 
 @pytest.mark.parametrize("options", SM100, ids=label)
@@ -124,6 +145,7 @@ def test_offsets_that_the_host_cannot_see_are_clamped(ampere, offsets, sizes):
     ("kind", "options", "message"),
     [
         (HopperConfig, GATED | {"swapped": True}, "use slabs=2"),
+        (ClusterSplitKConfig, GATED | {"swapped": True, "tile_m": 64, "tile_n": 8}, "is no whole MMA"),
         (HopperConfig, BLOCKS | {"tile_k": 64}, "FP8 is summed 128 deep"),
         (HopperConfig, BLOCKS | {"b_dtype": "bf16"}, "use two fp8 formats"),
         (HopperConfig, {"width_step": 16}, "for swapped 16-bit groups"),

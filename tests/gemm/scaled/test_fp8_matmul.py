@@ -10,8 +10,6 @@ from gemm.kernels.configs import Fusion
 from tests.conftest import StrictSimulator
 from tests.gemm.products import Product, operand
 
-pytest.importorskip("cutlass")
-
 BLOCKS, SUMS = ("fp8_1x128", "fp8_128x128"), Fusion("f32", scaled=True)
 HOPPER = {"backend": "sim", "arch": "sm_90a", "out_dtype": "float32"}
 
