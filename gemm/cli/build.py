@@ -8,11 +8,9 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.console import Console
-from rich.progress import track
 
 from descriptors import architecture
-from gemm.cli.common import InputType, dtype_of
+from gemm.cli.common import InputType, dtype_of, parse_shape, with_progress
 from gemm.cli.workloads import Epilogues, Layouts, requests_for
 from gemm.dispatch.bundling import (
     extended_configs,
@@ -23,16 +21,15 @@ from gemm.dispatch.bundling import (
 )
 from gemm.dispatch.heuristics import stock_configs
 from gemm.dispatch.heuristics.request import TYPICAL_SM_COUNT
-from gemm.errors import GemmError
 from gemm.kernels.configs.base import Config
 from gemm.kernels.helpers.launches import SliceSum, compile_copy, compile_epilogue
 from gemm.kernels.helpers.scaled_launches import helper_kernels
 from gemm.problem.checks import INPUT_TYPES
 from gemm.problem.formats import format_named
-from tcgen05.cli.common import check_folder
+from tcgen05.cli.files import check_folder
 from tcgen05.runtime import Bundle
 
-_TYPICAL_SHAPE = "4096,4096,4096"
+_TYPICAL_SHAPE = 4096, 4096, 4096
 _STOCK_FORMATS = ("fp8_tensor", "fp8_row", "fp8_1x128", "fp8_128x128")
 
 
@@ -41,7 +38,8 @@ def build(
     out: Annotated[Path, typer.Option(help="The bundle's folder. Kernels already there are kept.")],
     dtype: Annotated[list[InputType] | None, typer.Option(help="Only this operand type. By default, both.")] = None,
     block_scaled: Annotated[
-        list[str] | None, typer.Option(metavar="FORMAT", help="Add quantize and scaled_matmul for this, such as nvfp4.")
+        list[str] | None,
+        typer.Option(metavar="FORMAT", help="Add the kernels for this format, such as nvfp4."),
     ] = None,
     stock: Annotated[
         bool, typer.Option(help="Include every tile for plain, bias+SiLU, gated, grouped and FP8 products.")
@@ -60,7 +58,7 @@ def build(
     Any bundle serves every matmul call. The options add fused kernels, which save a second pass.
     """
     target = architecture(arch).name
-    check_folder(out, GemmError)
+    check_folder(out)
     types = [INPUT_TYPES[dtype_of(choice)] for choice in dtype or InputType]
     configs: list[Config | SliceSum] = [cfg for name in types for cfg in fallback_configs(target, name)]
     formats = list(block_scaled or ())
@@ -69,7 +67,7 @@ def build(
         configs += (cfg for name in types for cfg in extended_configs(target, name))
         formats += _STOCK_FORMATS if "bf16" in types and architecture(target).has_tma else ()
     if shape or epilogue or layout:
-        requests = requests_for(shape or [_TYPICAL_SHAPE], types, epilogue, layout)
+        requests = requests_for([*map(parse_shape, shape or ())] or [_TYPICAL_SHAPE], types, epilogue, layout)
         configs += specialised_kernels(requests, target, sm_count, candidates)
     for name in formats:
         format_named(name)
@@ -83,6 +81,6 @@ def build(
         bundle.add(kernel)
     with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
         kernels = (pool.map if jobs > 1 else map)(operator.methodcaller("compile"), configs)
-        for kernel in track(kernels, "Compiling", len(configs), console=Console(stderr=True), transient=True):
+        for kernel in with_progress(kernels, "Compiling", len(configs)):
             bundle.add(kernel)
     typer.echo(f"Wrote {len(configs) + len(helpers)} kernels for {target} to {out}")

@@ -1,21 +1,17 @@
 """`tcgen05-gemm fit`"""
 
-import importlib.util
 import statistics
 from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.console import Console
-from rich.progress import track
 
 from gemm.bench.suites import Case, draw
-from gemm.cli.common import check_outputs
+from gemm.cli.common import check_outputs, require_package, with_progress
 from gemm.cli.workloads import Layout, dense_problem, requests_for
 from gemm.dispatch.heuristics import costs
 from gemm.dispatch.tuning.fitting import Fit
 from gemm.dispatch.tuning.survey import Timings, survey
-from gemm.errors import GemmError
 from tcgen05.runtime import Gpu
 
 _SHARES = {"decode": 3, "batch": 10, "prefill": 4, "long-k": 2, "backward": 1}  # a poor choice costs most in a batch
@@ -29,14 +25,12 @@ def fit(
     seed: Annotated[int, typer.Option(help="Picks the shapes. Keep it apart from the benchmark's, which is 1.")] = 100,
 ) -> None:
     """Time our kernels on this GPU, and fit the model that chooses among them. Point TCGEN05_COSTS at the file."""
-    check_outputs([out], [])
+    check_outputs([out])
     if out.exists():
         costs.read(out)
     gpu = Gpu.get()
-    if importlib.util.find_spec("scipy") is None:
-        raise GemmError("scipy is not installed, and fitting uses it: pip install scipy")
-    progress = track(cases(seed, count), "Timing", console=Console(stderr=True), transient=True)
-    surveyed = [timings_of(case, gpu) for case in progress]
+    require_package("scipy", "fitting")
+    surveyed = [timings_of(case, gpu) for case in with_progress(cases(seed, count), "Timing")]
 
     before = costs.costs_for(gpu.arch, gpu.name)
     held_out = Fit(surveyed[::_HELD_OUT], gpu.sm_count)
@@ -57,5 +51,5 @@ def cases(seed: int, count: int) -> list[Case]:
 
 
 def timings_of(case: Case, gpu: Gpu) -> Timings:
-    (request,) = requests_for([f"{case.m},{case.n},{case.k}"], ["bf16"], None, [Layout(case.layout)])
+    (request,) = requests_for([(case.m, case.n, case.k)], ["bf16"], None, [Layout(case.layout)])
     return survey(dense_problem(request), gpu)

@@ -12,12 +12,18 @@ import typer
 
 from gemm import reference
 from gemm.api import matmul
-from gemm.cli.common import Activation, InputType, ResultType, check_outputs, dtype_of, parse_shape
+from gemm.cli.common import InputType, ResultType, check_outputs, dtype_of, parse_shape
 from gemm.dispatch.executors import executor_for
-from gemm.errors import GemmError
 from gemm.problem.checks import INPUT_TYPES, result_shape
-from tcgen05.cli.common import FOUND_FAULT, load_array
+from tcgen05.cli.common import FOUND_FAULT, UsageError
+from tcgen05.cli.files import load_array
 from tcgen05.runtime import Gpu
+
+
+class Activation(enum.StrEnum):
+    SILU = "silu"
+    RELU = "relu"
+    GELU = "gelu"
 
 
 class Backend(enum.StrEnum):
@@ -51,7 +57,7 @@ def run(
         kind = dtype_of(dtype or InputType.BF16)
         left, right = (random.standard_normal(size, np.float32).astype(kind) for size in ((m, k), (k, n)))
     else:
-        raise GemmError("run takes either two .npy files or --shape M,N,K: give one of those")
+        raise UsageError("run takes either two .npy files or --shape M,N,K: give one of those")
     result_shape(left, right)
     m, n, k = math.prod(left.shape[-2:-1]), math.prod(right.shape[1:][-1:]), left.shape[-1]
     fused: dict[str, Any] = {"activation": activation and activation.value, "alpha": alpha}
@@ -79,9 +85,9 @@ def run(
 
 
 def _load(path: Path) -> np.ndarray:
-    array = load_array(path, GemmError)
+    array = load_array(path)
     if array.dtype.kind not in "biuf" and array.dtype not in INPUT_TYPES:
-        raise GemmError(f"{path} holds {array.dtype}, but a product needs real numbers: save it as float16")
+        raise UsageError(f"{path} holds {array.dtype}, but a product needs real numbers: save it as float16")
     return array
 
 
@@ -89,7 +95,7 @@ def _load_operand(path: Path, dtype: InputType | None) -> np.ndarray:
     array = _load(path)
     if dtype is None:
         if array.dtype not in INPUT_TYPES:
-            raise GemmError(
+            raise UsageError(
                 f"{path} holds {array.dtype}, but operands must be float16 or bfloat16: "
                 "pass --dtype bf16 or --dtype fp16 to round it"
             )
@@ -97,5 +103,5 @@ def _load_operand(path: Path, dtype: InputType | None) -> np.ndarray:
     with np.errstate(over="ignore"):
         rounded = array.astype(dtype_of(dtype))
     if np.any(lost := np.isinf(rounded) & np.isfinite(array)):
-        raise GemmError(f"{path} holds {array[lost][0]}, which is too large for {dtype}: scale it, or use bf16")
+        raise UsageError(f"{path} holds {array[lost][0]}, which is too large for {dtype}: scale it, or use bf16")
     return rounded

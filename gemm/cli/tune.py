@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 
 from gemm.api import plan
-from gemm.cli.common import InputType, dtype_of
+from gemm.cli.common import InputType, dtype_of, parse_shape
 from gemm.cli.workloads import Epilogues, Layouts, dense_problem, requests_for
 from gemm.dispatch.heuristics import Request
 from gemm.dispatch.tuning import tuner
@@ -24,7 +24,7 @@ def tune(
     layout: Layouts = None,
 ) -> None:
     """Time our kernels and cuBLASLt's on this GPU, and save the winners. Point TCGEN05_TUNING at the file."""
-    requests = requests_for(shape, [INPUT_TYPES[dtype_of(dtype)]], epilogue, layout)
+    requests = requests_for([*map(parse_shape, shape)], [INPUT_TYPES[dtype_of(dtype)]], epilogue, layout)
     gpu, console = Gpu.get(), Console()
     for request in requests:
         with tuner.autotune(out), console.status(f"Tuning {request.m} x {request.n} x {request.k}"):

@@ -8,8 +8,9 @@ import typer
 from gemm.cli.common import check_outputs
 from gemm.verify import report as reporting
 from gemm.verify.assumptions import assumption_checks
+from gemm.verify.calls import call_checks
 from gemm.verify.checks import Outcome, Verdict, outcomes_of
-from gemm.verify.kernels import call_checks, kernel_checks
+from gemm.verify.kernels import kernel_checks
 from gemm.verify.timings import timing_checks
 from tcgen05.cli.common import FOUND_FAULT
 from tcgen05.cli.doctor import machine
@@ -26,7 +27,7 @@ def verify(
 
     The exit status is 1 if a check failed.
     """
-    check_outputs([report], [])
+    check_outputs([report])
     gpu, facts = Gpu.get(), machine()
     name = f"a virtual {gpu.name}" if settings.is_active() else gpu.name
     checks = [

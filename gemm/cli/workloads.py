@@ -9,14 +9,14 @@ import typer
 
 from descriptors import element_type
 from descriptors.smem import Major
-from gemm.cli.common import ResultType, dtype_of, parse_shape
+from gemm.cli.common import ResultType
 from gemm.dispatch.heuristics import Request
-from gemm.errors import GemmError
 from gemm.kernels.configs import Fusion
 from gemm.problem import Problem
 from gemm.problem.arrays import BIAS, GATE, OUT, RESIDUAL, A, B
 from gemm.problem.checks import ACTIVATIONS, RESULT_TYPES
 from gemm.problem.views import placeholder
+from tcgen05.cli.common import UsageError, ptx_type
 from tcgen05.runtime import DeviceArray
 from tcgen05.runtime.arrays import dense_strides
 
@@ -40,14 +40,13 @@ Layouts = Annotated[list[Layout] | None, typer.Option(help="Which operands are t
 
 
 def requests_for(
-    shapes: list[str], types: list[str], epilogues: list[str] | None, layouts: list[Layout] | None
+    shapes: list[tuple[int, int, int]], types: list[str], epilogues: list[str] | None, layouts: list[Layout] | None
 ) -> list[Request]:
     """Every combination."""
     requests = []
-    for text, dtype, epilogue, layout in itertools.product(
+    for (m, n, k), dtype, epilogue, layout in itertools.product(
         shapes, types, epilogues or ["plain"], layouts or [Layout.NT]
     ):
-        m, n, k = parse_shape(text)
         a_major: Major = "k" if layout[0] == "n" else "mn"
         b_major: Major = "k" if layout[1] == "t" else "mn"
         fusion = _parse_epilogue(epilogue, dtype)
@@ -74,7 +73,7 @@ def dense_problem(request: Request, device: int = 0) -> Problem:
 
 
 def _parse_epilogue(text: str, dtype: str) -> Fusion:
-    fusion, types = Fusion(dtype), [choice.value for choice in ResultType]
+    fusion = Fusion(dtype)
     for word in text.split("+"):
         if word == "alpha":
             fusion = replace(fusion, scaled=True)
@@ -86,11 +85,11 @@ def _parse_epilogue(text: str, dtype: str) -> Fusion:
             fusion = replace(fusion, residual=dtype)
         elif word in ACTIVATIONS and fusion.activation is None:
             fusion = replace(fusion, activation=word)
-        elif word in types:
-            fusion = replace(fusion, dtype=RESULT_TYPES[dtype_of(ResultType(word))])
+        elif ptx_type(word) in RESULT_TYPES.values():
+            fusion = replace(fusion, dtype=ptx_type(word))
         elif word != "plain":
-            raise GemmError(
+            raise UsageError(
                 f"the epilogue {text!r} has {word!r}, but it joins alpha, bias, gate, residual, one of "
-                f"{', '.join(ACTIVATIONS)} and one of {', '.join(types)}: write it as in bias+silu"
+                f"{', '.join(ACTIVATIONS)} and one of {', '.join(ResultType)}: write it as in bias+silu"
             )
     return fusion

@@ -6,8 +6,8 @@ from functools import partial
 from descriptors import architecture
 from gemm.verify import tcgen05_probes
 from gemm.verify.checks import Check
-from gemm.verify.kernels import require_equal
 from gemm.verify.probes import Probe, registers, store
+from gemm.verify.values import require_equal
 from tcgen05.runtime import Gpu, Simulator
 from tcgen05.virtual import settings
 

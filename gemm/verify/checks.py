@@ -4,6 +4,7 @@ import enum
 import multiprocessing
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from gemm.errors import REFUSALS
 
@@ -35,6 +36,17 @@ class Outcome:
     check: Check
     verdict: Verdict
     remark: str = ""
+
+
+def torch_on_gpu() -> Any:
+    """The torch module, for a check that is skipped without it."""
+    try:
+        import torch
+    except ImportError:
+        raise Skipped("it needs torch: pip install torch") from None
+    if not torch.cuda.is_available():
+        raise Skipped("this torch cannot use the GPU: install its CUDA build")
+    return torch
 
 
 def outcomes_of(checks: Iterable[Check], seconds: float) -> Iterator[Outcome]:

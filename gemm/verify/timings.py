@@ -5,8 +5,7 @@ from collections.abc import Iterator
 
 from gemm.bench.report import Ceilings
 from gemm.bench.suites import Case, draw
-from gemm.verify.checks import Check, Skipped
-from gemm.verify.kernels import torch_on_gpu
+from gemm.verify.checks import Check, Skipped, torch_on_gpu
 from tcgen05.virtual import settings
 
 _SUITES = ("decode", "batch", "prefill")

@@ -19,7 +19,7 @@ from descriptors import (
     architecture,
 )
 from descriptors.errors import one_of
-from tcgen05.cli.common import FOUND_FAULT, clear_errors
+from tcgen05.cli.common import FOUND_FAULT
 from tcgen05.pictures.words import Pasted, parse_bytes, parse_word, summary, word_picture
 
 
@@ -42,13 +42,12 @@ def decode(
     arch: Annotated[str | None, typer.Option(help="Also check it against a target, such as sm_100a.")] = None,
 ) -> None:
     """Draw a descriptor's bits and say what is illegal in it. The exit status is 1 if anything is."""
-    with clear_errors():
-        if what is Word.TENSOR_MAP or (what is None and len("".join(word.split())) >= 256):
-            readings, as_hex = [TensorMap.decode(parse_bytes(word))], None
-        else:
-            pasted = parse_word(word)
-            readings, as_hex = _readings(pasted, what, kind, cta_group, ws), pasted.as_hex
-        best, *others = sorted((_on_target(reading, arch) for reading in readings), key=_implausibility)
+    if what is Word.TENSOR_MAP or (what is None and len("".join(word.split())) >= 256):
+        readings, as_hex = [TensorMap.decode(parse_bytes(word))], None
+    else:
+        pasted = parse_word(word)
+        readings, as_hex = _readings(pasted, what, kind, cta_group, ws), pasted.as_hex
+    best, *others = sorted((_on_target(reading, arch) for reading in readings), key=_implausibility)
     console = Console(highlight=False, markup=False)
     console.print(word_picture(best))
     for other in others:

@@ -10,7 +10,7 @@ from pathlib import Path
 import typer
 
 from descriptors import DescriptorError
-from tcgen05.cli.common import can_write_in
+from tcgen05.cli.files import can_write_in
 
 _PACKAGES = {
     "tcgen05": "",

@@ -8,7 +8,8 @@ from rich.console import Console
 
 from descriptors import InstructionDescriptor, TileLayout
 from descriptors.errors import one_of
-from tcgen05.cli.common import SWIZZLES, check_writeable, clear_errors, swizzle_named, user_path
+from tcgen05.cli.common import SWIZZLES, explained, ptx_type, swizzle_named
+from tcgen05.cli.files import check_writeable
 from tcgen05.pictures.grid import Grid
 from tcgen05.pictures.layouts import accumulator_picture, fragment_picture, tile_picture
 from tmem import AccumulatorLayout, Fragment
@@ -19,6 +20,7 @@ Svg = Annotated[Path | None, typer.Option(help="Also write the picture to this S
 
 
 @app.command()
+@explained
 def tile(
     rows: Annotated[int, typer.Option(help="M or N.")] = 128,
     k: Annotated[int, typer.Option(help="The depth of the tile, in elements.")] = 64,
@@ -30,12 +32,12 @@ def tile(
     svg: Svg = None,
 ) -> None:
     """An operand tile in shared memory, with its descriptor, K steps and TMA box."""
-    with clear_errors():
-        order: Any = major.lower()
-        _show(tile_picture(TileLayout(rows, k, dtype, order, swizzle_named(swizzle), padded=padded), lines), svg)
+    order: Any = major.lower()
+    _show(tile_picture(TileLayout(rows, k, ptx_type(dtype), order, swizzle_named(swizzle), padded=padded), lines), svg)
 
 
 @app.command()
+@explained
 def fragment(
     shape: Annotated[str, typer.Option(help="32x32b, 16x64b, 16x128b, 16x256b or 16x32bx2.")] = "16x256b",
     count: Annotated[int, typer.Option(help="Repeats of the shape: the N of .xN.")] = 1,
@@ -44,11 +46,11 @@ def fragment(
     svg: Svg = None,
 ) -> None:
     """Which thread and register a tcgen05.ld or tcgen05.st pairs with each cell."""
-    with clear_errors():
-        _show(fragment_picture(Fragment(shape, count, packed=packed, half_offset=half_offset)), svg)
+    _show(fragment_picture(Fragment(shape, count, packed=packed, half_offset=half_offset)), svg)
 
 
 @app.command()
+@explained
 def accumulator(
     m: Annotated[int, typer.Option(help="The rows of the MMA; for a pair, those of both CTAs.")] = 128,
     n: Annotated[int, typer.Option(help="Its columns.")] = 256,
@@ -58,13 +60,12 @@ def accumulator(
     svg: Svg = None,
 ) -> None:
     """Where an MMA's result lies in tensor memory."""
-    with clear_errors():
-        instruction = InstructionDescriptor(m=m, n=n, cta_group=cta_group, ws=ws, sparse=sparse)
-        _show(accumulator_picture(AccumulatorLayout(instruction)), svg)
+    instruction = InstructionDescriptor(m=m, n=n, cta_group=cta_group, ws=ws, sparse=sparse)
+    _show(accumulator_picture(AccumulatorLayout(instruction)), svg)
 
 
 def _show(picture: Grid, svg: Path | None) -> None:
     if svg is not None:
-        check_writeable(path := user_path(svg))
-        path.write_text(picture.svg(), encoding="utf-8")
+        check_writeable(svg)
+        svg.write_text(picture.svg(), encoding="utf-8")
     Console().print(picture.text(), soft_wrap=True)

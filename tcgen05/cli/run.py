@@ -8,7 +8,8 @@ import typer
 
 from descriptors import architecture
 from tcgen05.cache_folder import cache_directory
-from tcgen05.cli.common import Profile, Seed, Strict, check_nothing_is_lost, check_writeable, clear_errors, user_path
+from tcgen05.cli.common import Profile, Seed, Strict
+from tcgen05.cli.files import check_nothing_is_lost, check_writeable
 
 _MAX_SMS = 1024
 
@@ -38,16 +39,14 @@ def run(
     from tcgen05.virtual.settings import Settings
 
     found = RunReport()
-    with clear_errors():
-        target, cache = architecture(arch).name, cache_directory().absolute() / "virtual"
-        path = report and user_path(report)
-        check_nothing_is_lost([path], program)
-        check_writeable(path)
-        settings = Settings(target, sms, seed, strict, keep_going, profile, cache=str(cache))
-        status = session.run(program, settings, found)
-        for line in (*(tables(found.launches) if profile else ()), *found.summary()):
-            say(line)
-        if path:
-            document = found.as_json(program=program, arch=target, seed=seed, status=status)
-            path.write_text(json.dumps(document, indent=2) + "\n", encoding="utf-8")
+    target, cache = architecture(arch).name, cache_directory().absolute() / "virtual"
+    check_nothing_is_lost([report], program)
+    check_writeable(report)
+    settings = Settings(target, sms, seed, strict, keep_going, profile, cache=str(cache))
+    status = session.run(program, settings, found)
+    for line in (*(tables(found.launches) if profile else ()), *found.summary()):
+        say(line)
+    if report:
+        document = found.as_json(program=program, arch=target, seed=seed, status=status)
+        report.write_text(json.dumps(document, indent=2) + "\n", encoding="utf-8")
     raise typer.Exit(status)

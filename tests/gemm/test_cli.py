@@ -45,6 +45,11 @@ def test_run_multiplies_files_and_saves_the_result(b):
     np.testing.assert_array_equal(np.load("c.npy"), expected)
 
 
+@pytest.mark.parametrize("spelling", ["fp16", "f16", "float16"])
+def test_a_type_is_spelled_as_in_ptx_or_numpy_too(spelling):
+    assert " in float16 " in command(f"run --shape 0,8,8 --backend sim --dtype {spelling} --out-dtype f32").output
+
+
 def test_run_fails_on_a_wrong_result(monkeypatch):
     monkeypatch.setattr(importlib.import_module("gemm.cli.run"), "matmul", lambda a, b, **_: np.ones((8, 8), a.dtype))
     result = command("run --shape 8,8,8")

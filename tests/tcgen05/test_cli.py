@@ -128,6 +128,11 @@ def test_layout_errors(arguments, text):
     assert text in output
 
 
+@pytest.mark.parametrize("spelling", ["fp16", "f16", "float16"])
+def test_a_type_is_spelled_as_in_the_other_command_too(spelling):
+    assert "128 x 64 f16" in CliRunner().invoke(app, ["layout", "tile", "--dtype", spelling]).output
+
+
 def test_the_dsl_loads_only_when_a_name_needs_it():
     script = """
 import sys, descriptors, tmem, tcgen05, tcgen05.cli
@@ -150,4 +155,4 @@ def test_sim_expands_a_tilde_in_its_inputs(tmp_path, monkeypatch):
     result = CliRunner().invoke(app, ["sim", "~/k.ptx", "~/x.npy", "~/y.bin", "--block", "32"])
     assert result.exit_code == 0, result.output
     missing = CliRunner().invoke(app, ["sim", "~/none.ptx", "--block", "32"])
-    assert missing.exit_code == 2 and "cannot be written" in missing.output
+    assert missing.exit_code == 2 and "none.ptx cannot be read (No such file" in missing.output

@@ -7,14 +7,14 @@ from functools import partial
 import numpy as np
 import pytest
 
-from gemm.verify import kernels, report
+from gemm.verify import calls, kernels, report, values
 from gemm.verify.assumptions import assumption_checks
 from gemm.verify.checks import Check, Failed, Skipped, Verdict, outcomes_of
 from tcgen05.runtime import Bundle, CompileError, Gpu, only_from
 
 
 def test_a_new_process_follows_a_failure_or_a_hang():
-    differs = partial(kernels.require_equal, np.array([1, 2]), np.array([1, 3]), "float64")
+    differs = partial(values.require_equal, np.array([1, 2]), np.array([1, 3]), "float64")
     runs = [os.getpid, os.getpid, differs, os.getpid, partial(time.sleep, 100), os.getpid]
     outcomes = list(outcomes_of([Check("All", f"number {i}", run) for i, run in enumerate(runs)], seconds=10))
     first, second, _, third, _, fourth = (outcome.remark for outcome in outcomes)
@@ -29,7 +29,7 @@ def test_a_new_process_follows_a_failure_or_a_hang():
 def test_a_check_passes_and_would_notice_a_gpu_that_does_nothing(virtual_gpu, which, monkeypatch):
     check = {
         "kernel": next(check for check in kernels.kernel_checks("sm_90a", quick=True) if "hopper" in check.name),
-        "call": next(kernels.call_checks(quick=True)),
+        "call": next(calls.call_checks(quick=True)),
         "probe": list(assumption_checks("sm_90a"))[-1],
     }[which]
     check.run()
@@ -40,7 +40,7 @@ def test_a_check_passes_and_would_notice_a_gpu_that_does_nothing(virtual_gpu, wh
 
 
 def test_a_format_is_skipped_if_the_gpu_lacks_it_but_not_if_its_kernel_is_missing(virtual_gpu, tmp_path):
-    checks = {check.name: check for check in kernels.call_checks(quick=True)}
+    checks = {check.name: check for check in calls.call_checks(quick=True)}
     with pytest.raises(Skipped, match="sm_90a cannot"):
         checks["nvfp4 by nvfp4"].run()
     with only_from(Bundle(tmp_path)), pytest.raises(CompileError, match="no bundle"):
