@@ -28,22 +28,19 @@ def compare(m: int, n: int, k: int) -> None:
         others.reverse()
         return others[0]
 
-    groups: dict[str, dict[str, Callable[[], object]]] = {
-        "new result, addresses change every call": {
-            "torch.mm": lambda: torch.mm(*swapped()),
-            "matmul": lambda: gemm.matmul(*swapped()),
-            "plan": lambda: plan(*swapped()),
-        },
-        "into out, same addresses": {
-            "torch.mm": lambda: torch.mm(a, b, out=out),
-            "matmul": lambda: gemm.matmul(a, b, out=out),
-            "plan": lambda: plan_into(a, b, out=out),
-        },
+    moving: dict[str, Callable[[], object]] = {
+        "torch.mm": lambda: torch.mm(*swapped()),
+        "matmul": lambda: gemm.matmul(*swapped()),
+        "plan": lambda: plan(*swapped()),
     }
     if gemm.supports(a, b, backend="cublaslt"):
-        groups["new result, addresses change every call"]["cublaslt"] = lambda: gemm.matmul(
-            *swapped(), backend="cublaslt"
-        )
+        moving["cublaslt"] = lambda: gemm.matmul(*swapped(), backend="cublaslt")
+    fixed = {
+        "torch.mm": lambda: torch.mm(a, b, out=out),
+        "matmul": lambda: gemm.matmul(a, b, out=out),
+        "plan": lambda: plan_into(a, b, out=out),
+    }
+    groups = {"new result, addresses change every call": moving, "into out, same addresses": fixed}
     for title, calls in groups.items():
         rounds = [{name: microseconds(call) for name, call in calls.items()} for _ in range(ROUNDS)]
         cells = [

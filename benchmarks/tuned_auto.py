@@ -15,12 +15,14 @@ BACKENDS = ("generated", "auto", "cublaslt")
 ROTATED_BYTES = 2**27
 GRAPH_MICROSECONDS = 500  # so that the host keeps ahead, and a graph's start does not count
 ROUNDS = 48
+BYTES_A_MICROSECOND, FLOPS_A_MICROSECOND, SHORTEST_MICROSECONDS = 4e6, 8e8, 4  # roughly, to size the graphs
 
 
 def compare(a: torch.Tensor, copies: torch.Tensor) -> float:
     """`auto`'s time over the better backend's."""
     out, weights = a.new_empty(len(a), copies.shape[1]), [copy.T for copy in copies]
-    microseconds = max(copies[0].nbytes / 4e6, copies[0].nbytes * len(a) / 8e8, 4)
+    flops = 2 * len(a) * copies[0].numel()
+    microseconds = max(copies[0].nbytes / BYTES_A_MICROSECOND, flops / FLOPS_A_MICROSECOND, SHORTEST_MICROSECONDS)
     weights *= math.ceil(GRAPH_MICROSECONDS / microseconds / len(copies))
 
     def graph_of(backend: str) -> torch.cuda.CUDAGraph:

@@ -15,8 +15,7 @@ import torch
 from descriptors import architecture
 from gemm.bench import timing
 from gemm.dispatch.heuristics import Request, rank
-from gemm.launches import Choice, gemm_launch
-from gemm.problem import Problem
+from gemm.launches import Choice, Problem, gemm_launch
 from tcgen05.runtime import DeviceArray, Gpu
 
 SIZE = 4096

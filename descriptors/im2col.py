@@ -6,7 +6,7 @@ from typing import Self
 from descriptors.bits import Field
 from descriptors.errors import DescriptorError
 from descriptors.tensor_map import TensorMap
-from descriptors.tensor_map_bits import LAYOUT
+from descriptors.tensor_map_bits import TENSOR_MAP_BYTES
 
 # Where the bytes differ from a tiled map's. The last three lie over the box's outer sizes.
 _MODE = Field("im2col", 64, 1, "set in an im2col map")
@@ -14,7 +14,6 @@ _LOWER = Field("lower_corner", 448, 16, "a signed number for each spatial axis, 
 _UPPER = Field("upper_corner", 464, 16, "a signed number for each spatial axis, the innermost first")
 _PIXELS = Field("pixels", 480, 10, "rows of the tile", bias=1)
 _OWN_BITS = _MODE.mask | _LOWER.mask | _UPPER.mask | _PIXELS.mask
-_NBYTES = LAYOUT.bits // 8
 
 
 @dataclass(frozen=True)
@@ -59,7 +58,7 @@ class Im2colMap:
         bits = _LOWER.width // len(self.lower_corner)
         for field, corner in ((_LOWER, self.lower_corner), (_UPPER, self.upper_corner)):
             word |= field.encode(sum(value % (1 << bits) << bits * n for n, value in enumerate(corner[::-1])))
-        return word.to_bytes(_NBYTES, "little")
+        return word.to_bytes(TENSOR_MAP_BYTES, "little")
 
     @staticmethod
     def is_packed_in(data: bytes) -> bool:

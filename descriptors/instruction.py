@@ -72,8 +72,13 @@ class InstructionDescriptor:
 
     @property
     def k(self) -> int:
-        """The depth of one instruction. A sparse A stores half as many elements."""
+        """The depth of one instruction."""
         return 96 if self.k96 else KINDS[self.kind].dense_k * (2 if self.sparse else 1)
+
+    @property
+    def stored_k(self) -> int:
+        """The elements of each row of A that one instruction reads: `k`, or half of that if A is sparse."""
+        return self.k // 2 if self.sparse else self.k
 
     @property
     def block_scaled(self) -> bool:
@@ -83,9 +88,7 @@ class InstructionDescriptor:
     @property
     def scales_per_row(self) -> int:
         """How many scales one instruction reads for each row of A or B; 0 if it is not block-scaled."""
-        if self.scale_block is None:
-            return 0
-        return self.k // (2 if self.sparse else 1) // self.scale_block
+        return 0 if self.scale_block is None else self.stored_k // self.scale_block
 
     @property
     def layout(self) -> BitLayout:

@@ -17,12 +17,13 @@ from descriptors.tensor_map_bits import (
     INTERLEAVE_CODES,
     L2_PROMOTION_CODES,
     LAYOUT,
+    MAX_BOX,
     MAX_RANK,
     SWIZZLE_CODES,
+    TENSOR_MAP_BYTES,
     TMA_TYPES,
 )
 
-_NBYTES = LAYOUT.bits // 8
 _MAX_BOX_BYTES = 228 * 1024
 _STRIDE_LIMIT = 1 << 40
 _LOW_STRIDE_LIMIT = 1 << 36
@@ -182,7 +183,7 @@ class TensorMap:
             stride = self.strides[-1 - d] if used else 0
             values[f"stride_low{d}"] = stride % _LOW_STRIDE_LIMIT
             values[f"stride_high{d}"] = stride - stride % _LOW_STRIDE_LIMIT
-        return LAYOUT.pack(values).to_bytes(_NBYTES, "little")
+        return LAYOUT.pack(values).to_bytes(TENSOR_MAP_BYTES, "little")
 
     @classmethod
     def unpack(cls, data: bytes) -> Self:
@@ -192,8 +193,8 @@ class TensorMap:
     @classmethod
     def decode(cls, data: bytes) -> Decoding[Self]:
         """Like `unpack`, but reports what is wrong with the bytes instead of raising."""
-        if isinstance(data, int | str) or len(data := bytes(data)) != _NBYTES:
-            raise DescriptorError(f"a tensor map is {_NBYTES} bytes, not {data!r}")
+        if isinstance(data, int | str) or len(data := bytes(data)) != TENSOR_MAP_BYTES:
+            raise DescriptorError(f"a tensor map is {TENSOR_MAP_BYTES} bytes, not {data!r}")
         return LAYOUT.decode(int.from_bytes(data, "little"), cls._from_fields)
 
     @classmethod
@@ -269,7 +270,7 @@ class TensorMap:
             )
 
     def _check_box(self) -> None:
-        for name, limit in (("box", 256), ("element_strides", 8)):
+        for name, limit in (("box", MAX_BOX), ("element_strides", 8)):
             for axis, value in enumerate(getattr(self, name)):
                 if not 1 <= value <= limit:
                     raise DescriptorError(f"{name}[{axis}] = {value} must be from 1 to {limit}")

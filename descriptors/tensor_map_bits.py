@@ -6,6 +6,8 @@ from descriptors.bits import BitLayout, Field
 from descriptors.swizzle import Swizzle
 
 MAX_RANK = 5
+MAX_BOX = 256  # elements along one axis
+TENSOR_MAP_BYTES = 128
 
 
 class TmaType(NamedTuple):
@@ -51,7 +53,7 @@ FILL_CODES = {"zero": 0, "nan": 1}
 _DIMENSIONS = range(MAX_RANK)
 LAYOUT = BitLayout(
     "tensor map",
-    1024,
+    8 * TENSOR_MAP_BYTES,
     (
         Field("address", 0, 64, "global address of the first element"),
         Field("rank", 68, 3, "number of dimensions", bias=1),

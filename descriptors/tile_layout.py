@@ -12,9 +12,8 @@ from descriptors.errors import DescriptorError, check_index, integer, one_of, po
 from descriptors.smem import Major, SmemDescriptor, WgmmaDescriptor
 from descriptors.swizzle import Swizzle
 from descriptors.tensor_map import TensorMap
-from descriptors.tensor_map_bits import TMA_TYPES
+from descriptors.tensor_map_bits import MAX_BOX, TMA_TYPES
 
-_MAX_BOX = 256  # elements along one axis of a TMA box
 _PACKED_TYPES = {(row.bits, row.container_bits): name for name, row in TMA_TYPES.items() if row.bits < 8}
 
 
@@ -100,7 +99,7 @@ class TileLayout:
     def box(self) -> tuple[int, int]:
         """The TMA box, for an array whose last axis is contiguous: (rows, k) if K-major, (k, rows) if not."""
         step = self.swizzle.atom_rows
-        lines = next(n for n in range(min(self._lines, _MAX_BOX), 0, -step) if self._lines % n == 0)
+        lines = next(n for n in range(min(self._lines, MAX_BOX), 0, -step) if self._lines % n == 0)
         return lines, self.panel_width
 
     @property

@@ -18,7 +18,7 @@ instruction = InstructionDescriptor("f16", m=128, n=256, a="bf16", b="bf16", d="
 assert InstructionDescriptor.unpack(instruction.pack(), "f16") == instruction
 print(f"{instruction.pack():#010x} is a {instruction.m} x {instruction.n} x {instruction.k} MMA")
 
-# The hardware would drop this stride's low bits, and read the wrong rows without a word.
+# The hardware would drop this stride's low bits, and silently read the wrong rows.
 try:
     SmemDescriptor(0x400, 16, 1000, Swizzle.B128)
 except DescriptorError as error:

@@ -1,4 +1,4 @@
-"""Give loading, multiplying and storing a warp each, and let barriers alone keep them in step.
+"""Give loading, multiplying and storing their own warps, and let barriers alone keep them in step.
 
 With two accumulators, the storing warps drain one tile while the tensor core fills the next. To stay short, K here is
 a single stage. `tcgen05.pipeline` works out these barriers for you: see docs/guide.md.

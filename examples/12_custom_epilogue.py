@@ -1,4 +1,4 @@
-"""Fuse a function of your own into the GEMM. It is traced once, on one fp32 value, and runs before the rounding.
+"""Fuse a function of your own into the GEMM. It takes one fp32 sum, and runs before the result is rounded.
 
 With no GPU, `matmul` warns once that it is simulating.
 """

@@ -1,4 +1,4 @@
-"""Causal flash attention for Blackwell, from the parts of `tcgen05.pipeline`. It has no barrier, parity or count.
+"""Causal flash attention for Blackwell, from the parts of `tcgen05.pipeline`. No barrier is written by hand.
 
     load --Q, K--> multiply --scores--> softmax --weights P--> multiply --output--> softmax --> TMA store
          --V-------------------------------------------------->
@@ -78,7 +78,7 @@ def multiply(steps: Uint32) -> None:
 
 
 def softmax(out, head: Uint32, row: Uint32, position: Uint32, steps: Uint32) -> None:
-    """Weights count from the row's highest score so far. When that rises, all that came before shrinks."""
+    """Weights are relative to the row's highest score so far. When that rises, the earlier sums are scaled down."""
     highest, total = Variable(-math.inf), Variable(0.0)
 
     def weigh(step: Uint32, masked: bool) -> None:

@@ -1,4 +1,4 @@
-"""The last example's attention for Hopper, from the same parts. Here the scores and the output live in registers.
+"""Example 17's attention for Hopper, from the same parts. Here the scores and the output live in registers.
 
     load --Q, K, V--> two warpgroups, each with 64 queries: wgmma, softmax, wgmma --> TMA store
 
@@ -121,7 +121,7 @@ def compute(out, head: Uint32, row: Uint32, position: Uint32, steps: Uint32) -> 
 
 
 class RunningSoftmax:
-    """One row's weights count from its highest score so far. When that rises, all that came before shrinks."""
+    """A row's weights are relative to its highest score so far. When that rises, the earlier sums are scaled down."""
 
     def __init__(self) -> None:
         self.highest, self.shrink = Variable(-math.inf), Variable(0.0)

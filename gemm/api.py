@@ -76,7 +76,7 @@ def scaled_matmul(
     batch_invariant: bool = False,
     stream: Any = None,
 ) -> Any:
-    """`activation(alpha * a @ b.T + bias)`, for `ScaledTensor`s `a` of (m, k) and `b` of (n, k), summed in fp32.
+    """`activation(alpha * a @ b.T + bias) + residual`, for `ScaledTensor`s `a` of (m, k) and `b` of (n, k).
 
     Either or both may be a stack. FP8 formats may be mixed, and so may MX formats. The result is bfloat16 unless `out`
     or `out_dtype` says otherwise, and the other arguments are `matmul`'s. FP8 needs a Hopper GPU or a later one, and
@@ -107,9 +107,9 @@ def grouped_matmul(
     """`matmul` of each group of `a`'s rows with its own matrix of `b`, as in a mixture of experts.
 
     `a` is (rows, K), and `b` is (groups, K, N); with `ScaledTensor`s, `b` is (groups, N, K). `offsets` holds the row at
-    which each group ends, as int32 beside the other arrays. Groups may have any size, and the host never waits for it.
-    Rows past the last offset get their residual, or zero. Offsets that fall or pass the end are refused on the host,
-    and clamped on a GPU. `bias` is (N,) or (groups, N), and the other arguments are `matmul`'s.
+    which each group ends, as int32 on the other arrays' device. Groups may have any size, and the host never waits to
+    learn it. Rows past the last offset get their residual, or zero. Offsets that decrease or pass the end are refused
+    on the host, and clamped on a GPU. `bias` is (N,) or (groups, N), and the other arguments are `matmul`'s.
     """
     options = Options(activation, alpha, out_dtype, backend, arch, pdl, batch_invariant)
     arrays = Arrays(a, b, bias, out, gate=gate, residual=residual, offsets=offsets)

@@ -10,9 +10,8 @@ from cutlass import Int32, Int64, Uint32, Uint64, cute
 from descriptors import BitLayout, DescriptorError, Field, InstructionDescriptor, SmemDescriptor
 from descriptors.errors import one_of
 from tmem.handle import Handle
+from tmem.tracing import START
 from tmem.values import known, shared_address, whole
-
-_START = SmemDescriptor.LAYOUT["start_address"]
 
 
 def pack_on_device(descriptor: Any, **fields: Any) -> Uint32 | Uint64:
@@ -49,7 +48,7 @@ def insert_fields(layout: BitLayout, word: int, stored: Mapping[str, Any]) -> Ui
 
 def stored_start(place: Any) -> Any:
     """What the start-address field holds for a pointer, a tensor or an address in bytes."""
-    return _stored(_START, place)
+    return _stored(START, place)
 
 
 def _stored(field: Field, value: Any) -> Any:
@@ -88,10 +87,10 @@ class Tcgen05SmemDescriptor(Handle):
 
     def __add__(self, nbytes: Any) -> "Tcgen05SmemDescriptor":
         """A new descriptor that starts `nbytes` further on, which may be negative."""
-        if known(nbytes) is not None and (known(nbytes) % _START.unit or abs(known(nbytes)) > _START.maximum):
+        if known(nbytes) is not None and (known(nbytes) % START.unit or abs(known(nbytes)) > START.maximum):
             raise DescriptorError(
-                f"a descriptor cannot move by {nbytes} bytes: it must be a multiple of {_START.unit}, "
-                f"up to {_START.maximum}"
+                f"a descriptor cannot move by {nbytes} bytes: it must be a multiple of {START.unit}, "
+                f"up to {START.maximum}"
             )
         moved = Tcgen05SmemDescriptor(self.word)
         moved.desc[0] = self.desc[0] + (whole("nbytes", nbytes, Int32) >> 4)

@@ -7,13 +7,12 @@ from typing import Any
 
 from cutlass import Int32, Uint32, Uint64
 
-from descriptors import DescriptorError, SmemDescriptor, TileLayout
+from descriptors import DescriptorError, TileLayout
 from descriptors.errors import positive
 from descriptors.integers import ceil_div
 from tmem.handle import Handle
+from tmem.tracing import START, start_field
 from tmem.values import known, shared_address, whole
-
-_START = SmemDescriptor.LAYOUT["start_address"]  # the same in a wgmma descriptor
 
 
 class SharedTile(Handle):
@@ -69,7 +68,7 @@ class SharedTile(Handle):
         count = whole("count", count) if known(count) is None else known(whole("count", count, Int32))
         tile = copy.copy(self)
         tile.address = Uint32(self.address + count * stride)
-        tile._distance = self._distance + count * (stride // _START.unit)
+        tile._distance = self._distance + count * (stride // START.unit)
         return tile
 
     def slice(self, row: int = 0, k: int = 0, *, shape: tuple[int, int] | None = None) -> "SharedTile":
@@ -106,21 +105,16 @@ class SharedTile(Handle):
         self._watcher("tcgen05")
         word = self.layout.descriptor(0, self.origin[0] + row, self.origin[1] + k).pack()
         # In this order, the first term is the same for every stage and slice, and stays outside a loop of MMAs.
-        low = (_start_field(self._first) | word & 0xFFFFFFFF & ~_START.mask) + self._distance + (word & _START.mask)
+        low = (start_field(self._first) | word & 0xFFFFFFFF & ~START.mask) + self._distance + (word & START.mask)
         return Uint64(low) | Uint64(word >> 32 << 32)
 
     def wgmma_descriptor(self, row: int = 0, k: int = 0) -> Uint64:
         """The wgmma descriptor of the part from (`row`, `k`) on."""
         self._watcher("wgmma")
         word = self.layout.wgmma_descriptor(0, self.origin[0] + row, self.origin[1] + k).pack()
-        return Uint64(_start_field(self.address) + (word & 0xFFFFFFFF)) | Uint64(word >> 32 << 32)
+        return Uint64(start_field(self.address) + (word & 0xFFFFFFFF)) | Uint64(word >> 32 << 32)
 
     def address_of(self, row: Any, k: Any) -> Uint32:
         """The shared address of element (`row`, `k`), swizzle included."""
         self._watcher("threads")
         return self.address + self.layout.byte_of(self.origin[0] + row, self.origin[1] + k)
-
-
-def _start_field(address: Uint32) -> Uint32:
-    """In a cluster, an address also holds the CTA's rank, above the bits that a descriptor has room for."""
-    return address // _START.unit % (1 << _START.width)

@@ -14,7 +14,7 @@ from descriptors import KINDS, DescriptorError, Feature, InstructionDescriptor, 
 from descriptors.errors import one_of
 from tcgen05 import mma
 from tcgen05.device_descriptors import Tcgen05SmemDescriptor, insert_fields, pack_on_device, stored_start
-from tcgen05.mma.emitter import Mma, issue
+from tcgen05.mma.emitter import CheckedMma, issue
 from tmem.fences import fence_after_thread_sync, fence_before_thread_sync
 from tmem.inline import At, Out, emit
 from tmem.tracing import descriptor_word, require, tensor_address
@@ -226,7 +226,7 @@ def _issue(
             raise DescriptorError(f"desc_val = {word:#x} is sparse, which needs metadata: use tcgen05.mma.ss")
         desc_val = instruction.pack()
     b, d = descriptor_word("desc_b", desc_b), _address("tmem_c", tmem_c)
-    issue([Mma(kind, _group(use_2cta), Uint32(desc_val), d, a, b, scale_out, **options)])
+    issue([CheckedMma(kind, _group(use_2cta), Uint32(desc_val), d, a, b, scale_out, **options)])
 
 
 def _kind(kind_dtype: str, kinds: dict[str, str]) -> str:

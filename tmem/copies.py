@@ -10,14 +10,14 @@ from typing import Any
 
 from cutlass import Uint32, Uint64
 
-from descriptors import DescriptorError, Feature, ScaleLayout, SmemDescriptor, TileLayout
+from descriptors import DescriptorError, Feature, ScaleLayout, TileLayout
 from descriptors.errors import one_of
 from descriptors.integers import ceil_div
 from tmem import addresses
 from tmem.copy_shapes import CopyShape
 from tmem.inline import At, emit
 from tmem.operands import ScaleColumns
-from tmem.tracing import Tile, descriptor_word, group_qualifier, require, tensor_address
+from tmem.tracing import START, Tile, descriptor_word, group_qualifier, require, start_field, tensor_address
 from tmem.values import shared_address
 
 _BLOCK_SHAPE = CopyShape("32x128b")  # one block of scales, to every warp's lanes
@@ -72,12 +72,11 @@ def copy_scales(
             f"of {layout.BLOCK_ROWS} that leaves as many in the {layout.rows} rows of the layout"
         )
     base = tensor_address("address", address, steps * columns.stride)
-    start = SmemDescriptor.LAYOUT["start_address"]
-    first = Uint64(shared_address(source) // start.unit % (1 << start.width)) | Uint64(layout.descriptor().pack())
+    first = Uint64(start_field(shared_address(source))) | Uint64(layout.descriptor().pack())
     for step, band in itertools.product(range(steps), range(bands)):
         offset = layout.byte_of(first_row + band * layout.BLOCK_ROWS, step * layout.BLOCK_COLUMNS)
         place = base + Uint32(step * columns.stride + band * _BLOCK_SHAPE.columns)
-        block = first + Uint64(offset // start.unit)
+        block = first + Uint64(offset // START.unit)
         copy(place, block, _BLOCK_SHAPE.shape, cta_group=columns.instruction.cta_group, elect=elect)
 
 

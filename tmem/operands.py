@@ -35,8 +35,7 @@ class OperandLayout:
     @property
     def columns(self) -> int:
         """The columns that one instruction reads."""
-        stored = self.instruction.k // 2 if self.instruction.sparse else self.instruction.k
-        return stored * self._bits // _CELL_BITS
+        return self.instruction.stored_k * self._bits // _CELL_BITS
 
     def cell(self, row: Any, k: Any, group: Any = 0) -> tuple[Any, Any, Any, Any]:
         """(CTA, lane, column, lowest bit) of stored element (`row`, `k`), in the copy for column group `group`."""

@@ -8,6 +8,8 @@ from descriptors import DescriptorError, Feature, SmemDescriptor, TileLayout
 from tmem import addresses
 from tmem.inline import target
 
+START = SmemDescriptor.LAYOUT["start_address"]  # the same in a wgmma descriptor
+
 _GROUP_NOTE = "tcgen05.cta_group"
 
 
@@ -60,6 +62,11 @@ def tensor_address(name: str, place: Any, columns: int = 1) -> Uint32:
     elif not isinstance(place, Int32 | Uint32):
         raise DescriptorError(f"{name} must be a 32-bit tensor-memory address, not a {type(place).__name__}")
     return Uint32(place)
+
+
+def start_field(address: Uint32) -> Uint32:
+    """What a descriptor stores of a shared address. In a cluster, the bits above those hold the CTA's rank."""
+    return address // START.unit % (1 << START.width)
 
 
 def descriptor_word(name: str, source: Any) -> Uint64:

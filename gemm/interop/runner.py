@@ -67,7 +67,7 @@ class GemmRunner:
     def run_bias(
         self, a_ptr: int, b_ptr: int, c_ptr: int, bias_ptr: int, m: int, n: int, k: int, stream: Any = None
     ) -> bool:
-        """Adds n fp16 values, one to each column."""
+        """As `run`, with a bias of n fp16 values, one for each column."""
         return self._attempt(self._run, (a_ptr, b_ptr, bias_ptr or 0, c_ptr), (m, n, k), stream, _HALF, None)
 
     def run_bias_silu(

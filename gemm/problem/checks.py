@@ -3,7 +3,7 @@
 import math
 import numbers
 from collections.abc import Callable, Mapping
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import ml_dtypes
 import numpy as np
@@ -12,9 +12,10 @@ from gemm.errors import GemmError
 from tcgen05.runtime.arrays import Array, address_of, byte_bounds, numpy_dtype, numpy_view
 from tcgen05.runtime.keys import coordinates_taken
 
-Activation = Literal["silu", "relu", "gelu"] | Callable[..., Any] | None
+_BuiltIn = Literal["silu", "relu", "gelu"]
+Activation = _BuiltIn | Callable[..., Any] | None
 
-ACTIVATIONS = ("silu", "relu", "gelu")
+ACTIVATIONS = get_args(_BuiltIn)
 INPUT_TYPES = {np.dtype(np.float16): "f16", np.dtype(ml_dtypes.bfloat16): "bf16"}
 RESULT_TYPES = {**INPUT_TYPES, np.dtype(np.float32): "f32"}
 

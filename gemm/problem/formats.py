@@ -79,7 +79,7 @@ SCALED_FORMATS: dict[str, Format | Fp8Format] = {**FORMATS, **FP8_FORMATS}
 def format_named(name: object) -> Format | Fp8Format:
     if not isinstance(name, str) or name not in SCALED_FORMATS:
         known = ", ".join(SCALED_FORMATS)
-        raise GemmError(f"format is {name!r}, which is not a block-scaled format: use one of {known}")
+        raise GemmError(f"format is {name!r}, which is unknown: use one of {known}")
     return SCALED_FORMATS[name]
 
 

@@ -17,7 +17,7 @@ from cutlass import Uint32, Uint64
 import tmem
 from descriptors import DescriptorError, Feature, InstructionDescriptor, ZeroColumnMask
 from descriptors.errors import integer, one_of
-from tcgen05.mma.emitter import Mma, issue
+from tcgen05.mma.emitter import CheckedMma, issue
 from tcgen05.mma.operands import scale_operands, shared_operand, sparse_operands, tensor_operand
 from tcgen05.ptx import convert, threads
 from tmem import LANES, AccumulatorLayout
@@ -85,10 +85,9 @@ def store_a(instruction: InstructionDescriptor, a: Any, row: Sequence[Any]) -> N
     Each thread fills its own lane of tensor memory, so where a CTA has 128 rows, the thread of lane t gives row t.
     `tmem.OperandLayout` says how the elements are packed into columns. It completes at `tmem.wait_store`.
     """
-    depth = instruction.k // 2 if instruction.sparse else instruction.k
-    if not row or len(row) % depth:
+    if not row or len(row) % instruction.stored_k:
         raise DescriptorError(f"the row has {len(row)} values, but it must fill whole instructions: pad it with zeros")
-    columns = len(row) // depth * tmem.OperandLayout(instruction).columns
+    columns = len(row) // instruction.stored_k * tmem.OperandLayout(instruction).columns
     own_lanes = tmem.for_warp(tensor_address("a", a, columns), threads.warp_index())
     tmem.store(own_lanes, convert.pack(str(instruction.a), row))
 
@@ -129,13 +128,13 @@ def _multiply(
 
 def _step(
     instruction: InstructionDescriptor, d: Any, a: Any, b: Any, options: Options, a_in_tmem: bool, step: int
-) -> Mma:
+) -> CheckedMma:
     """Instruction number `step` along K. Only the first may overwrite or scale D."""
     zero_columns, column_shift = _zero_columns(instruction, options.get("zero_columns"))
     sparse_fields, metadata = sparse_operands(instruction, options.get("metadata"), step)
     scale_fields, scales = scale_operands(instruction, options.get("scale_a"), options.get("scale_b"), step)
     changes: dict[str, Any] = sparse_fields | scale_fields
-    return Mma(
+    return CheckedMma(
         instruction.kind,
         instruction.cta_group,
         Uint32(replace(instruction, **changes).pack()),

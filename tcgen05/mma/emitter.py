@@ -12,7 +12,7 @@ from tmem.values import predicate
 
 
 @dataclass(frozen=True)
-class Mma:
+class CheckedMma:
     """The qualifiers and operands of one instruction, already checked. An operand that is None is left out."""
 
     kind: str
@@ -59,7 +59,7 @@ class Mma:
         emit(opcode, *(operand for operand in operands if operand is not None), elect=elect)
 
 
-def issue(mmas: Sequence[Mma], *, elect: bool = True) -> None:
+def issue(mmas: Sequence[CheckedMma], *, elect: bool = True) -> None:
     """Issue `mmas` in order from one lane."""
     if elect and len(mmas) > 1:
         # Under one election the assembler sets up their shared operands once, rather than for each.

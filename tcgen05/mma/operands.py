@@ -22,7 +22,7 @@ def shared_operand(instruction: InstructionDescriptor, name: str, operand: Any, 
             )
         return descriptor_word(name, operand)
     layout = operand.layout
-    depth = instruction.k // 2 if name == "a" and instruction.sparse else instruction.k
+    depth = instruction.stored_k if name == "a" else instruction.k
     rows += (instruction.m if name == "a" else instruction.n) // instruction.cta_group
     _check_type(instruction, name, operand)
     first_row, first_k = operand.origin[0], operand.origin[1] + step * depth

@@ -46,7 +46,7 @@ def lane_index() -> Uint32:
 
 
 def warp_index() -> Uint32:
-    """A whole warp calls. The value comes through a shuffle, so the assembler knows that branches on it are uniform."""
+    """A whole warp calls: its number in the CTA. The assembler knows that a branch on this value is uniform."""
     return Uint32(cute.arch.warp_idx())
 
 

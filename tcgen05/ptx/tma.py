@@ -53,7 +53,7 @@ def load(
     eviction: Any = None,
     cta_group: int = 1,
 ) -> None:
-    """Copy one box into shared memory, where `load_tile` fills a tile. What lies outside the array arrives as zeros.
+    """Copy one box into shared memory; for a whole tile, see `load_tile`. What lies outside the array arrives as zeros.
 
     It completes by counting the whole box's bytes on `barrier`. `multicast` is a mask of cluster ranks, each of
     which receives the box and the count at these same addresses. `eviction` is an `Eviction`. With `cta_group=2`, the

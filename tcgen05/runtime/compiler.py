@@ -17,10 +17,11 @@ from cutlass._mlir import ir
 from cutlass._mlir.dialects import func
 from cutlass.experimental.cuda.tensor_map import TensorMap, create_tensor_map_tiled
 
+from descriptors.tensor_map_bits import TENSOR_MAP_BYTES
 from tcgen05.ptx.parameters import When
 from tcgen05.runtime import toolchain
 from tcgen05.runtime.errors import CompileError
-from tcgen05.runtime.kernel import TENSOR_MAP_BYTES, Kernel, Order, Parameter
+from tcgen05.runtime.kernel import Kernel, Order, Parameter
 from tmem.inline import COMPILED_FOR, assembly, explaining_regions
 
 _SCALARS = {

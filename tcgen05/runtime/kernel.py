@@ -11,8 +11,6 @@ from tcgen05.runtime.errors import CompileError, LaunchError
 
 Dims = tuple[int, int, int]
 
-TENSOR_MAP_BYTES = 128
-
 
 def as_dims(name: str, value: int | tuple[int, ...]) -> Dims:
     """Pad a count, or up to three, to (x, y, z)."""

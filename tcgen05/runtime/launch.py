@@ -10,9 +10,10 @@ import numpy as np
 
 from descriptors import TensorMap, architecture
 from descriptors.arrays import check_plain
+from descriptors.tensor_map_bits import TENSOR_MAP_BYTES
 from tcgen05.runtime.arrays import DeviceArray, address_of
 from tcgen05.runtime.errors import LaunchError
-from tcgen05.runtime.kernel import TENSOR_MAP_BYTES, Kernel, Parameter, as_dims
+from tcgen05.runtime.kernel import Kernel, Parameter, as_dims
 
 _MAX_GRID = (2**31 - 1, 65535, 65535)
 _MAX_CLUSTER = 8  # the size that every GPU with clusters can schedule

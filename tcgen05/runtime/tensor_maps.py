@@ -8,8 +8,8 @@ import ctypes
 import functools
 
 from descriptors import TensorMap
+from descriptors.tensor_map_bits import TENSOR_MAP_BYTES
 from tcgen05.runtime import driver
-from tcgen05.runtime.kernel import TENSOR_MAP_BYTES
 
 # With bit 85 set, Blackwell may touch any of the 128 KiB from a tensor's start, and faults if they are not all mapped.
 # Drivers up to CUDA 13.1 set it for smaller tensors too. CUTLASS clears it on these same conditions, in

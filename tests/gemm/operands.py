@@ -5,6 +5,7 @@ from contextlib import contextmanager
 import ml_dtypes
 import numpy as np
 
+from descriptors.integers import round_up
 from gemm import reference
 from gemm.launches import gemm_launch
 from gemm.problem import Problem
@@ -21,9 +22,21 @@ def aligned(values, padding=np.nan, alignment=16):
     """The same values, in rows that start on multiples of just `alignment` bytes, between bytes never to be read."""
     *outer, columns = values.shape
     shift = alignment % 16 // values.itemsize
-    padded = np.full((*outer, -(-columns // 8) * 8 + shift), padding, values.dtype)
+    padded = np.full((*outer, round_up(columns, 8) + shift), padding, values.dtype)
     padded[..., shift : shift + columns] = values
     return padded[..., shift : shift + columns]
+
+
+def between_guards(shape, dtype, odd_rows=False):
+    """A result with a border of `GUARD`. Its rows are aligned unless `odd_rows`."""
+    *stack, m, n = shape
+    return np.full((*stack, m + 2, round_up(n, 8) + 16 + odd_rows), GUARD, DTYPES[dtype])[..., 1:-1, 8 : 8 + n]
+
+
+def check_guards(out):
+    """The border of a result from `between_guards` is untouched. This overwrites the result."""
+    out[...] = GUARD
+    assert (out.base == out.dtype.type(GUARD)).all()
 
 
 def check_kernel(executor, choice, m, n, k, pdl=False, batches=None, **options):
@@ -39,7 +52,7 @@ def check_kernel(executor, choice, m, n, k, pdl=False, batches=None, **options):
 
 def storable(cfg, n):
     """A TMA store takes only rows that end on 16 bytes. They still end anywhere in a tile."""
-    return n + -n % 8 if getattr(cfg, "tma_store", False) else n
+    return round_up(n, 8) if getattr(cfg, "tma_store", False) else n
 
 
 @contextmanager
@@ -50,8 +63,7 @@ def guarded_result(cfg, a, b):
     alpha = 0.125 if fusion.scaled else 1.0
     # Kernels that store plainly get unaligned rows for an odd m, since some have a faster way for aligned ones.
     odd = m % 2 and not getattr(cfg, "tma_store", False) and not getattr(cfg, "paired", False)
-    guarded = np.full((*stack, m + 2, -(-n // 8) * 8 + 16 + odd), GUARD, DTYPES[fusion.dtype])
-    out = guarded[..., 1:-1, 8 : 8 + n]
+    out = between_guards((*stack, m, n), fusion.dtype, odd)
 
     yield out, bias, alpha, fusion.activation
 
@@ -62,8 +74,7 @@ def guarded_result(cfg, a, b):
             np.testing.assert_array_equal(out[index].astype(np.float32), exact.astype(np.float32))
         else:
             assert reference.compare(out[index], *terms).wrong == 0
-    out[...] = GUARD
-    assert (guarded == guarded.dtype.type(GUARD)).all()
+    check_guards(out)
 
 
 def _laid_out(values, cfg, side):

@@ -14,7 +14,7 @@ from gemm.kernels.configs import Fusion
 from gemm.problem.arrays import Arrays
 from gemm.problem.calls import Options
 from gemm.problem.formats import FORMATS, FP8_FORMATS
-from tests.gemm.operands import DTYPES, GUARD, aligned, small_integers
+from tests.gemm.operands import DTYPES, aligned, between_guards, check_guards, small_integers
 from tests.gemm.scaled.exact import exact_operand
 
 
@@ -60,9 +60,7 @@ class Product:
         (b, b_values), (gate, gate_values) = (operand(self.formats[1], weights, s, self.majors[1]) for s in (2, 3))
         self.b, gate = (b, gate) if self.is_scaled else (b.mT, gate.mT)
         self.offsets = None if self.sizes is None else np.cumsum(self.sizes, dtype=np.int32)
-        width = -(-n // 8) * 8 + 16 + self.odd_rows
-        self.guarded = np.full((*self.stack, m + 2, width), GUARD, DTYPES[fusion.dtype])
-        self.out = self.guarded[..., 1:-1, 8 : 8 + n]
+        self.out = between_guards((*self.stack, m, n), fusion.dtype, self.odd_rows)
         bias = small_integers((*weights[: self.sizes is not None], n), fusion.bias) if fusion.bias else None
         residual = aligned(small_integers(self.out.shape, fusion.residual, 4)) if fusion.residual else None
         self.arrays = {"bias": bias, "gate": gate if fusion.gated else None, "residual": residual, "out": self.out}
@@ -106,8 +104,7 @@ class Product:
             np.testing.assert_allclose(got, expected, rtol=2**-7, atol=abs(expected).max() * 2**-14)
         else:
             np.testing.assert_array_equal(got, expected.astype(np.float32).astype(self.out.dtype).astype(np.float64))
-        self.out[...] = GUARD
-        assert (self.guarded == self.guarded.dtype.type(GUARD)).all()
+        check_guards(self.out)
 
     def _exact(self, a, b, gate, bias):
         functions = {

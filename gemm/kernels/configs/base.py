@@ -80,7 +80,7 @@ class Fusion:
         """In a kernel: the activation of one `Float32`, which is at that place in the result."""
         from gemm.kernels.parts.activations import activation
 
-        return activation(self)(x, row, column)
+        return activation(self.activation, self.dtype, self.sees_place)(x, row, column)
 
 
 def fusion_for(problem: Problem) -> Fusion:

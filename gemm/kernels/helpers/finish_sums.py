@@ -11,7 +11,6 @@ from cutlass import Float32, Int32, Uint32, cute
 
 from gemm.kernels.configs import Fusion
 from gemm.kernels.configs.base import ACTIVATION_CODES, TYPE_CODES, VECTOR
-from gemm.kernels.parts.activations import activation
 from gemm.kernels.parts.output import TYPES
 from gemm.kernels.parts.strided import Stack, Walk, address, own_rows
 from tcgen05.ptx import Variable, loop_while, memory, threads
@@ -94,7 +93,7 @@ def finish_rows_with_extras(
 
 
 def _functions(custom: Any) -> list[Function]:
-    return [activation(Fusion("f32", activation=one)) for one in (ACTIVATION_CODES if custom is None else [custom])]
+    return [Fusion("f32", activation=one).activate for one in (ACTIVATION_CODES if custom is None else [custom])]
 
 
 def _own_columns(walk: Walk) -> list[Uint32]:

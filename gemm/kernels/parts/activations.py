@@ -6,7 +6,6 @@ from typing import Any
 
 from cutlass import Float32, Int32
 
-from gemm.kernels.configs import Fusion
 from tcgen05.ptx import Out, emit
 
 # log2 of the normal distribution's tail beyond t, fitted on [0, 6], lowest power first. It gives GELU within 2e-7.
@@ -14,13 +13,12 @@ _LOG2_TAIL = (-0.99999702, -1.15117586, -0.45882237, -0.0533718467, 0.0080698849
 _TAIL_END = 6.0
 
 
-def activation(fusion: Fusion) -> Callable[[Float32, Any, Any], Float32]:
-    """The fusion's, as a function of a value and of its row and column in the result."""
-    function: Any = fusion.activation
-    if fusion.sees_place:
+def activation(function: Any, dtype: str, sees_place: bool) -> Callable[[Float32, Any, Any], Float32]:
+    """A built-in's name or a user's function, as a function of a value, its row and its column in a `dtype` result."""
+    if sees_place:
         return lambda x, row, column: Float32(function(x, Int32(row), Int32(column)))
     if not callable(function):
-        silu = _silu if fusion.dtype == "f32" else _silu_by_tanh
+        silu = _silu if dtype == "f32" else _silu_by_tanh
         function = {None: lambda x: x, "relu": _relu, "silu": silu, "gelu": _gelu}[function]
     return lambda x, row, column: Float32(function(x))
 
