@@ -35,7 +35,7 @@ _SPLIT_SWAPPED = [*tiles(64, 48, 80, tile_k=128), *tiles(128, 112)]
 _SPLIT_FOR_FEW_ROWS: list[Options] = [
     {"tile_k": 128, "blocks_per_sm": 2, "max_stages": 5},
     {"tile_k": 128, "blocks_per_sm": 3},
-    {"tile_k": 256},
+    {"tile_k": 256, "max_stages": 4},  # a deeper ring is slower where DRAM sets the pace
 ]
 _SLICED = [
     *tiles(64, 32, 64, 128, tile_k=128),
@@ -44,12 +44,8 @@ _SLICED = [
     *tiles(128, 128, 160, 256, cluster_m=2),
     *tiles(192, 192, staging_buffers=1),
 ]
-_SLICED_SWAPPED = [
-    *tiles(64, 16, 32, tile_k=128),
-    *tiles(128, 32, tile_k=128),
-    *tiles(128, 64, 96, 144, 160, 176),
-    *tiles(128, 144, cluster_m=2),
-]
+_SLICED_SWAPPED = [*tiles(128, 64, 96, 144, 160, 176), *tiles(128, 144, cluster_m=2)]
+_SLICED_FOR_FEW_ROWS = [*tiles(64, 16, 32, tile_k=128), *tiles(128, 32, tile_k=128)]
 
 _FEW_ROWS = (8, 16, 32)
 
@@ -119,24 +115,26 @@ def _flat_tiles(kind: Request, arch: str, rows: int) -> Menu:
 
 @functools.lru_cache(maxsize=256)
 def _tall_tiles(kind: Request, arch: str) -> Menu:
-    def suits(tile: Options) -> bool:
-        """An N-major tile, and each CTA's share of one, is made of whole 128-byte lines."""
-        return kind.b_major == "k" or tile["tile_n"] // tile.get("cluster_m", 1) % 64 == 0
-
     swappable = kind.a_major == "k"
     configs: list[TiledConfig] = []
-    configs += _persistent(kind, arch, [*filter(suits, _PERSISTENT)], _PERSISTENT_SWAPPED * swappable)
+    configs += _persistent(kind, arch, _in_whole_lines(_PERSISTENT, kind), _PERSISTENT_SWAPPED * swappable)
     if kind.batches == 1:
         upright = _split_options(kind, arch) | {"paired": kind.tma_store and kind.n % 2 == 0}
         swapped = _split_options(kind.transposed(), arch) | {"swapped": True}
-        configs += buildable(ClusterSplitKConfig, (upright | tile for tile in _SPLIT if suits(tile)))
+        configs += buildable(ClusterSplitKConfig, (upright | tile for tile in _in_whole_lines(_SPLIT, kind)))
         configs += buildable(ClusterSplitKConfig, (swapped | tile for tile in _SPLIT_SWAPPED * swappable))
     return Menu(configs)
 
 
 @functools.lru_cache(maxsize=256)
 def _sliced_tiles(kind: Request, arch: str) -> Menu:
-    return Menu(_persistent(kind, arch, _SLICED, _SLICED_SWAPPED, sliced=True))
+    upright, swapped = _in_whole_lines(_SLICED, kind), _in_whole_lines(_SLICED_SWAPPED, kind.transposed())
+    return Menu(_persistent(kind, arch, upright, [*_SLICED_FOR_FEW_ROWS, *swapped], sliced=True))
+
+
+def _in_whole_lines(options: list[Options], kind: Request) -> list[Options]:
+    """The tiles whose B, and each CTA's share of it, TMA loads in lines of 128 bytes. Shorter lines cost it as much."""
+    return [tile for tile in options if kind.b_major == "k" or tile["tile_n"] // tile.get("cluster_m", 1) % 64 == 0]
 
 
 def _persistent(

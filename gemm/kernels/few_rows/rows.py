@@ -21,7 +21,7 @@ class Row(Handle):
     def __init__(self, rows: Rows, index: Uint32, count: Uint32, length: Uint32, *, streamed: bool) -> None:
         self._address = memory.global_address(rows.data) + Uint64(Int64(cutlass.min(index, count - 1)) * rows.stride)
         self._length = length
-        self._hints = ".L1::no_allocate.L2::256B" if streamed else ""
+        self._hints = ".L1::no_allocate" if streamed else ""
 
     def load(self, k: Uint32, ahead: int = 0) -> list[Uint32]:
         """The eight elements from `k + ahead` on, as four words; zeros beyond the row's end."""
