@@ -1,19 +1,18 @@
 """The constants of the time model, and the files that hold them for each GPU."""
 
 import functools
-import json
 import math
 import os
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 
 from descriptors import architecture
-from gemm.errors import GemmError
-from tcgen05.runtime.bundle import replacing
+from gemm.dispatch.stored import FileFormat
 
 FORMAT_VERSION = 1
 CYCLES_PER_MICROSECOND = 1755
 
+_FORMAT = FileFormat("file of costs", FORMAT_VERSION, "tcgen05-gemm fit")
 _SHIPPED = Path(__file__).with_name("costs.json")
 
 
@@ -84,22 +83,13 @@ def costs_for(arch: str, gpu: str = "") -> Costs:
 
 
 def read(path: Path) -> dict[str, Costs]:
-    try:
-        content = json.loads(path.read_text("utf-8-sig"))
-        if (version := int(content["version"])) == FORMAT_VERSION:
-            return {str(gpu): _checked(values) for gpu, values in content["gpus"].items()}
-    except OSError as error:
-        raise GemmError(f"the file of costs {path} cannot be read ({error.strerror}): check the path") from None
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
-        raise GemmError(f"{path} is not a whole file of costs ({error!r}): make one with `tcgen05-gemm fit`") from None
-    raise GemmError(f"{path} has format {version}, and this release reads format {FORMAT_VERSION}: upgrade tcgen05")
+    return _FORMAT.read(path, lambda content: {gpu: _checked(values) for gpu, values in content["gpus"].items()})
 
 
 def merge_into(path: Path, gpu: str, costs: Costs) -> None:
     """Write one GPU's costs, keeping those of any others that the file has."""
     gpus = {name: asdict(values) for name, values in ((read(path) if path.exists() else {}) | {gpu: costs}).items()}
-    with replacing(path) as partial:
-        partial.write_text(json.dumps({"version": FORMAT_VERSION, "gpus": gpus}, indent=1) + "\n", "utf-8")
+    _FORMAT.write(path, gpus=gpus)
 
 
 def _checked(values: dict[str, float]) -> Costs:

@@ -38,14 +38,15 @@ _SPLIT_FOR_FEW_ROWS: list[Options] = [
     {"tile_k": 256, "max_stages": 4},  # a deeper ring is slower where DRAM sets the pace
 ]
 _SLICED = [
-    *tiles(64, 32, 64, 128, tile_k=128),
+    *tiles(64, 64, 128, tile_k=128),
     *tiles(64, 256),
     *tiles(128, 64, 128, 160, 192, 256),
     *tiles(128, 128, 160, 256, cluster_m=2),
     *tiles(192, 192, staging_buffers=1),
 ]
 _SLICED_SWAPPED = [*tiles(128, 64, 96, 144, 160, 176), *tiles(128, 144, cluster_m=2)]
-_SLICED_FOR_FEW_ROWS = [*tiles(64, 16, 32, tile_k=128), *tiles(128, 32, tile_k=128)]
+_SLICED_NARROW = tiles(64, 32, tile_k=128)
+_SLICED_NARROW_SWAPPED = [*tiles(64, 16, 32, tile_k=128), *tiles(128, 32, tile_k=128)]
 
 _FEW_ROWS = (8, 16, 32)
 
@@ -128,8 +129,9 @@ def _tall_tiles(kind: Request, arch: str) -> Menu:
 
 @functools.lru_cache(maxsize=256)
 def _sliced_tiles(kind: Request, arch: str) -> Menu:
-    upright, swapped = _in_whole_lines(_SLICED, kind), _in_whole_lines(_SLICED_SWAPPED, kind.transposed())
-    return Menu(_persistent(kind, arch, upright, [*_SLICED_FOR_FEW_ROWS, *swapped], sliced=True))
+    upright = [*_SLICED_NARROW, *_in_whole_lines(_SLICED, kind)]
+    swapped = [*_SLICED_NARROW_SWAPPED, *_in_whole_lines(_SLICED_SWAPPED, kind.transposed())]
+    return Menu(_persistent(kind, arch, upright, swapped, sliced=True))
 
 
 def _in_whole_lines(options: list[Options], kind: Request) -> list[Options]:

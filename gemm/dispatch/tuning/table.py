@@ -1,17 +1,16 @@
 """What tuning found, and its file."""
 
-import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import filelock
 
 from descriptors.integers import round_up
-from gemm.errors import GemmError
-from tcgen05.runtime.bundle import replacing
+from gemm.dispatch.stored import FileFormat
 
 FORMAT_VERSION = 1
 
+_FORMAT = FileFormat("tuning file", FORMAT_VERSION, "tcgen05-gemm tune")
 _LOCK_SECONDS = 60
 
 Key = tuple[str, str, int]
@@ -44,26 +43,15 @@ def sizes_up_to(m: int) -> list[int]:
 
 
 def read(path: Path) -> dict[Key, Verdict]:
-    try:
-        content = json.loads(path.read_text("utf-8-sig"))
-        if (version := int(content["version"])) == FORMAT_VERSION:
-            return dict(map(_entry, content["entries"]))
-    except OSError as error:
-        raise GemmError(f"the tuning file {path} cannot be read ({error.strerror}): check the path") from None
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
-        raise GemmError(
-            f"{path} is not a whole tuning file ({error!r}): make it again with `tcgen05-gemm tune`"
-        ) from None
-    raise GemmError(f"{path} has format {version}, and this release reads format {FORMAT_VERSION}: upgrade tcgen05")
+    return _FORMAT.read(path, lambda content: dict(map(_entry, content["entries"])))
 
 
 def merge_into(path: Path, verdicts: dict[Key, Verdict]) -> None:
-    """Add to the file, keeping what other processes have put there. Readers see the old file or the new."""
+    """Add to the file, keeping what other processes have put there."""
     with filelock.FileLock(f"{path}.lock", timeout=_LOCK_SECONDS):
         merged = (read(path) if path.exists() else {}) | verdicts
         entries = [{"gpu": key[0], "problem": key[1], **asdict(merged[key])} for key in sorted(merged)]
-        with replacing(path) as partial:
-            partial.write_text(json.dumps({"version": FORMAT_VERSION, "entries": entries}, indent=1), "utf-8")
+        _FORMAT.write(path, entries=entries)
 
 
 def _entry(fields: dict) -> tuple[Key, Verdict]:

@@ -76,6 +76,10 @@ class Fusion:
         """Whether the activation takes each value's row and column too."""
         return callable(self.activation) and sees_place(self.activation)
 
+    def traced(self, arch: str) -> "Fusion":
+        """The same, with a user's activation fixed as it is now, so that it can key a kernel."""
+        return replace(self, activation=traced(self.activation, arch)) if callable(self.activation) else self
+
     def activate(self, x: Any, row: Any = None, column: Any = None) -> Any:
         """In a kernel: the activation of one `Float32`, which is at that place in the result."""
         from gemm.kernels.parts.activations import activation
@@ -153,9 +157,7 @@ class Config(abc.ABC):
         return self.dtype, self.dtype
 
     def compile(self) -> Kernel:
-        config = self
-        if callable(activation := self.fusion.activation):
-            config = replace(self, fusion=replace(self.fusion, activation=traced(activation, self.arch)))
+        config = replace(self, fusion=self.fusion.traced(self.arch)) if callable(self.fusion.activation) else self
         resources = {"block": self.threads, "shared_bytes": self.plan.nbytes, "blocks_per_sm": self.blocks_per_sm}
         return compile_kernel(self.KERNEL, config, arch=self.arch, **resources)
 

@@ -1,7 +1,6 @@
 """The launches that may come before and after a GEMM: copying an operand, adding slices, a separate epilogue."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from descriptors.integers import ceil_div, round_up
@@ -39,10 +38,8 @@ class SliceSum(NamedTuple):
     fusion: Fusion
 
     def compile(self) -> Kernel:
-        arch, fusion = self
-        if callable(fusion.activation):
-            fusion = replace(fusion, activation=traced(fusion.activation, arch))
-        return compile_kernel("gemm.kernels.helpers.sum_slices:sum_slices", fusion, arch=arch, block=_THREADS)
+        location = "gemm.kernels.helpers.sum_slices:sum_slices"
+        return compile_kernel(location, self.fusion.traced(self.arch), arch=self.arch, block=_THREADS)
 
 
 def slice_sum_launch(partials: Array, problem: Problem, arch: str) -> Launch:
