@@ -9,7 +9,7 @@ validation:
   anchors: warn
 hooks: [docs/generated_pages.py]
 exclude_docs: |
-  generated_pages.py
+  *.py
   __pycache__/
 not_in_nav: source/**
 
@@ -36,6 +36,7 @@ plugins:
           paths: [.]
           options:
             docstring_style: null
+            extensions: [docs/configuration_fields.py]
             filters: ["!^_"]
             inherited_members: true
             merge_init_into_class: true

@@ -28,7 +28,7 @@ class Kind:
 
     @property
     def dense_k(self) -> int:
-        """One dense instruction reads 32 bytes along K."""
+        """The depth of one dense instruction, which reads 32 bytes along K."""
         return 256 // self.container_bits
 
     @cached_property

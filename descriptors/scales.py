@@ -23,8 +23,11 @@ class ScaleLayout:
     """
 
     BLOCK_ROWS: ClassVar[int] = 128
+    """The rows in one block."""
     BLOCK_COLUMNS: ClassVar[int] = 4
+    """The scales of each row in one block."""
     BLOCK_BYTES: ClassVar[int] = 512
+    """The size of one block."""
 
     rows: int
     columns: int

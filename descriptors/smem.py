@@ -98,6 +98,7 @@ class SmemDescriptor(MatrixDescriptor):
             ),
         ),
     )
+    """The word's fields."""
 
     leading_absolute: bool = False
 
@@ -143,6 +144,7 @@ class WgmmaDescriptor(MatrixDescriptor):
             ),
         ),
     )
+    """The word's fields."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -10,10 +10,15 @@ class Swizzle(enum.Enum):
     """A swizzle mode. The value is (row span, bytes that move together)."""
 
     NONE = (16, 16)
+    """No swizzle: a tile is stored in blocks of 8 rows by 16 bytes."""
     B32 = (32, 16)
+    """Permutes the 16-byte pieces of rows of 32 bytes."""
     B64 = (64, 16)
+    """Permutes the 16-byte pieces of rows of 64 bytes."""
     B128 = (128, 16)
+    """Permutes the 16-byte pieces of rows of 128 bytes. It is the usual choice."""
     B128_ATOM32 = (128, 32)
+    """Permutes the 32-byte pieces of rows of 128 bytes, as MN-major tiles of 32-bit elements need."""
 
     def __init__(self, span: int, chunk: int) -> None:
         self.bytes = span

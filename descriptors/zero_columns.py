@@ -33,6 +33,7 @@ class ZeroColumnMask:
             Field("column_shift", 56, 6, "column of B at which the MMA starts"),
         ),
     )
+    """The word's fields."""
 
     skip_span: int = 1
     use_span: int = 1

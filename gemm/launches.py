@@ -23,7 +23,7 @@ class Choice:
     splits: int = 1
     """How many CTAs share a tile's K."""
     band: int = 8
-    """How many clusters tall the bands of a persistent kernel's tile order are."""
+    """The height, in clusters, of each band in a persistent kernel's order of tiles."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.config, Config):  # a configuration's repr is too slow to spell for every candidate
@@ -40,7 +40,7 @@ class Choice:
 
     @property
     def name(self) -> str:
-        """It leaves out defaults and what the problem dictates, so that a tuning file outlasts a release."""
+        """As `explain()` and tuning files spell it. It omits defaults, so that it stays the same in later releases."""
         settings = [
             f"{field.name}={getattr(part, field.name)}"
             for part in (self.config, self)

@@ -21,7 +21,8 @@ class Linear(torch.nn.Linear):
     The options are `matmul`'s.
     """
 
-    batch_invariant = False  # for layers that were pickled without it
+    batch_invariant = False
+    """As in `matmul`. This default serves layers that were pickled without it."""
 
     def __init__(
         self,

@@ -33,8 +33,11 @@ _storing = threading.Lock()
 
 
 class Plan:
-    """A product that is ready to run on any arrays with the shapes, strides, types, device and 16-byte alignment
-    of those that `gemm.plan` was given. Threads and streams may share it."""
+    """A product that is ready to run. `gemm.plan` makes one, and threads and streams may share it.
+
+    Call it as `plan(a, b, bias=..., gate=..., residual=..., offsets=..., out=..., stream=...)`. The arrays must have
+    the shapes, strides, types, device and 16-byte alignment of those that it was planned with.
+    """
 
     def __init__(self, product: Sequence[Any], options: Options | None = None, quiet: bool = False) -> None:
         """Check the product's arrays, which come in the order of `ARRAYS`, and reduce them to a problem."""

@@ -3,10 +3,12 @@
 The two records are edited by hand. They may gain lines, and a function may gain optional arguments.
 """
 
+import ast
 import dataclasses
 import enum
 import importlib
 import inspect
+import itertools
 from functools import cached_property
 from pathlib import Path
 
@@ -118,6 +120,19 @@ def test_every_public_name_has_a_docstring_and_is_in_the_reference(name):
     module = importlib.import_module(name)
     assert [member for member, value in [(name, module), *documented(module)] if not has_docstring(value)] == []
     assert f"::: {name}\n" in "".join(page.read_text("utf-8") for page in ROOT.glob("docs/reference/*.md"))
+
+
+def test_every_public_constant_has_a_docstring():
+    """That is the string after its assignment. Without one, the reference leaves the name out."""
+    record = (ROOT / "tests" / "public_names.txt").read_text("utf-8").splitlines()
+    public = {line.rpartition(".")[2] for line in record if "(" not in line and line.rpartition(".")[2].isupper()}
+    paths = (path for package in ("descriptors", "tmem", "tcgen05", "gemm") for path in (ROOT / package).rglob("*.py"))
+    modules = [ast.parse(path.read_text("utf-8")) for path in paths]
+    for scope in (*modules, *(node for module in modules for node in module.body if isinstance(node, ast.ClassDef))):
+        for line, following in itertools.pairwise(scope.body):
+            if isinstance(line, ast.Assign | ast.AnnAssign) and isinstance(following, ast.Expr):
+                public.discard(ast.unparse(line.targets[0] if isinstance(line, ast.Assign) else line.target))
+    assert public == set()
 
 
 def test_keys_and_parameters_of_bundled_kernels():

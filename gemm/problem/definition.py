@@ -75,7 +75,7 @@ class Problem:
 
     @property
     def operands(self) -> tuple[str, ...]:
-        """Their names."""
+        """The names of the operands that it has: "a", "b" and perhaps "gate"."""
         return OPERANDS[: 2 if self.gate is None else 3]
 
     @property

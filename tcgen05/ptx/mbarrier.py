@@ -20,6 +20,7 @@ class Mbarrier(Handle):
     """
 
     BYTES = 8
+    """The size of one barrier, and its alignment."""
 
     def __init__(self, place: Any) -> None:
         self.address = shared_address(place)

@@ -33,8 +33,11 @@ class Eviction(IntEnum):
     """How soon L2 should drop a copy's lines. The values are what `createpolicy.fractional` gives at fraction 1."""
 
     NORMAL = 0x1000_0000_0000_0000
+    """No preference."""
     FIRST = 0x12F0_0000_0000_0000
+    """For data that is used once."""
     LAST = 0x14F0_0000_0000_0000
+    """For data that will be used again."""
 
 
 def prefetch_map(tensor_map: Any) -> None:

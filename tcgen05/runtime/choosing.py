@@ -8,8 +8,9 @@ _FAMILY_FEATURES = {Feature.TMA, Feature.WGMMA, Feature.TCGEN05}
 
 
 def executor_like(arch: str) -> Gpu | Simulator:
-    """The first GPU if it has whichever of TMA, wgmma and tcgen05 `arch` has, and otherwise the simulator of `arch`.
+    """The current GPU if it can run kernels that were written for `arch`, and otherwise the simulator of `arch`.
 
+    The GPU must have each of TMA, wgmma and tcgen05 that `arch` has.
     Compile for the result's own `.arch`; its `.name` says which it is.
     """
     needed, gpu = architecture(arch).features & _FAMILY_FEATURES, Gpu.find()

@@ -40,10 +40,10 @@ class Simulator:
     max_steps: int = 1_000_000
     progress: bool | None = None
     timeline: str | os.PathLike[str] | None = None
-    """Of several launches in one call, the second goes to `NAME.1.json`, and so on."""
+    """A JSON file for the timeline. Of several launches in one call, the second goes to `NAME.1.json`, and so on."""
     buffers: Sequence[Any] = field(default=(), compare=False, repr=False)
     in_use: Sequence[Any] = field(default=(), compare=False, repr=False)
-    """Besides a dependent launch's own arrays."""
+    """Arrays that the kernel before may still be using. A dependent launch's own arrays always count as such."""
     multiprocessors: int | None = None
     """How many the simulated GPU has, which bounds the CTAs that can run at once: by default, as many as a real one.
 
@@ -52,7 +52,7 @@ class Simulator:
     cooperative: bool = False
     plan: SharedMemoryPlan | None = field(default=None, compare=False, repr=False)
     stop_at: "sim.Stop | str | int | None" = None
-    """Of several launches in one call, the first that has this line stops, and the rest do not run."""
+    """A line at which to stop. Of several launches in one call, the first that has it stops, and no later one runs."""
     _modules: "dict[str, sim.Module]" = field(default_factory=dict, init=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:

@@ -18,7 +18,7 @@ class Report:
     instructions: int = 0  # counted once per warp
     ctas: int = 0
     errors: list[Finding] = field(default_factory=list)
-    """What `keep_going` went on after."""
+    """The errors that did not end the run, because of `keep_going`."""
     output: str = ""
     """What `printf` wrote."""
     read: list[tuple[int, int]] = field(default_factory=list)

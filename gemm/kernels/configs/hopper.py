@@ -173,7 +173,10 @@ class HopperConfig(PersistentConfig):
 
 @dataclass(frozen=True, kw_only=True)
 class ClusterSplitKConfig(SplitKConfig):
-    """With `swapped`, the tile and its majors describe the transposed problem: `a` is the weights."""
+    """Hopper's GEMM for too few tiles to fill the GPU, in which the CTAs of a cluster divide each tile's K.
+
+    With `swapped`, the tile and its majors describe the transposed problem: `a` is the weights.
+    """
 
     KERNEL = "gemm.kernels.sm90.split_k:cluster_split_k_gemm"
     FEATURES = (Feature.WGMMA,)

@@ -52,7 +52,7 @@ class Shape(NamedTuple):
     offsets: _Offsets = None
 
     def seen_by(self, cfg: Config) -> "Shape":
-        """A swapped kernel computes the transposed result."""
+        """The shape as that kernel sees it. A swapped one computes the transposed result, so M and N change places."""
         return Shape(self.batches, *cfg.oriented(self.m, self.n), self.k, self.offsets)
 
 

@@ -22,13 +22,19 @@ TIMESTAMPS = ("loads start", "accumulator is free", "epilogue starts", "epilogue
 
 
 def timestamps_shape(problem: Problem, cfg: TiledConfig) -> tuple[int, ...]:
-    """(batches, tiles down, tiles across, events). A swapped kernel's tiles are those of the transposed result."""
+    """The shape of the array for `gemm_launch`'s `timestamps`: (batches, tiles down, tiles across, events).
+
+    A swapped kernel's tiles are those of the transposed result.
+    """
     return problem.batches, *cfg.tile_counts(problem), len(TIMESTAMPS)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Sm100Config(ScalableConfig):
-    """`tile_m` and the cluster count CTAs, so a pair's MMA is 2 * `tile_m` by `tile_n`."""
+    """The production GEMM for datacenter Blackwell, plain or block-scaled.
+
+    `tile_m` is one CTA's rows, and the cluster's sizes count CTAs, so a pair's MMA is 2 * `tile_m` by `tile_n`.
+    """
 
     KERNEL = "gemm.kernels.sm100.persistent:sm100_gemm"
     FEATURES = (Feature.TCGEN05,)
@@ -127,7 +133,10 @@ class Sm100Config(ScalableConfig):
 
 @dataclass(frozen=True, kw_only=True)
 class Sm100SplitKConfig(SplitKConfig):
-    """The tile and its majors describe the transposed problem: `a` is the weights."""
+    """Datacenter Blackwell's GEMM for a few rows, in which the CTAs of a cluster divide each tile's K.
+
+    The tile and its majors describe the transposed problem: `a` is the weights.
+    """
 
     KERNEL = "gemm.kernels.sm100.split_k:sm100_split_k_gemm"
     FEATURES = (Feature.TCGEN05,)
