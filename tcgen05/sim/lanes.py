@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -63,6 +64,18 @@ def signed(value: int, bits: int = 32) -> int:
 def differs(first: Array, second: Array) -> bool:
     """Whether two arrays of one shape differ in any bit. Much faster than NumPy's comparisons on small arrays."""
     return first.tobytes() != second.tobytes()
+
+
+def picker(places: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
+    """Takes some items from a list, much faster than a comprehension does."""
+    if len(places) > 1:
+        return itemgetter(*places)
+    return itemgetter(slice(places[0], places[0] + 1) if places else slice(0))
+
+
+def distinct(values: Array) -> Array:
+    """`np.unique`, which is slower on small arrays, and imports `numpy.ma`."""
+    return np.array(sorted(set(values.tolist())), values.dtype)
 
 
 def joined_bytes(registers: Iterable[Array]) -> bytes:

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from tcgen05.sim.counters import Work
 from tcgen05.sim.findings import Kind
@@ -59,6 +61,17 @@ class Formula(NamedTuple):
     piece_of: int | None = None  # in place of sources: the target of an earlier formula of the same instruction
 
 
+class StoreForm(NamedTuple):
+    """How a store lays its registers out. Stores that do so alike have equal forms."""
+
+    registers: int
+    storage: np.dtype[Any]  # of each
+    size: int  # bytes for each lane that names a place
+    lanes: int  # those that do
+    manner: str  # "store" or "matrix"
+    arrange: Callable[[Array], Array]  # the registers, as rows, to each lane's bytes
+
+
 @dataclass(slots=True, eq=False)
 class SharedStore:
     """A plain store to shared memory, which a run can leave to its end."""
@@ -67,10 +80,7 @@ class SharedStore:
     address: int
     offset: int
     data: tuple[int, ...]
-    size: int  # bytes for each lane that names a place
-    lanes: int  # those that do
-    is_matrix: bool
-    arrange: Callable[[Array], Array]  # the registers, as rows, to each lane's bytes
+    form: StoreForm
 
 
 @dataclass(slots=True, eq=False)

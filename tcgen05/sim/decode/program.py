@@ -9,7 +9,7 @@ from tcgen05.sim.decode.decoder import Decoder
 from tcgen05.sim.decode.flow import ControlFlow, mark_borrowers
 from tcgen05.sim.decode.layout import Layout
 from tcgen05.sim.decode.op import EXIT, Op
-from tcgen05.sim.decode.runs import Run, find_runs
+from tcgen05.sim.decode.runs import Run, count_uses, find_runs
 from tcgen05.sim.decode.symbols import Frame, Symbols
 from tcgen05.sim.decode.value_flow import ValueFlow
 from tcgen05.sim.findings import SimulationError
@@ -37,16 +37,17 @@ class Program:
         self.meeting_points = flow.meeting_points()
         self.unwritten = sorted(flow.read_before_written() & self.symbols.register_names.keys())
         mark_borrowers(self.code)
+        self._uses = count_uses(self.code)
         self.value_flow = ValueFlow(self.code, self.symbols.constants)
 
     @cached_property
     def runs(self) -> list[Run | None]:
         """For any set of lanes."""
-        return find_runs(self.code, self.flow.blocks, self.symbols, whole_warp=False)
+        return find_runs(self.code, self.flow.blocks, self._uses, self.symbols.constants, whole_warp=False)
 
     @cached_property
     def whole_warp_runs(self) -> list[Run | None]:
-        return find_runs(self.code, self.flow.blocks, self.symbols, whole_warp=True)
+        return find_runs(self.code, self.flow.blocks, self._uses, self.symbols.constants, whole_warp=True)
 
     def _expand(self, frame: Frame, depth: int) -> None:
         for instruction in frame.function.instructions:

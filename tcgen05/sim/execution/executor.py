@@ -11,7 +11,7 @@ from tcgen05.sim.execution import paths
 from tcgen05.sim.execution.loans import check_loans
 from tcgen05.sim.execution.paths import Path, RunningWarp
 from tcgen05.sim.findings import STUMBLES, Postponed, SimulationError, own_fault
-from tcgen05.sim.lanes import ALL_LANES, differs, flags_of, mask_of_bytes
+from tcgen05.sim.lanes import ALL_LANES, differs, flags_of, joined_bytes, mask_of_bytes
 from tcgen05.sim.state.warp import Warp
 
 _HALTED = Wait(lambda: False, lambda: "stopped by an error")
@@ -50,6 +50,8 @@ def _resume(warp: RunningWarp, path: Path, wait: Wait) -> None:
 def _run(warp: RunningWarp, path: Path, budget: int) -> int:
     pc, active, join, image = path.pc, path.mask, path.join, warp.image
     code, runs = image.code, image.whole_warp_runs if active == ALL_LANES else image.runs
+    if active != ALL_LANES:
+        warp.write_temporaries()  # some lanes' runs are shorter, and pass these on in registers
     registers, twins = warp.registers, warp.twins
     stop = join.pc if join else None
     executed, path.ahead = path.ahead, 0
@@ -107,20 +109,29 @@ def _execute_run(run: Run, warp: RunningWarp, mask: int) -> None:
         check_loans(warp, run, run.ops)
     schedule, warp.lanes = run.schedule or run.scheduled(), mask
     if warp.twins and not warp.twins.keys().isdisjoint(schedule.inputs):
+        warp.write_temporaries()
         for op in run.ops:
             warp.instruction = op.instruction
             _execute_on_poison(op, warp, mask)
         return
-    warp.instruction = run.ops[-1].instruction
-    values = run.evaluate(schedule, warp, warp.image.memo)
+    warp.instruction, blocks = run.last, [*schedule.pick_inputs(warp.registers)]
+    if indices := schedule.indices:
+        key, memo = joined_bytes(schedule.pick_key(blocks)), warp.image.memo
+        if results := memo.results[indices].get(key):
+            blocks += results
+        else:
+            memo.work_out(indices, key, blocks)
+    if schedule.data:
+        schedule.data.evaluate(blocks)
     if run.stores:
         warp.storing = run
-        warp.image.bursts.store(warp, run.stores, schedule.pick_addresses(values), schedule.pick_stored(values))
+        warp.image.bursts.store(warp, run.stores, schedule.pick_addresses(blocks), schedule.stored(blocks))
         warp.storing = None
+    warp.evaluated[schedule] = blocks
     if mask == ALL_LANES:
-        warp.replace(schedule.outputs, schedule.pick_outputs(values))
+        warp.replace(schedule.outputs, schedule.pick_outputs(blocks))
     else:
-        run.write_some_lanes(schedule, warp, mask, values)
+        warp.write_block(schedule.outputs, schedule.pick_outputs(blocks), mask)
     if run.work:
         warp.tally.update(run.work)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from tcgen05.sim.decode.op import EXIT, Meeting, Op, Wait
 from tcgen05.sim.decode.runs import Run
+from tcgen05.sim.decode.schedules import Blocks, Schedule
 from tcgen05.sim.execution.image import Image
 from tcgen05.sim.findings import SimulationError
 from tcgen05.sim.lanes import flags_of
@@ -53,8 +54,19 @@ class RunningWarp(Warp):
         super().__init__(cluster, cta, index, image.program.code[0].instruction)
         self.program, self.image = image.program, image
         self.storing: Run | None = None  # a run whose stores are being made, before its registers are written
+        self.evaluated: dict[Schedule, Blocks] = {}  # runs whose temporaries have not been written
         self.paths: list[Path] = []
         self.joins: list[Join] = []
+
+    def write_temporaries(self) -> None:
+        """Bring up to date the registers that only one run uses, for whoever looks from outside."""
+        for schedule, blocks in self.evaluated.items():
+            self.replace(*schedule.temporaries(blocks))
+        self.evaluated.clear()
+
+    def retire(self) -> None:
+        self.evaluated.clear()
+        super().retire()
 
     def is_thrown_away(self, read: Access, write: Access) -> bool:
         flow = self.program.value_flow

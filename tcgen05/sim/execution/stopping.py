@@ -137,6 +137,7 @@ class Registers(Mapping[str, Array]):
     def __init__(self, warp: RunningWarp) -> None:
         for loan in warp.loans:
             warp.settle(loan)
+        warp.write_temporaries()
         symbols = warp.program.symbols
         self._values, self._slots, self._types = warp.registers.copy(), symbols.named_slots, symbols.register_types
         if warp.storing:

@@ -61,6 +61,7 @@ class Watchdog:
         """For each comparison that can end a warp's loop, how far apart its two sides are."""
         distances: dict[tuple[Warp, Op], int] = {}
         for warp in warps:
+            warp.write_temporaries()
             for lanes, test in ((path.mask, test) for path in warp.paths for test in self._flow.exit_tests(path.pc)):
                 a, b = (warp.registers[slot][flags_of(lanes)] for slot in test.reads[:2])
                 distances[warp, test] = int(np.abs((a - b).view(SIGNED[8 * a.itemsize])).max())

@@ -9,7 +9,7 @@ import numpy as np
 
 from tcgen05.sim.counters import Work
 from tcgen05.sim.decode.decoder import Address
-from tcgen05.sim.lanes import ALL_LANES, LANE, Array, differs, flags_of, lowest, mask_of
+from tcgen05.sim.lanes import ALL_LANES, LANE, Array, differs, distinct, flags_of, lowest, mask_of
 from tcgen05.sim.races.accesses import Access, Spread
 from tcgen05.sim.races.cells import CELL_BYTES, Cells, cells_of_bytes
 from tcgen05.sim.state.global_memory import Buffer
@@ -30,12 +30,12 @@ class Pattern(Spread):
         else:
             starts = np.frombuffer(addresses, np.int64) + offset
         starts = starts if mask == ALL_LANES else np.where(flags_of(mask), starts, starts[lowest(mask)])
-        distinct = np.array(sorted(set(starts.tolist())))
-        super().__init__(mask, starts, size, overlaps=len(distinct) < mask.bit_count())
-        self.start, self.end = int(distinct[0]), int(distinct[-1]) + size
-        self.misaligned = bool(np.count_nonzero(distinct % size))
+        places = distinct(starts)
+        super().__init__(mask, starts, size, overlaps=len(places) < mask.bit_count())
+        self.start, self.end = int(places[0]), int(places[-1]) + size
+        self.misaligned = bool(np.count_nonzero(places % size))
         self.elements = starts // size
-        pieces = distinct if size <= CELL_BYTES else np.concatenate([distinct, distinct + CELL_BYTES])
+        pieces = places if size <= CELL_BYTES else np.concatenate([places, places + CELL_BYTES])
         self.cells = () if self.misaligned else cells_of_bytes(pieces, min(size, CELL_BYTES))
         self.work: dict[tuple[str, int], Work] = {}
 

@@ -8,9 +8,18 @@ from __future__ import annotations
 
 import numpy as np
 
-from tcgen05.sim.lanes import Array
+from tcgen05.sim.lanes import Array, picker
 
 _MAX_PATTERNS = 1 << 14
+
+
+class Classes:
+    """The classes that make up exactly some cells."""
+
+    __slots__ = ("numbers", "pick")
+
+    def __init__(self, numbers: list[int]) -> None:
+        self.numbers, self.pick = numbers, picker(numbers)
 
 
 class Partition:
@@ -22,19 +31,18 @@ class Partition:
         # By an array's identity, which keeping the array holds valid: all that have been met, and the classes of those
         # that have been met since the last split.
         self._patterns: dict[int, Array] = {}
-        self.settled: dict[int, tuple[Array, list[int]]] = {}
+        self.settled: dict[int, Classes] = {}
 
-    def classes(self, cells: Array) -> list[int]:
-        """The classes that make up exactly these cells. It is quick for an array that has been passed before."""
+    def classes(self, cells: Array) -> Classes:
+        """It is quick for an array that has been passed before."""
         if known := self.settled.get(id(cells)):
-            return known[1]
+            return known
         if id(cells) not in self._patterns:
             if len(self._patterns) > _MAX_PATTERNS:
                 self._patterns, self.settled = {}, {}
             self._split_off(cells)
             self._patterns[id(cells)] = cells
-        classes = np.bincount(self.class_of[cells]).nonzero()[0].tolist()
-        self.settled[id(cells)] = (cells, classes)
+        classes = self.settled[id(cells)] = Classes(np.bincount(self.class_of[cells]).nonzero()[0].tolist())
         return classes
 
     def _split_off(self, cells: Array) -> None:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from operator import is_
 from typing import Any
 
 import numpy as np
@@ -18,9 +20,10 @@ from tcgen05.sim.races.hazards import QUICK_TESTS, Clash, is_ordered, race
 from tcgen05.sim.races.history import UNTOUCHED, Entries, History, after_read, after_write
 from tcgen05.sim.races.log import Race
 from tcgen05.sim.races.observer import Observer
-from tcgen05.sim.races.partition import Partition
+from tcgen05.sim.races.partition import Classes, Partition
 
 _FEW = 4  # histories, among which it does not pay to look for repeats
+_MIN_ROOM = 4096  # for the histories of a buffer
 
 Unchanged = Callable[[int, int], bool]  # given a cell and a mask: does the store leave those bytes as they were?
 
@@ -152,11 +155,11 @@ class Shadow(ABC):
         return next((self.describe(cell, lowest(overlap)) for cell in harmed), None)
 
     @abstractmethod
-    def _look_up(self, cells: Array) -> tuple[Any, list[History]]:
+    def _look_up(self, cells: Array) -> tuple[Any, Sequence[History]]:
         """The places of these cells, and every history that is there."""
 
     @abstractmethod
-    def _put(self, places: Any, histories: list[History], successors: list[History]) -> None:
+    def _put(self, places: Any, histories: Sequence[History], successors: list[History]) -> None:
         """Replace each of those histories by its successor."""
 
     @abstractmethod
@@ -172,29 +175,29 @@ class PartitionedShadow(Shadow):
         self._partition = partition
         self._histories = [UNTOUCHED]
 
-    def _look_up(self, cells: Array) -> tuple[list[int], list[History]]:
-        histories, known = self._histories, self._partition.settled.get(id(cells))
-        classes = known[1] if known else self._partition.classes(cells)
-        if len(histories) < len(parents := self._partition.parents):
-            for parent in parents[len(histories) :]:
-                histories.append(histories[parent])
-        if len(classes) == 1:
-            return classes, [histories[classes[0]]]
-        found = [histories[each] for each in classes]
+    def _look_up(self, cells: Array) -> tuple[Classes, Sequence[History]]:
+        histories, partition = self._histories, self._partition
+        classes = partition.settled.get(id(cells)) or partition.classes(cells)
+        while len(histories) < len(partition.parents):
+            histories.append(histories[partition.parents[len(histories)]])
+        found = classes.pick(histories)
         return classes, found if len(found) <= _FEW else _distinct(found)
 
-    def _put(self, places: list[int], histories: list[History], successors: list[History]) -> None:
-        if len(places) == 1:
-            self._histories[places[0]] = successors[0]
-            return
-        if len(places) != len(histories):
+    def _put(self, places: Classes, histories: Sequence[History], successors: list[History]) -> None:
+        mine = self._histories
+        if len(successors) == 1:
+            for place in places.numbers:
+                mine[place] = successors[0]
+        elif len(successors) == len(places.numbers):
+            for index, place in enumerate(places.numbers):
+                mine[place] = successors[index]
+        else:
             after = dict(zip(map(id, histories), successors, strict=True))
-            successors = [after[id(self._histories[place])] for place in places]
-        for index, place in enumerate(places):
-            self._histories[place] = successors[index]
+            for place in places.numbers:
+                mine[place] = after[id(mine[place])]
 
     def _holding(self, history: History, cells: Array) -> Array:
-        classes = self._partition.classes(cells)
+        classes = self._partition.classes(cells).numbers
         if len(classes) == 1:
             return cells
         wanted = np.zeros(len(self._histories), bool)
@@ -202,46 +205,47 @@ class PartitionedShadow(Shadow):
         return cells[wanted[self._partition.class_of[cells]]]
 
 
-class PagedShadow(Shadow):
-    """For global memory: one history for each cell, and only the pages that a kernel touches take any room."""
+class NumberedShadow(Shadow):
+    """For global memory: each cell has the number of its history. Pages that no kernel touches take no room."""
 
-    _PAGE_BITS = 8
+    _CELLS_A_HISTORY = 256  # so many histories are left to gather, since a collection looks at every cell
 
     def __init__(self, space: str, cells: int, describe: Callable[[int, int], str]) -> None:
         super().__init__(space, describe)
-        self._histories = _repeated(UNTOUCHED, 1)
-        self._shifts = np.zeros((cells >> self._PAGE_BITS) + 1, np.int64)  # from cells to places; 0 for a new page
-        self._used = 1  # so that no page's shift is 0
+        self._numbers, self._histories = np.zeros(cells, np.int32), [UNTOUCHED]
+        self._room = self._least_room = max(_MIN_ROOM, cells // self._CELLS_A_HISTORY)
 
-    def _look_up(self, cells: Array) -> tuple[Array, list[History]]:
-        pages = cells >> self._PAGE_BITS
-        if np.count_nonzero(shifts := self._shifts.take(pages)) < len(pages):
-            self._make_room(np.unique(pages[shifts == 0]))
-            shifts = self._shifts.take(pages)
-        places = cells + shifts
-        found = self._histories.take(places).tolist() or [UNTOUCHED]  # a TMA box beyond its tensor has no cells
-        return places, found[:1] if found.count(found[0]) == len(found) else _distinct(found)
+    def _look_up(self, cells: Array) -> tuple[Array, Sequence[History]]:
+        numbers = self._numbers.take(cells)
+        if not np.count_nonzero(numbers):
+            return cells, (UNTOUCHED,)
+        found = [self._histories[number] for number in dict.fromkeys(numbers.tolist())]
+        return cells, found[:1] if found.count(found[0]) == len(found) else _distinct(found)
 
-    def _put(self, places: Array, histories: list[History], successors: list[History]) -> None:
-        if len(successors) > 1:
-            after = dict(zip(map(id, histories), successors, strict=True))
-            successors = [after[id(history)] for history in self._histories.take(places).tolist()]
-        self._histories[places] = np.fromiter(successors, object, len(successors))
+    def _put(self, places: Array, histories: Sequence[History], successors: list[History]) -> None:
+        mine, first = self._histories, len(self._histories)
+        if len(successors) == 1:
+            self._numbers[places] = first
+        else:
+            after = {id(history): number for number, history in enumerate(histories, first)}
+            self._numbers[places] = [after[id(mine[number])] for number in self._numbers.take(places).tolist()]
+        mine += successors
+        if len(mine) > self._room:
+            self._collect()
 
     def _holding(self, history: History, cells: Array) -> Array:
-        return cells[[each == history for each in self._histories.take(self._look_up(cells)[0]).tolist()]]
+        return cells[[self._histories[number] == history for number in self._numbers.take(cells).tolist()]]
 
-    def _make_room(self, pages: Array) -> None:
-        self._shifts[pages] = self._used + (np.arange(len(pages)) - pages << self._PAGE_BITS)
-        self._used += len(pages) << self._PAGE_BITS
-        if self._used > len(self._histories):
-            room = _repeated(UNTOUCHED, self._used * 3 // 2 - len(self._histories))
-            self._histories = np.concatenate([self._histories, room])
+    def _collect(self) -> None:
+        """Drop the histories that no cell has any more."""
+        touched, is_kept = np.flatnonzero(self._numbers), np.zeros(len(self._histories), bool)
+        is_kept[0] = is_kept[self._numbers[touched]] = True
+        self._numbers[touched] = (np.cumsum(is_kept, dtype=np.int32) - 1)[self._numbers[touched]]
+        self._histories = list(itertools.compress(self._histories, is_kept.tolist()))
+        self._room = len(self._histories) + max(self._least_room, len(self._histories), len(touched) // 16)
 
 
-def _distinct(histories: list[History]) -> list[History]:
+def _distinct(histories: Sequence[History]) -> Sequence[History]:
+    if all(map(is_, histories, itertools.repeat(histories[0]))):
+        return histories[:1]
     return list(dict(zip(map(id, histories), histories, strict=True)).values())
-
-
-def _repeated(history: History, count: int) -> Array:
-    return np.fromiter([history], object).repeat(count)

@@ -18,7 +18,7 @@ from tcgen05.sim.lanes import Array
 from tcgen05.sim.races.accesses import Access
 from tcgen05.sim.races.cells import CELL_BYTES, Cells, bytes_of_cells
 from tcgen05.sim.races.observer import Observer
-from tcgen05.sim.races.shadow import PagedShadow, Unchanged
+from tcgen05.sim.races.shadow import NumberedShadow, Unchanged
 from tcgen05.sim.state.memory import WIDEST_ACCESS, Memory
 from tcgen05.sim.state.poison import Fetched, Twin
 
@@ -100,7 +100,7 @@ class Buffer(Memory):
 
     def record(self, access: Access, warp: Observer, touched: Cells, unchanged: Unchanged | None = None) -> None:
         if self.shadow is None:
-            self.shadow = PagedShadow(
+            self.shadow = NumberedShadow(
                 "global", len(self.data) // CELL_BYTES, lambda cell, byte: self.describe(cell * CELL_BYTES + byte)
             )
             while self._early_reads:

@@ -75,7 +75,9 @@ class RegisterFile:
     def fetch(self, slots: Sequence[int]) -> Fetched:
         return Fetched(self.read_block(slots), self.twin_block(slots))
 
-    def write_block(self, slots: Sequence[int], rows: Array | list[Array], mask: int, twin: Twin | None = None) -> None:
+    def write_block(
+        self, slots: Sequence[int], rows: Array | Sequence[Array], mask: int, twin: Twin | None = None
+    ) -> None:
         if mask == ALL_LANES:
             self.replace(slots, rows)
         else:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from functools import partial
+from collections.abc import Callable
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from tcgen05.sim.decode.decoder import Decoder, instruction
-from tcgen05.sim.decode.op import Execute, Flow, SharedStore, Wait
+from tcgen05.sim.decode.op import Execute, Flow, SharedStore, StoreForm, Wait
 from tcgen05.sim.instructions.addressing import Span, load, locate, store
 from tcgen05.sim.instructions.modifiers import SCOPES, take_hints, take_space, take_vector
 from tcgen05.sim.lanes import ALL_LANES, OPAQUE, SIGNED, STORAGE, WARP_SIZE, Array, flags_of
@@ -115,6 +116,11 @@ def _elements(bits: int, rows: Array) -> Array:
     return rows.astype(STORAGE[bits], copy=False).T.ravel().view(OPAQUE[bits // 8 * len(rows)])
 
 
+@cache
+def _arranger(bits: int) -> Callable[[Array], Array]:
+    return partial(_elements, bits)
+
+
 @instruction("ld", "ldu")
 def load_registers(decoder: Decoder) -> Execute:
     decoder.take("nc")
@@ -156,10 +162,9 @@ def store_registers(decoder: Decoder) -> Execute:
     space, address = _space_of(decoder, place), decoder.address(place)
     slots = decoder.data(source, type_, count, wider=True)
     if space == "cta" and not ordering:
-        arrange = partial(_elements, TYPE_BITS[type_])
-        decoder.op.store = SharedStore(
-            decoder.instruction, address.base, address.offset, slots, size, ALL_LANES, False, arrange
-        )
+        storage = STORAGE[decoder.symbols.bits[slots[0]]]
+        form = StoreForm(count, storage, size, ALL_LANES, "store", _arranger(TYPE_BITS[type_]))
+        decoder.op.store = SharedStore(decoder.instruction, address.base, address.offset, slots, form)
 
     def execute(warp: Warp, mask: int) -> None:
         values, twin = gather_data(warp, slots, TYPE_BITS[type_])
