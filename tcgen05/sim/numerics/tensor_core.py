@@ -7,7 +7,6 @@ those that Khattak and Mikaitis, and microsoft/MMA-Sim, measured.
 
 from __future__ import annotations
 
-import math
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -19,7 +18,7 @@ Numerics = Literal["fast", "hardware"]
 
 _ZERO_EXPONENT = -4096  # low enough that a zero never sets the alignment
 _FP4_GROUP = 16
-_ONE_THREAD = 1 << 18  # multiplications, up to which BLAS uses one thread
+_STRIP_ROWS = 16
 _MAX_PENDING = 32
 _TERMS_IN_INT32 = 16
 
@@ -141,7 +140,7 @@ class Mma(NamedTuple):
 class Sums:
     """The bit patterns of a float32 accumulator, with products that have yet to be added to them, in order.
 
-    Done together, they find the sums in the cache. They are quickest if `bits` is in Fortran order.
+    Done together, they find the sums in the cache.
     """
 
     def __init__(self, bits: Array) -> None:
@@ -155,10 +154,12 @@ class Sums:
             self.settled()
 
     def settled(self) -> Array:
-        transposed = self._bits.T.view(F32.dtype) if self._pending else self._bits
-        for a, b in self._pending:
-            transposed += _product(b, a)
-        self._pending.clear()
+        if self._pending:
+            sums = np.ascontiguousarray(self._bits).view(F32.dtype)
+            for a, b in self._pending:
+                sums += _product(a, b)
+            self._bits[:] = sums.view(self._bits.dtype)
+            self._pending.clear()
         return self._bits
 
 
@@ -179,11 +180,13 @@ def _sum_truncated(a_columns: Array, b_columns: Array, scale: Array) -> Array:
 
 
 def _product(a: Array, b: Array) -> Array:
-    """`a @ b.T` in strips so small that BLAS uses one thread: its others would only spin, and slow everything."""
-    strips = math.gcd(len(a), 1 << ((a.size * len(b) - 1) // _ONE_THREAD).bit_length())
-    if strips == 1:
+    """`a @ b.T` in strips so small that BLAS uses one thread: its others would only spin, and slow everything.
+
+    Some BLAS kernels sum in an order that depends on an element's place, so other strips would give other last bits.
+    """
+    if len(a) <= _STRIP_ROWS:
         return a @ b.T
-    return (a.reshape(strips, -1, a.shape[1]) @ np.ascontiguousarray(b.T)).reshape(len(a), -1)
+    return (a.reshape(-1, _STRIP_ROWS, a.shape[1]) @ np.ascontiguousarray(b.T)).reshape(len(a), -1)
 
 
 def exponents(values: Array, format_: Format) -> Array:

@@ -71,8 +71,7 @@ class TensorMemory:
     def __init__(self, cta: Dim3, partition: Partition, names: Names, home: Multiprocessor, neighbours: int) -> None:
         self.cta = cta
         self._names, self._home, self._neighbours = names, home, neighbours
-        # Column by column, so that an accumulator is contiguous.
-        self.data = np.full((LANES, COLUMNS), 0xFFFFFFFF, np.uint32, order="F")
+        self.data = np.full((LANES, COLUMNS), 0xFFFFFFFF, np.uint32)
         self.twin = np.zeros_like(self.data)  # see poison.py
         self._suspect = (1 << CELLS) - 1  # the cells that may hold poison; `twin` is kept only for these
         self.poison_origin: Site | str | None = None

@@ -78,7 +78,7 @@ class _Accumulator:
         if result.twin or (warp.twins and not self.lent.isdisjoint(warp.twins)):
             rows, twin = result.map(accumulator_registers)
             warp.write_block(self.slots, rows, ALL_LANES, twin)
-        sums = None if result.twin else Sums(np.asfortranarray(result.value))
+        sums = None if result.twin else Sums(result.value)
         return warp.loans.append(Loan(self.lent, access, True, sums, self._unpack))
 
     def _as_matrix(self, registers: Array) -> Array:
