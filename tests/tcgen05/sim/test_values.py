@@ -28,11 +28,12 @@ def test_a_stage_and_the_sums_before_the_third_step():
     state = job.launch(job.ptx, stop_at=sim.Stop(line_with("mma.ss("), cta=(0, 0, 0), hit=3)).state
     assert "tcgen05.mma" in state.site.instruction and state.cta == (0, 0, 0)
     np.testing.assert_array_equal(state.tile("operands.a", 2), A[:128, 128:192])
-    np.testing.assert_array_equal(state.tile("operands.b", 1), B[:64, 64:128])
+    np.testing.assert_array_equal(state.tile("operands.b", 2), B[:64, 128:192])
     (name,) = (name for name in state.names if name.startswith("accumulators.") and name[13:] not in ("full", "empty"))
     np.testing.assert_array_equal(state.tensor_memory(name), product(A[:128, :128], B[:64, :128].T))
     assert np.isnan(state.tensor_memory(name, 1)).all()
-    assert state.barriers("operands.full").phase[:3].tolist() == [1, 1, 1]
+    # The two stages that have been released may have been filled again.
+    assert state.barriers("operands.full").phase[:3].tolist() in ([1, 1, 1], [2, 1, 1], [1, 2, 1], [2, 2, 1])
     assert state.barriers("accumulators.empty")["count"].tolist() == [4, 4]
 
 
