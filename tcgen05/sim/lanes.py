@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from operator import itemgetter
 from typing import Any
@@ -78,9 +78,21 @@ def distinct(values: Array) -> Array:
     return np.array(sorted(set(values.tolist())), values.dtype)
 
 
-def joined_bytes(registers: Iterable[Array]) -> bytes:
+def interleaved(parts: Sequence[Array]) -> Array:
+    """For each lane in turn, its element of every part."""
+    count = len(parts)
+    result = np.empty(count * len(parts[0]), parts[0].dtype)
+    for index, part in enumerate(parts):
+        result[index::count] = part
+    return result
+
+
+def joined_bytes(registers: Sequence[Any]) -> bytes:
     """Much faster than concatenating small arrays."""
-    return b"".join(map(np.ndarray.tobytes, registers))
+    try:
+        return b"".join(registers)
+    except TypeError:  # one has gaps
+        return b"".join(map(np.ndarray.tobytes, registers))
 
 
 @lru_cache(maxsize=4096)

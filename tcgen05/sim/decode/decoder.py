@@ -9,7 +9,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from tcgen05.sim.decode.op import Execute, Formula, Meeting, Op
+from tcgen05.sim.decode.op import Execute, Formula, Meeting, Nature, Op
 from tcgen05.sim.decode.symbols import Frame
 from tcgen05.sim.findings import STUMBLES, SimulationError, own_fault
 from tcgen05.sim.lanes import ALL_LANES, Array
@@ -20,6 +20,7 @@ from tcgen05.sim.state.warp import Warp
 Builder = Callable[["Decoder"], Execute]
 BUILDERS: dict[str, Builder] = {}
 _SINK = Name("_")
+_FROM_INTEGER = re.compile(r"cvt\..*f32\.[su]32")
 _FLOAT_TYPE = re.compile(r"\.[bt]?f\d")
 
 
@@ -50,6 +51,13 @@ def _split_opcode(opcode: str) -> tuple[str, tuple[str, ...]]:
     words = opcode.split(".")
     length = next((n for n in range(min(len(words), 5), 0, -1) if ".".join(words[:n]) in BUILDERS), 0)
     return ".".join(words[:length]), tuple(words[length:])
+
+
+@lru_cache(maxsize=4096)
+def _nature_of(opcode: str) -> Nature:
+    if _FROM_INTEGER.match(opcode):
+        return Nature.CONVERTED
+    return Nature.FLOAT if opcode.startswith("mov") or _FLOAT_TYPE.search(opcode) else Nature.INTEGER
 
 
 def _nothing(warp: Warp, mask: int) -> None:
@@ -239,8 +247,7 @@ class Decoder:
         """`variant` is whatever the function depends on besides the opcode and the registers' widths."""
         opcode, bits = self.instruction.opcode, self.symbols.bits
         family = (opcode, variant, bits[d], bits[slots[0]], len(slots))
-        on_data = self.name == "mov" or bool(_FLOAT_TYPE.search(opcode))
-        self.op.pure, self.op.formulas = True, (Formula(function, d, slots, family, on_data),)
+        self.op.pure, self.op.formulas = True, (Formula(function, d, slots, family, _nature_of(opcode)),)
         if len(slots) == 1:
             (a,) = slots
             return lambda warp, mask: warp.write(d, function(warp.registers[a]), mask)

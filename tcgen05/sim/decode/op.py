@@ -50,6 +50,14 @@ class Meeting(Enum):
     ANYWHERE = auto()  # barriers: the members, or all, at any instruction of the same kind
 
 
+class Nature(Enum):
+    """What a formula's results are like, which decides whether they are worth remembering."""
+
+    INTEGER = auto()  # index arithmetic, unless an operand is data
+    CONVERTED = auto()  # an integer as a float: kernels divide indices that way
+    FLOAT = auto()  # or packed halves: data, unless it is computed from such a float
+
+
 class Formula(NamedTuple):
     """`target = function(*sources)`, lane by lane. The function takes any number of lanes."""
 
@@ -57,7 +65,7 @@ class Formula(NamedTuple):
     target: int
     sources: tuple[int, ...]
     family: Hashable = None  # formulas of one family have the same function
-    on_data: bool = False  # floats and packed halves, whose values seldom repeat as those of indices do
+    nature: Nature = Nature.INTEGER
     piece_of: int | None = None  # in place of sources: the target of an earlier formula of the same instruction
 
 

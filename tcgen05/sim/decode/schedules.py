@@ -12,7 +12,7 @@ from operator import itemgetter
 
 import numpy as np
 
-from tcgen05.sim.decode.op import Formula, Op
+from tcgen05.sim.decode.op import Formula, Nature, Op
 from tcgen05.sim.lanes import WARP_SIZE, Array, joined_bytes, picker
 
 Blocks = list[Array]  # each has the lanes of one value, or of several in turn
@@ -25,13 +25,17 @@ _FEWEST_INDICES, _FEWEST_DATA = 6, 2  # for a shared call: with fewer, gathering
 class _Value:
     """What a register holds at one point of a run."""
 
-    __slots__ = ("block", "depth", "formula", "on_data", "operands", "row", "rows")
+    __slots__ = ("block", "converted", "depth", "formula", "on_data", "operands", "row", "rows")
 
     def __init__(self, formula: Formula | None = None, operands: Sequence[_Value] = ()) -> None:
         self.formula, self.operands = formula, operands
-        self.depth, self.on_data = 0, bool(formula and formula.on_data)
+        nature = formula and formula.nature
+        self.depth, self.on_data, self.converted = 0, False, nature is Nature.CONVERTED
         for operand in operands:
-            self.depth, self.on_data = max(self.depth, operand.depth + 1), self.on_data or operand.on_data
+            self.depth = max(self.depth, operand.depth + 1)
+            self.on_data |= operand.on_data
+            self.converted |= operand.converted
+        self.on_data |= nature is Nature.FLOAT and not self.converted
         self.block, self.row, self.rows = 0, 0, 1  # where it lies, and how many values lie there
 
 

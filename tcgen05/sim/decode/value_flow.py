@@ -6,7 +6,7 @@ import random
 from collections.abc import Callable
 from functools import cached_property
 
-from tcgen05.sim.decode.op import Op
+from tcgen05.sim.decode.op import Nature, Op
 from tcgen05.sim.ptx.operands import Group
 from tcgen05.sim.ptx.syntax import Instruction
 
@@ -73,7 +73,8 @@ class ValueFlow:
 
     def _result(self, op: Op, depth: int) -> int | None:
         name = op.instruction.opcode.partition(".")[0]
-        if name not in _ADDRESS_ARITHMETIC or len(op.formulas) != 1 or op.formulas[0].on_data or op.guard is not None:
+        on_integers = [each.nature for each in op.formulas] == [Nature.INTEGER]
+        if name not in _ADDRESS_ARITHMETIC or not on_integers or op.guard is not None:
             return None
         return _ADDRESS_ARITHMETIC[name](*(self._fingerprint(slot, depth) for slot in op.formulas[0].sources))
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import defaultdict
 
 from descriptors import DescriptorError
 from tcgen05.sim.decode.op import EXIT, Flow, Op, Wait
@@ -132,8 +132,8 @@ def _execute_run(run: Run, warp: RunningWarp, mask: int) -> None:
         warp.replace(schedule.outputs, schedule.pick_outputs(blocks))
     else:
         warp.write_block(schedule.outputs, schedule.pick_outputs(blocks), mask)
-    if run.work:
-        warp.tally.update(run.work)
+    for each in run.work:
+        warp.tally[each] += 1
 
 
 def _redirect(warp: RunningWarp, path: Path, mask: int, flow: int | dict[int, int] | Wait) -> None:
@@ -176,7 +176,7 @@ def _execute_twice(op: Op, warp: Warp, mask: int, tainted: list[int]) -> None:
     saved_twins = {slot: twins[slot] for slot in saved if slot in twins}
     for slot in tainted:
         registers[slot] = twins[slot].value
-    tally, warp.tally = warp.tally, Counter()  # the instruction counts once
+    tally, warp.tally = warp.tally, defaultdict(int)  # the instruction counts once
     op.execute(warp, mask)
     warp.tally = tally
     other_results = [registers[slot] for slot in op.writes]

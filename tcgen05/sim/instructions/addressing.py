@@ -59,7 +59,12 @@ class Span:
     pattern: Pattern
     origin: int
     elements: Array  # each lane's element of that size; an inactive lane repeats an active one's
-    cells: Cells
+
+    def cells(self) -> Cells:
+        """Worked out only if they are wanted, since a buffer that nothing writes has no history."""
+        if not self.origin:
+            return self.pattern.cells
+        return [(part, cells + self.origin // CELL_BYTES) for part, cells in self.pattern.cells]
 
 
 def locate(warp: Warp, space: str, address: Address, mask: int, size: int, writes: bool) -> list[Span]:
@@ -135,13 +140,13 @@ def _in_shared(warp: Warp, values: Array, offset: int, mask: int, size: int, own
         cta.shared.check_range(warp, pattern.start, pattern.end)
     if cta is not warp.cta:
         cta.life.visit(warp)
-    return [_span(warp, cta.shared, pattern, 0, pattern.elements, pattern.cells)]
+    return [_span(warp, cta.shared, pattern, 0, pattern.elements)]
 
 
 def _in_global(warp: Warp, values: Array, offset: int, mask: int, size: int, writes: bool) -> list[Span]:
     first = values.item(lowest(mask)) + offset
     origin = first - first % max(size, CELL_BYTES)
-    pattern = _pattern((values - np.uint64((origin - offset) % 2**64)).tobytes(), 0, mask, size)
+    pattern = _pattern((values - (origin - offset) % 2**64).tobytes(), 0, mask, size)
     start, end = origin + pattern.start, origin + pattern.end
     if mask & (mask - 1) and warp.machine.memory.find(start, end) is None:
         buffer = buffer_at(warp, first, first + size, writes)
@@ -149,8 +154,7 @@ def _in_global(warp: Warp, values: Array, offset: int, mask: int, size: int, wri
         return [span for part in (here, mask & ~here) for span in _in_global(warp, values, offset, part, size, writes)]
     buffer = buffer_at(warp, start, end, writes, size * mask.bit_count())
     shift = origin - buffer.base
-    cells = [(part, cells + shift // CELL_BYTES) for part, cells in pattern.cells]
-    return [_span(warp, buffer, pattern, shift, pattern.elements + shift // size, cells)]
+    return [_span(warp, buffer, pattern, shift, pattern.elements + shift // size)]
 
 
 def _in_local(warp: Warp, values: Array, offset: int, mask: int, size: int) -> list[Span]:
@@ -158,14 +162,14 @@ def _in_local(warp: Warp, values: Array, offset: int, mask: int, size: int) -> l
     if pattern.start < 0 or pattern.end > frame:
         message = f"local bytes {pattern.start} to {pattern.end - 1} are outside the thread's {frame}"
         raise warp.error("out-of-bounds", message)
-    return [_span(warp, warp.local, pattern, 0, pattern.elements + LANE * (frame // size), ())]
+    return [_span(warp, warp.local, pattern, 0, pattern.elements + LANE * (frame // size))]
 
 
-def _span(warp: Warp, memory: Memory, pattern: Pattern, origin: int, elements: Array, cells: Cells) -> Span:
+def _span(warp: Warp, memory: Memory, pattern: Pattern, origin: int, elements: Array) -> Span:
     size = pattern.size
     if pattern.misaligned:
         raise warp.error("out-of-bounds", f"a misaligned address: an access of {size} bytes needs a multiple of {size}")
-    return Span(memory, pattern.mask, size, pattern, origin, elements, cells)
+    return Span(memory, pattern.mask, size, pattern, origin, elements)
 
 
 def note(warp: Warp, span: Span, access: Access, manner: str) -> None:
@@ -190,15 +194,14 @@ def load(warp: Warp, span: Span, access: Access, manner: str = "load") -> Fetche
     memory = span.memory
     note(warp, span, access, manner)
     if isinstance(memory, Buffer):
-        cells = span.cells
-        memory.record_read(access, warp, lambda: cells)
+        memory.record_read(access, warp, span.cells)
         return memory.fetch(warp, span.size, span.elements)
-    memory.record(access, warp, span.cells)
+    memory.record(access, warp, span.cells())
     data, twin = memory.units(span.size)
-    values = data.take(span.elements)
-    if twin is None or not differs(others := twin.take(span.elements), values):
+    values = data[span.elements]
+    if twin is None or not differs(others := twin[span.elements], values):
         return Fetched(values)
-    return Fetched(values, Twin(others, memory.origin_of_poison(warp, span.cells)))
+    return Fetched(values, Twin(others, memory.origin_of_poison(warp, span.cells())))
 
 
 def store(warp: Warp, span: Span, access: Access, values: Array, poison: Twin | None, manner: str = "store") -> None:
@@ -219,9 +222,9 @@ def store(warp: Warp, span: Span, access: Access, values: Array, poison: Twin | 
         memory.poison_origin = poison.origin
     else:
         access.defined = True
-    memory.record(access, warp, span.cells, unchanged)
-    data.put(index, values)
+    memory.record(access, warp, span.cells(), unchanged)
+    data[index] = values
     if twin is not None:
-        twin.put(index, others)
+        twin[index] = others
     if span.pattern.overlaps and not access.strong and differs(data[index], values):
         warp.log.fail(warp.error("race", "lanes of one warp store different values to the same address"))

@@ -8,7 +8,7 @@ from functools import lru_cache, partial, reduce
 import numpy as np
 
 from tcgen05.sim.decode.decoder import Decoder, instruction
-from tcgen05.sim.decode.op import Execute, Formula
+from tcgen05.sim.decode.op import Execute, Formula, Nature
 from tcgen05.sim.instructions.scalar.bitwise import LOGIC
 from tcgen05.sim.instructions.scalar.floating import pick_float
 from tcgen05.sim.instructions.scalar.integer import dtype_of
@@ -56,7 +56,7 @@ def shuffle(decoder: Decoder) -> Execute:
     decoder.op.pure = True
     if _is_everyone(decoder, members) and not decoder.symbols.is_register(p):
         decoder.op.whole_warp = True
-        decoder.op.formulas = (Formula(partial(_shuffled, mode), d, (a, b, c), ("shfl", mode), on_data=True),)
+        decoder.op.formulas = (Formula(partial(_shuffled, mode), d, (a, b, c), ("shfl", mode), Nature.FLOAT),)
 
     def execute(warp: Warp, mask: int) -> None:
         _teams(warp, members, mask)

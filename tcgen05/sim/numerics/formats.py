@@ -46,6 +46,8 @@ class Format:
 
     def decode(self, codes: Array) -> Array:
         """Exact values, as float32 unless the format is f64. A tf32's extra bits are ignored, as tensor cores do."""
+        if self.name == "bf16":  # quicker than its table, which does not stay in the cache
+            return (codes.astype(np.uint32) << 16).view(F32.dtype)
         if self.bits <= 16:
             return self._table.take(codes, mode="wrap")  # the quickest mode
         return (codes & 0xFFFFE000 if self.name == "tf32" else codes).view(self.dtype)

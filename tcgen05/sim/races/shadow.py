@@ -216,7 +216,7 @@ class NumberedShadow(Shadow):
         self._room = self._least_room = max(_MIN_ROOM, cells // self._CELLS_A_HISTORY)
 
     def _look_up(self, cells: Array) -> tuple[Array, Sequence[History]]:
-        numbers = self._numbers.take(cells)
+        numbers = self._numbers[cells]
         if not np.count_nonzero(numbers):
             return cells, (UNTOUCHED,)
         found = [self._histories[number] for number in dict.fromkeys(numbers.tolist())]

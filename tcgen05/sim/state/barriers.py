@@ -44,7 +44,7 @@ class NamedBarriers:
             raise warp.error("barrier", f"barrier {name} counts {threads} threads, which is not a multiple of 32")
         generation = self._open.get(name)
         if generation is None:
-            generation = self._open[name] = Generation(Clock(warp.actor.cluster), threads)
+            generation = self._open[name] = Generation(warp.clock.copy(), threads)
         elif generation.threads != threads and self._warps_needed(generation.threads) != self._warps_needed(threads):
             counts = [WARP_SIZE * self._warps_needed(count) for count in (threads, generation.threads)]
             first = next(iter(generation.arrived.values())).site("is the first to arrive")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import random
-from collections import Counter, deque
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -36,7 +36,7 @@ class Machine:
         self.timeline = timeline
         self.log = log
         self.work = WorkMeter()
-        self.tally: Tally = Counter()
+        self.tally: Tally = defaultdict(int)
         self.multiprocessors = Multiprocessors(launch)
         self.shared_partition, self.tensor_partition = Partition(shared_cells(launch.shared_end)), Partition(CELLS)
         self.constant_maps: dict[int, Any] = {}  # tensor maps that the kernel cannot change, decoded, by address

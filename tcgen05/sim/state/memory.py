@@ -108,8 +108,7 @@ class SharedMemory(Memory):
     def put_cells(self, cells: Array, values: Array, others: Array) -> None:
         """For a write that has been recorded. `others` are the values' twins."""
         self.version += 1
-        self.cells.put(cells, values)
-        self.twin_cells.put(cells, others)
+        self.cells[cells], self.twin_cells[cells] = values, others
 
     def fetch_cells(self, warp: Observer, cells: Array, found: list[Entries]) -> Fetched:
         """The same, for a read that has been recorded, and found these writes."""

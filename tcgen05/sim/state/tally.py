@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from tcgen05.sim.counters import Counters, Work
@@ -12,7 +12,7 @@ from tcgen05.sim.ptx.syntax import Instruction
 _BANKS, _WORD = 32, 4
 SECTOR_BYTES = 32
 
-Tally = Counter[tuple[Instruction, Work]]  # how often each instruction did just this work
+Tally = defaultdict[tuple[Instruction, Work], int]  # how often each instruction did just this work
 
 
 def counters_of(tally: Tally) -> Counters:

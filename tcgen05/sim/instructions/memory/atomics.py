@@ -58,13 +58,13 @@ def reduction(name: str, type_: str, flush: bool = False) -> Callable[..., Array
 def update(warp: Warp, span: Span, access: Access, function: Callable[..., Array], operands: list[Array]) -> Array:
     """Apply `function` lane by lane to (lanes, elements) operands, and return what each lane found."""
     memory, dtype = span.memory, operands[0].dtype
-    if isinstance(memory, Buffer) and function is not _exchange and (origin := memory.unwritten(warp, span.cells)):
+    if isinstance(memory, Buffer) and function is not _exchange and (origin := memory.unwritten(warp, span.cells())):
         warp.poison_escapes("an atomic operation", origin)
     note(warp, span, access, "atomic")
-    memory.record(access, warp, span.cells)
+    memory.record(access, warp, span.cells())
     data, twin = memory.units(span.size)
     if twin is not None and differs(twin.take(span.elements), data.take(span.elements)):
-        warp.poison_escapes("an atomic operation", memory.origin_of_poison(warp, span.cells))
+        warp.poison_escapes("an atomic operation", memory.origin_of_poison(warp, span.cells()))
     found, lanes = data.take(span.elements), list(lanes_of(span.mask))
     for turn in [[lane] for lane in lanes] if span.pattern.overlaps else [lanes]:
         places = span.elements[turn]

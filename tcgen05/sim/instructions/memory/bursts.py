@@ -36,15 +36,15 @@ class _Plan(NamedTuple):
 
 
 class Bursts:
-    """A launch's plans, by the stores and their addresses. Those met only once have none."""
+    """A launch's plans, by the stores and their addresses. Addresses met only once have none."""
 
     def __init__(self) -> None:
         self._plans: dict[tuple[object, int, bytes], _Plan | None] = {}
-        self._met: set[tuple[object, int, bytes]] = set()
+        self._met: set[bytes] = set()
 
     def store(self, warp: Warp, stores: tuple[SharedStore, ...], addresses: Sequence[Array], data: bytes) -> None:
         """`data` has the stores' registers, one after another."""
-        key = (stores[0], warp.cta.rank, joined_bytes(addresses))
+        key = (stores[0], warp.cta.rank, places := joined_bytes(addresses))
         if plan := self._plans.get(key):
             (cells, sources, unit, _), members, work = plan
             access, shared = warp.access(True), warp.cta.shared
@@ -57,11 +57,11 @@ class Bursts:
                 return
         patterns = _store_one_by_one(warp, stores, addresses, data)
         if len(stores) > 1 and key not in self._plans:
-            if len(self._met) > _MAX_PLANS:
+            if len(self._met) + len(self._plans) > _MAX_PLANS:
                 self._plans, self._met = {}, set()
-            if key in self._met:
+            if places in self._met:
                 self._plans[key] = _plan(stores, patterns)
-            self._met.add(key)
+            self._met.add(places)
 
 
 def _store_one_by_one(

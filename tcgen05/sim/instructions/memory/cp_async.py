@@ -12,7 +12,7 @@ from tcgen05.sim.decode.op import Execute
 from tcgen05.sim.instructions.addressing import buffer_at, load, locate, store
 from tcgen05.sim.instructions.modifiers import take_hints, take_space
 from tcgen05.sim.instructions.sync.mbarriers import barrier_at
-from tcgen05.sim.lanes import WARP_SIZE, Array, flags_of, lanes_of, mask_of
+from tcgen05.sim.lanes import WARP_SIZE, Array, common_value, flags_of, lanes_of, mask_of
 from tcgen05.sim.races.accesses import Access, Unit
 from tcgen05.sim.races.cells import cells_of_bytes
 from tcgen05.sim.races.clocks import Plane
@@ -45,17 +45,17 @@ def copy(decoder: Decoder) -> Execute:
     ignores = decoder.register_bits(limit_operand) == 1
     limit = decoder.source(limit_operand, "pred" if ignores else "u32")
 
-    def execute(warp: Warp, mask: int) -> None:
+    def fetch(warp: Warp, mask: int, read: Access) -> Fetched:
         lengths = ~warp.registers[limit] * size if ignores else warp.registers[limit]
-        if mask & mask_of(lengths > size):
+        whole = mask if common_value(lengths.tobytes()) == size else mask & mask_of(lengths == size)
+        if whole != mask and mask & mask_of(lengths > size):
             raise warp.error("out-of-bounds", f"the source size of a cp.async must be at most its {size} bytes")
-        queue = warp.queue(Unit.CP_ASYNC)
-        write, read = queue.issue(warp, True), queue.access(warp, False)
-        whole = mask & mask_of(lengths == size)
         parts = [
             (span.mask, load(warp, span, read))
             for span in (locate(warp, "global", origin, whole, size, False) if whole else ())
         ]
+        if parts and parts[0][0] == mask:
+            return parts[0][1]
         for lane in lanes_of(mask & ~whole & mask_of(lengths > 0)):
             parts.append((1 << lane, _read_part(warp, read, origin.at(warp, lane), int(lengths[lane]), size)))
 
@@ -65,9 +65,13 @@ def copy(decoder: Decoder) -> Execute:
                 np.copyto(values, piece, where=flags_of(lanes))
             return values
 
-        data = on_both(merged, *(piece for _, piece in parts))
+        return on_both(merged, *(piece for _, piece in parts))
+
+    def execute(warp: Warp, mask: int) -> None:
+        queue = warp.queue(Unit.CP_ASYNC)
+        write, data = queue.issue(warp, True), fetch(warp, mask, queue.access(warp, False))
         for span in locate(warp, "cta", destination, mask, size, writes=True):
-            store(warp, span, write, *data)
+            store(warp, span, write, data.value, data.twin)
 
     return execute
 

@@ -11,7 +11,7 @@ from tcgen05.sim.decode.decoder import Decoder, instruction
 from tcgen05.sim.decode.op import Execute
 from tcgen05.sim.instructions.scalar.floating import ROUNDINGS, clamp, format_of
 from tcgen05.sim.instructions.scalar.integer import INTEGERS, dtype_of
-from tcgen05.sim.lanes import STORAGE, Array
+from tcgen05.sim.lanes import STORAGE, Array, interleaved
 from tcgen05.sim.numerics.formats import F32, FORMATS, Format, sum_to_odd
 from tcgen05.sim.ptx.syntax import TYPE_BITS
 
@@ -155,9 +155,7 @@ def _convert_pairs(decoder: Decoder, result: str, source: str) -> Execute:
 
     def pack_halves(high: Array, low: Array) -> Array:
         """The commonest form, quickly."""
-        values = np.empty((len(high), 2), np.uint32)
-        values[:, 0], values[:, 1] = low, high
-        return finish(values.view(np.float32)).view(np.uint32).ravel()
+        return finish(interleaved((low, high)).view(F32.dtype)).view(storage)
 
     if source == "f32":
         return decoder.compute(pack_halves if half == 16 and storage == np.uint32 else pack, d, *slots)

@@ -8,9 +8,9 @@ import numpy as np
 
 from descriptors import Feature
 from tcgen05.sim.decode.decoder import Decoder, instruction
-from tcgen05.sim.decode.op import Execute, Formula
+from tcgen05.sim.decode.op import Execute, Formula, Nature
 from tcgen05.sim.instructions.modifiers import take_space
-from tcgen05.sim.lanes import STORAGE, WARP_SIZE, Array, splat
+from tcgen05.sim.lanes import STORAGE, WARP_SIZE, Array, interleaved, splat
 from tcgen05.sim.ptx.operands import Group, Name, Number
 from tcgen05.sim.ptx.syntax import TYPE_BITS
 from tcgen05.sim.state.memory import LOCAL_WINDOW, OFFSET_MASK, RANK_SHIFT, SHARED_WINDOW
@@ -40,7 +40,7 @@ def move(decoder: Decoder) -> Execute:
     if isinstance(source, Group):
         slots = [decoder.source(item, part) for item in decoder.vector(source, parts)]
         return decoder.compute(
-            lambda *pieces: np.array(pieces).T.ravel().view(STORAGE[bits]), decoder.destination(target, type_), *slots
+            lambda *each: interleaved(each).view(STORAGE[bits]), decoder.destination(target, type_), *slots
         )
 
     whole, pieces = decoder.source(source, type_), decoder.destinations(target, part, parts)
@@ -60,7 +60,7 @@ def pieces_of(
 ) -> tuple[Formula, ...]:
     """Cuts a value of `bits` into registers. It is the one source, or else the `whole` that a formula just made."""
     return tuple(
-        Formula(partial(_piece, index, len(targets)), slot, sources, (bits, index, len(targets)), True, whole)
+        Formula(partial(_piece, index, len(targets)), slot, sources, (bits, index, len(targets)), Nature.FLOAT, whole)
         for index, slot in enumerate(targets)
     )
 

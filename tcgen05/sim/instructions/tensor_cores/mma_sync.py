@@ -10,7 +10,7 @@ import numpy as np
 
 from tcgen05.sim.counters import Work
 from tcgen05.sim.decode.decoder import Decoder, instruction
-from tcgen05.sim.decode.op import Execute, Formula
+from tcgen05.sim.decode.op import Execute, Formula, Nature
 from tcgen05.sim.instructions.checks import require_whole_warp
 from tcgen05.sim.instructions.scalar.floating import operation
 from tcgen05.sim.instructions.scalar.moves import pieces_of
@@ -135,7 +135,9 @@ def multiply(decoder: Decoder) -> Execute:
     decoder.op.pure, work = True, Work(tensor_core_instructions=1, tensor_core_flops=2 * m * n * k)
     if m == 16 and d_type == "f32" and a_type == b_type and bits >= 8 and not (sparse or scale):
         sums, family = decoder.symbols.sink(128), decoder.instruction.opcode
-        product = Formula(partial(_many_products, a_type, bits, len(a), len(b)), sums, (*a, *b, *c), family, True)
+        product = Formula(
+            partial(_many_products, a_type, bits, len(a), len(b)), sums, (*a, *b, *c), family, Nature.FLOAT
+        )
         decoder.op.formulas = (product, *pieces_of(d, 128, (), whole=sums))
         decoder.op.whole_warp, decoder.op.work = True, work
 

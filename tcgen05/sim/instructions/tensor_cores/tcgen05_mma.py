@@ -136,6 +136,11 @@ class _Form:
         return matrix_form("B", rows, shape.k, self.bits, shape.transpose_b, shape.b)
 
 
+def _whole_of(*halves: Array) -> Array:
+    """A pair's B, in the order in which both CTAs' products want it."""
+    return np.asfortranarray(np.concatenate(halves))
+
+
 @dataclass(slots=True)
 class _Issue:
     """One execution of the instruction."""
@@ -192,7 +197,7 @@ class _Issue:
         word = self._register(self.operands.b)
         b = matrix.read(self.warp, ctas[0], self.read, word)
         if len(ctas) > 1:
-            b = on_both(lambda *halves: np.concatenate(halves), b, matrix.read(self.warp, ctas[1], self.read, word))
+            b = on_both(_whole_of, b, matrix.read(self.warp, ctas[1], self.read, word))
         return b if zeros is None else b.map(lambda values: np.where(zeros[:, None], 0, values))
 
     def _accumulate(self, cta: Cta, index: int, block: Block, a: Fetched, b: Fetched) -> None:

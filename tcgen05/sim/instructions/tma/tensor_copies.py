@@ -195,7 +195,7 @@ def copy_tile(decoder: Decoder) -> Execute:
             if staged.twin:
                 warp.poison_escapes("the tile stored to global memory", staged.twin.origin)
             buffer.record(write, warp, touched := boxes.touched(first))
-            buffer.units(CELL_BYTES)[0].put(touched[0][1], staged.value)
+            buffer.units(CELL_BYTES)[0][touched[0][1]] = staged.value
         else:
             targets, read = start_load(warp, lane, place, map_read)
             buffer.record_read(read, warp, partial(boxes.touched, first))
