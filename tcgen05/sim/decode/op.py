@@ -32,7 +32,7 @@ class Wait:
     finish: Callable[[], object] | None = None
     is_poll: bool = False  # the kernel spins here rather than blocks, and might yet give up
     kind: Kind = "deadlock"  # the error if it never ends
-    cause: Callable[[], Cause] | None = None
+    cause: Callable[[], Cause | None] | None = None
 
 
 EXIT = -1
@@ -106,7 +106,7 @@ class Op:
     lends: tuple[int, ...] = ()  # registers that asynchronous work goes on using afterwards
     borrows: frozenset[int] = frozenset()  # registers that it uses, and that may be lent to such work
     copies: bool = False  # it only moves or regroups registers, which the assembler does by renaming them
-    sets_constant: bool = False
+    sets_constant: bool = False  # a move of a number, an address or a special register, which no renaming can do
     guard: int | None = None
     guard_flip: int = 0  # all lanes, for a negated guard
     meeting: Meeting | None = None

@@ -34,6 +34,13 @@ class _Lead(NamedTuple):
         """A producer's first wait on each stage is meant to pass at once."""
         return self.wait.tick < self.barrier.first_tick
 
+    @property
+    def ends_a_phase(self) -> bool:
+        """Whether the wait is not a stale one: its phase was news, or the warp's own arrivals had just filled it."""
+        phase = self.barrier.phase_at(self.wait.tick)
+        is_own = phase is not None and phase.arrivers == {self.wait.wait.actor} and not self.again
+        return self.wait.learnt or (is_own and self.barrier.surplus is not None)
+
 
 class Inquest:
     def __init__(self, cluster: Cluster) -> None:
@@ -70,14 +77,15 @@ class Inquest:
 
     def _cause(self, race: Race, leads: list[_Lead], over: bool) -> SimulationError | None:
         for lead in leads:
-            if not lead.wait.learnt and _announces(lead) and self._is_unusual(race, lead, over):
+            if not lead.ends_a_phase and _announces(lead) and self._is_unusual(race, lead, over):
                 return _wrong_parity(race, lead.barrier, lead.wait)
         for lead in leads:  # a third warp that runs ahead completes the phase by arriving twice
             phase = lead.barrier.phase_at(lead.wait.tick)
             if phase and phase.repeated and (stale := next(self._waits_made_twice(phase.arrivers), None)):
                 return _wrong_parity(race, *stale)
-        for first, barrier, wait, _ in leads:
-            if barrier.surplus and wait.learnt and _is_announced_on(barrier, first, wait.tick + 1):
+        for lead in leads:
+            barrier = lead.barrier
+            if barrier.surplus and lead.ends_a_phase and _is_announced_on(barrier, lead.first, lead.wait.tick + 1):
                 cause = f"{barrier.count_is_too_low()}, so a wait passes too early: check the count"
                 return _because(race, cause, barrier.init.site("sets the count"), barrier.surplus.site("is too many"))
         return None
@@ -92,7 +100,8 @@ class Inquest:
     def _is_unusual(self, race: Race, lead: _Lead, over: bool) -> bool:
         """A wait that passes at once on the way to a write may be a producer's, on its first lap."""
         write = race.later if lead.first is race.earlier else race.earlier
-        if not write.writes or not lead.is_on_first_lap or lead.again:
+        follows_its_own = lead.first.actor is lead.wait.wait.actor and lead.first.issued < lead.wait.wait.issued
+        if not write.writes or not lead.is_on_first_lap or lead.again or follows_its_own:
             return True
         return over and not any(_is_announced_on(each, write, 1) for each in self._barriers())
 

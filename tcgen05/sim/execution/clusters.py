@@ -68,8 +68,8 @@ class ClusterRunner(Cluster):
         if not self._paired:
             return
         for pair in zip(self.ctas[::2], self.ctas[1::2], strict=True):
-            sites = [cta.tensor_memory.relinquished for cta in pair if cta.has_used_tensor_memory]
-            if len(done := [site for site in sites if site]) == 1:
+            permits = [cta.tensor_memory.relinquished for cta in pair if cta.has_used_tensor_memory]
+            if len(done := [each.site("gives up the permit") for each in permits if each]) == 1:
                 message = (
                     "only one CTA of the pair executes tcgen05.relinquish_alloc_permit, which may block until its peer "
                     "does too: execute it in one warp of each"

@@ -24,7 +24,8 @@ def deadlock(clusters: list[ClusterRunner]) -> SimulationError:
             reason = path.wait.describe() if path.wait else f"waits for its lanes {path.missing:#010x}"
             machine.timeline.waited(warp.actor, code[path.pc].instruction, path.waiting_since, machine.steps, reason)
             blocked.setdefault((path.pc, reason), []).append(warp)
-            causes += [path.wait.cause()] if path.wait and path.wait.cause else []
+            if cause := path.wait and path.wait.cause and path.wait.cause():
+                causes.append(cause)
             kind = path.wait.kind if path.wait and path.wait.kind != "deadlock" else kind
     # Warps at CTA and cluster barriers are usually only waiting for the ones that are really stuck.
     ordered = sorted(blocked.items(), key=lambda item: [word not in item[0][1] for word in _TELLING_WORDS])

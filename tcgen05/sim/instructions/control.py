@@ -110,6 +110,7 @@ def set_register_budget(decoder: Decoder) -> Execute:
 
     def execute(warp: Warp, mask: int) -> Flow:
         cta, extra = warp.cta, count - warp.register_budget
+        earlier = cta.register_budgets[warp.index]
 
         def trade() -> None:
             cta.free_registers -= extra
@@ -118,6 +119,10 @@ def set_register_budget(decoder: Decoder) -> Execute:
         if not growing and extra > 0:
             message = f"setmaxnreg.dec cannot raise a thread's {warp.register_budget} registers to {count}"
             warp.warn("launch", f"{message}: check .maxnreg and .minnctapersm, which set how many it starts with")
+        if growing and extra < 0 and earlier:  # before the first, the assembler may have given it fewer
+            message = f"setmaxnreg.inc cannot lower a thread's {warp.register_budget} registers to {count}"
+            warp.warn("launch", f"{message}: use setmaxnreg.dec")
+        earlier.append((count, warp.site()))
         if not growing or extra <= 0:
             trade()
             return None

@@ -88,6 +88,7 @@ class Access:
     jointly = False
     members: tuple[tuple[Instruction, Spread | None, Array], ...] = ()  # of a burst of stores, each with its cells
     defined = False  # whether it is known to have written no poison
+    precedes_an_mma = False  # whether the tensor pipe keeps one behind it, and so whatever it keeps behind that
     # A TMA load's swizzle; the Site that signalled past a tcgen05.ld; a PipeOperation; the copy that reads a map.
     detail: object = None
 

@@ -55,7 +55,7 @@ def _quick_test(proxy_plane: int) -> Callable[[Access, Access, Observer], bool]:
             plane == lanes and is_each_lanes_own(earlier, later)
         ):
             return False
-        unscoped = later.writes or not is_generic or earlier.actor is later.actor
+        unscoped = not earlier.writes or not is_generic or earlier.actor is later.actor
         return unscoped or times.item(earlier.agent, scoped) >= earlier.tick
 
     return is_plainly_ordered
@@ -83,7 +83,7 @@ def is_ordered(clash: Clash) -> bool:
     earlier, later, warp = clash[:3]
     if not earlier.known_to(warp.clock):
         return _may_overlap(earlier, later, warp)
-    if earlier.writes and not later.writes and earlier.unit in (THREAD, Unit.ASYNC_STORE):
+    if earlier.writes and earlier.unit in (THREAD, Unit.ASYNC_STORE) and (not later.writes or _could_overtake(clash)):
         _check_visibility(clash)
     _check_lanes(clash)
     if later.unit in ASYNC_PROXY and earlier.unit not in ASYNC_PROXY:
@@ -138,34 +138,44 @@ def _check_pipelined(earlier: Access, later: Access, warp: Observer) -> None:
     first, second = earlier.detail, later.detail
     assert isinstance(first, PipeOperation) and isinstance(second, PipeOperation)
     both_mmas = first.name == second.name == "mma"
-    if not (first == second if both_mmas else (first.name, second.name) in _PIPELINED):
+    through_an_mma = earlier.precedes_an_mma and ("mma", second.name) in _PIPELINED
+    if not (first == second if both_mmas else through_an_mma or (first.name, second.name) in _PIPELINED):
         other = " of another shape or accumulator" if both_mmas else ""
         message = (
             f"the tensor pipe does not keep a tcgen05.{second.name} in order after a tcgen05.{first.name}{other}, and "
             "they use the same tensor memory: commit the first and wait for it, or give each its own columns"
         )
         warp.warn("tmem", message, earlier.site())
-    elif earlier.actor is not later.actor:
+        return
+    earlier.precedes_an_mma |= second.name == "mma"
+    if earlier.actor is not later.actor:
         _require_tcgen05_fences(earlier, earlier.issue_known_to, warp)
 
 
+def _could_overtake(clash: Clash) -> bool:
+    """Whether a thread's store or atomic could arrive before another CTA's write that was executed first."""
+    earlier, later = clash[:2]
+    return later.unit is THREAD and earlier.actor.cta != later.actor.cta and not (earlier.strong and later.strong)
+
+
 def _check_visibility(clash: Clash) -> None:
-    """A generic write has been executed; has it been published to this reader?"""
-    write, read, warp = clash[:3]
-    from_afar = write.actor.cta != read.actor.cta
+    """A generic write has been executed; has it been published to the warp that now uses its bytes?"""
+    write, later, warp = clash[:3]
+    from_afar, use = write.actor.cta != later.actor.cta, "update" if later.writes else "read"
     if write.unit is THREAD and not write.known_to(warp.clock, Plane.MEMORY):
         message = (
-            f"only relaxed operations order this read of {clash.space} memory after its write: release and acquire"
+            f"only relaxed operations, or ones of too narrow a scope, order this {use} of {clash.space} memory after "
+            "its write: release and acquire, at a scope that covers both threads"
         )
-        if from_afar and not read.strong:
+        if from_afar and not (later.strong or later.writes):
             warp.log.fail(warp.error("race", message, write.site()))
         else:
             warp.warn("race", message, write.site())
     elif from_afar and not write.known_to(warp.clock, Plane.SCOPED):
         remedy = "arrive with .release.cluster, and wait" if write.unit is THREAD else "wait"
         message = (
-            f"an mbarrier at CTA scope is all that publishes another CTA's write of {clash.space} memory to this read: "
-            f"{remedy} with .acquire.cluster"
+            f"an mbarrier at CTA scope is all that publishes another CTA's write of {clash.space} memory to this "
+            f"{use}: {remedy} with .acquire.cluster"
         )
         warp.warn("race", message, write.site())
 

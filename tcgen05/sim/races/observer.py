@@ -31,7 +31,7 @@ class Observer:
         self.actor = actor
         self.instruction = instruction  # the one that is executing
         self.lanes = launched  # those that execute it
-        self.alive = launched
+        self.launched = self.alive = launched
         self.log = log
         self.tick = 1
         self.clock = Clock(actor.cluster)
@@ -80,9 +80,9 @@ class Observer:
             clock = clock.keeping(WARP_LEVEL)
         self.clock.join(clock)
 
-    def synchronise_lanes(self) -> None:
-        """The executing lanes pass a barrier together."""
-        if self.alive & ~self.lanes:
+    def synchronise_lanes(self, members: int) -> None:
+        """The executing lanes pass a barrier together. Lanes that have ended count only if they are `members`."""
+        if self.alive & ~self.lanes or self.launched & ~members:
             self.by_lane.private(self.lanes).join(self.release().keeping(LANE_LEVEL))
         else:
             self.by_lane.pool(self.tick)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections import deque
 from functools import cached_property
 from typing import NamedTuple
 
+from tcgen05.sim.findings import Site
 from tcgen05.sim.lanes import Dim3
 from tcgen05.sim.races.accesses import Access, Actor
 from tcgen05.sim.races.clocks import Clock
@@ -21,7 +23,7 @@ from tcgen05.sim.state.tensor_memory import TensorMemory
 
 
 class MapAcquire(NamedTuple):
-    """A warp's latest `fence.proxy.tensormap::generic.acquire` of one address."""
+    """A `fence.proxy.tensormap::generic.acquire` of one address."""
 
     fence: Access
     clock: Clock
@@ -41,8 +43,9 @@ class Cta:
         self.mbarriers = MbarrierTable(Home(index, rank, agenda, self.warpgroups), self.shared, self.life)
         self.barriers = NamedBarriers(self.life)
         self.free_registers = 0  # per lane, given back by setmaxnreg
+        self.register_budgets: list[list[tuple[int, Site]]] = [[] for _ in self.actors]  # each warp's setmaxnregs
         self.failed_cancel: Access | None = None  # the write of the first answer that no cluster is left
-        self.map_acquires: dict[int, dict[Actor, MapAcquire]] = {}  # by the tensor map's address
+        self.map_acquires: dict[int, dict[Actor, deque[MapAcquire]]] = {}  # the latest, by the map's address
         self.maps_cached: dict[int, bytes] = {}  # what each writable tensor map held when it was last used
 
     @cached_property
@@ -63,5 +66,15 @@ class Cta:
         self.free_registers += registers
         self.life.retire(warp)
         self.barriers.recount()
-        if not self.life.live_warps and self.has_used_tensor_memory:
-            self.tensor_memory.check_all_freed(warp)
+        if not self.life.live_warps:
+            self._check_budgets()
+            if self.has_used_tensor_memory:
+                self.tensor_memory.check_all_freed(warp)
+
+    def _check_budgets(self) -> None:
+        for first in range(0, len(self.actors), Warpgroup.SIZE):
+            group = self.register_budgets[first : first + Warpgroup.SIZE]
+            if len({tuple(count for count, _ in budgets) for budgets in group}) > 1:
+                message = "the ISA asks that all four warps of a warpgroup set the same registers with setmaxnreg"
+                sites = {budgets[-1][0]: budgets[-1][1] for budgets in group if budgets}
+                self._machine.log.warn("launch", message, *sites.values())

@@ -77,7 +77,7 @@ class TensorMemory:
         self.poison_origin: Site | str | None = None
         self.shadow = PartitionedShadow("tensor", partition, self._describe_cell)
         self.allocations: dict[int, tuple[int, Site]] = {}  # first column -> count, and the alloc
-        self.relinquished: Site | None = None
+        self.relinquished: Access | None = None
         self.last_count = COLUMNS
         self.last_free: Site | None = None
         self.last_allocation: Access | None = None

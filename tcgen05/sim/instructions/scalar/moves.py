@@ -11,7 +11,7 @@ from tcgen05.sim.decode.decoder import Decoder, instruction
 from tcgen05.sim.decode.op import Execute, Formula, Nature
 from tcgen05.sim.instructions.modifiers import take_space
 from tcgen05.sim.lanes import STORAGE, WARP_SIZE, Array, interleaved, splat
-from tcgen05.sim.ptx.operands import Group, Name, Number
+from tcgen05.sim.ptx.operands import Group, Name
 from tcgen05.sim.ptx.syntax import TYPE_BITS
 from tcgen05.sim.state.memory import LOCAL_WINDOW, OFFSET_MASK, RANK_SHIFT, SHARED_WINDOW
 from tcgen05.sim.state.warp import Warp
@@ -28,11 +28,12 @@ def move(decoder: Decoder) -> Execute:
         d, shift = decoder.destination(target, type_), _TIMERS[source.name]
         return lambda warp, mask: warp.write(d, splat(warp.machine.steps >> shift, bits), mask)
 
-    decoder.op.copies, decoder.op.sets_constant = True, isinstance(source, Number)
+    decoder.op.copies = True
     parts = next((len(side.items) for side in (target, source) if isinstance(side, Group)), 1)
     if parts == 1:
         a, d = decoder.source(source, type_), decoder.destination(target, type_)
         decoder.op.pure, decoder.op.formulas = True, (Formula(None, d, (a,)),)
+        decoder.op.sets_constant = not decoder.symbols.is_register(a)
         return lambda warp, mask: warp.write(d, warp.registers[a], mask)
     if parts not in (2, 4) or bits // parts < 8:
         raise decoder.malformed(f"a .{type_} cannot be made of {parts} parts")

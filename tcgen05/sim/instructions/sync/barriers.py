@@ -7,11 +7,12 @@ from functools import partial
 
 from descriptors import Feature
 from tcgen05.sim.decode.decoder import Decoder, instruction
-from tcgen05.sim.decode.op import Execute, Flow, Meeting, Wait
+from tcgen05.sim.decode.op import Cause, Execute, Flow, Meeting, Wait
 from tcgen05.sim.instructions.modifiers import SCOPES
 from tcgen05.sim.instructions.residency import check_cluster_can_allocate
-from tcgen05.sim.lanes import flags_of, splat
+from tcgen05.sim.lanes import ALL_LANES, WARP_SIZE, flags_of, splat
 from tcgen05.sim.races.clocks import Plane
+from tcgen05.sim.state.barriers import Generation
 from tcgen05.sim.state.warp import Warp
 
 _TALLIES: dict[str, Callable[[list[bool]], int]] = {"popc": sum, "and": all, "or": any}
@@ -26,15 +27,17 @@ _PROXY_PLANES = {
 @instruction("bar.warp.sync")
 def warp_barrier(decoder: Decoder) -> Execute:
     members = decoder.member_mask(decoder.operands(1)[0], Meeting.ANYWHERE)
-    if members in decoder.symbols.constants:
-        return lambda warp, mask: warp.synchronise_lanes()
+    if (constant := decoder.symbols.constants.get(members)) is not None:
+        return lambda warp, mask: warp.synchronise_lanes(constant)
 
     def execute(warp: Warp, mask: int) -> None:
-        teams = warp.lane_groups(mask, members)
+        given = warp.registers[members].item
         # Lanes that come by another instruction gave their mask there, and this one's register says nothing of them.
-        apart = teams[1:] and all(warp.registers[members].item(lane) & mask == team for lane, team in teams)
-        for _ in warp.turns(mask, members) if apart else [mask]:
-            warp.synchronise_lanes()
+        if any(given(lane) & mask != team for lane, team in warp.lane_groups(mask, members)):
+            warp.synchronise_lanes(ALL_LANES)
+            return
+        for lane, _ in warp.turns(mask, members):
+            warp.synchronise_lanes(given(lane))
 
     return execute
 
@@ -65,9 +68,18 @@ def named_barrier(decoder: Decoder) -> Execute:
 
         if mode == "arrive":
             return None
-        return Wait(partial(getattr, generation, "complete"), lambda: barriers.describe(name, generation), finish)
+        ready, describe = partial(getattr, generation, "complete"), partial(barriers.describe, name, generation)
+        return Wait(ready, describe, finish, cause=partial(_why_stuck, warp, name, generation))
 
     return execute
+
+
+def _why_stuck(warp: Warp, name: int, generation: Generation) -> Cause | None:
+    """A named barrier usually waits only for warps that are stuck elsewhere."""
+    if generation.count < warp.cta.life.live_warps:
+        return None
+    come = generation.count * WARP_SIZE
+    return Cause(1, f"barrier {name} counts {generation.threads} threads, but only {come} come: check its count")
 
 
 @instruction("barrier.cluster")

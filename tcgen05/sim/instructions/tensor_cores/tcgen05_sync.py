@@ -95,7 +95,8 @@ def allocate(decoder: Decoder) -> Execute:
     def execute(warp: Warp, mask: int) -> Flow:
         memory, count = warp.cta.tensor_memory, _column_count(warp, count_slot, mask)
         if memory.relinquished:
-            raise warp.error("tmem", "tensor memory is allocated after its permit was given up", memory.relinquished)
+            site = memory.relinquished.site("gives up the permit")
+            raise warp.error("tmem", "tensor memory is allocated after its permit was given up", site)
         if count > memory.last_count:
             warp.warn(
                 "tmem", f"the ISA asks that allocations do not grow, but {count} columns follow {memory.last_count}"
@@ -173,12 +174,19 @@ def deallocate(decoder: Decoder) -> Execute:
 
 @instruction("tcgen05.relinquish_alloc_permit")
 def relinquish(decoder: Decoder) -> Execute:
-    take_cta_group(decoder)
+    paired = take_cta_group(decoder) == 2
     decoder.aligned()
 
     def execute(warp: Warp, mask: int) -> None:
         memory = warp.cta.tensor_memory
-        memory.relinquished = warp.site("gives up the permit")
+        peers = warp.peer.tensor_memory.relinquished if paired and not memory.relinquished else None
+        memory.relinquished = memory.relinquished or warp.access(True)
+        if peers and peers.known_to(warp.clock):
+            message = (
+                "one CTA of the pair gives up its permit only once the other is past doing so, which may block until "
+                "both come: relinquish on the same side of every barrier"
+            )
+            warp.warn("tmem", message, peers.site("gives up the permit"))
         if (allocation := memory.last_allocation) and not allocation.known_to(warp.clock):
             message = "tensor memory may be allocated after its permit was given up: relinquish in the allocating warp"
             warp.log.fail(warp.error("tmem", message, allocation.site("allocates")))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from functools import lru_cache, partial
 from typing import NamedTuple
 
@@ -23,6 +24,7 @@ from tcgen05.sim.state.memory import SHARED_WINDOW, Memory
 from tcgen05.sim.state.warp import Warp
 
 _BYTES = LAYOUT.bits // 8
+_REMEMBERED_ACQUIRES = 8  # of each warp, which may be ahead of the one that uses the map
 _USED_BYTES = 64  # the hardware reads no further; the CuTe DSL leaves the rest unwritten
 _VERSION_BITS = 1 << 65  # set by the DSL's atoms, and not by the driver
 ELEMENT_TYPES = (
@@ -87,7 +89,8 @@ def read_tensor_map(warp: Warp, address: int, lane: int) -> tuple[DecodedMap, Ac
 
 def _check_acquired(warp: Warp, address: int, data: bytes, writes: list[Access]) -> None:
     """A map that the kernel wrote must be released by its writer, and acquired in each CTA that uses it."""
-    acquires = [each for each in warp.cta.map_acquires.get(address, {}).values() if each.fence.known_to(warp.clock)]
+    by_warp = warp.cta.map_acquires.get(address, {})
+    acquires = [each for latest in by_warp.values() for each in latest if each.fence.known_to(warp.clock)]
     for write in writes:
         after = [each for each in acquires if write.known_to(each.clock)]
         released = [each for each in after if write.known_to(each.clock, Plane.TENSOR_MAP)]
@@ -100,6 +103,7 @@ def _check_acquired(warp: Warp, address: int, data: bytes, writes: list[Access])
         ):
             missing = "a release or an acquire at CTA scope, although another CTA wrote it"
         else:
+            _check_lanes(warp, released)
             continue
         message = f"a tensor map is used after it was written, with {missing}, so TMA may see the old one"
         if warp.cta.maps_cached.get(address, data) != data:  # this multiprocessor has the old one in its cache
@@ -108,6 +112,13 @@ def _check_acquired(warp: Warp, address: int, data: bytes, writes: list[Access])
             warp.warn("proxy-fence", message, write.site("writes the tensor map"))
         break
     warp.cta.maps_cached[address] = data
+
+
+def _check_lanes(warp: Warp, acquires: list[MapAcquire]) -> None:
+    use = warp.access(False)
+    if all(warp.by_lane.gap(each.fence, use, None, Plane.LANES) for each in acquires):
+        message = "a tensor map is acquired only by other lanes than the one that uses it: put bar.warp.sync after that"
+        warp.warn("proxy-fence", message, acquires[-1].fence.site("acquires the tensor map"))
 
 
 def _release_planes(scope: str) -> tuple[int, ...]:
@@ -123,8 +134,9 @@ def fence(decoder: Decoder) -> Execute:
 
     def acquire(warp: Warp, mask: int) -> None:
         for lane, _ in warp.turns(mask, address.base):
-            latest = warp.cta.map_acquires.setdefault(address.at(warp, lane), {})
-            latest[warp.actor] = MapAcquire(warp.access(False), warp.clock.copy(), scope != "cta")
+            by_warp = warp.cta.map_acquires.setdefault(address.at(warp, lane), {})
+            latest = by_warp.setdefault(warp.actor, deque(maxlen=_REMEMBERED_ACQUIRES))
+            latest.append(MapAcquire(warp.access(False), warp.clock.copy(), scope != "cta"))
         warp.advance()
 
     return acquire

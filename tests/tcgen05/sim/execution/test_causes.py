@@ -6,6 +6,7 @@ from descriptors import SharedMemoryPlan
 from tcgen05 import sim
 from tests.tcgen05.sim.programs import our_jobs
 from tests.tcgen05.sim.programs.edits import edit
+from tests.tcgen05.sim.races.test_tensor_cores import finished, in_the_pipe, mma
 from tests.tcgen05.sim.snippets import LANES, SYNC, findings, module, wait
 
 SEEDS = range(12)
@@ -24,6 +25,22 @@ def test_groups_that_share_a_barrier_number(block, group, fill):
     body = f"""{fill} st.shared.b32 [%mine], %t; div.u32 %r0, %t, {group}; mad.lo.u32 %r0, %r0, STEP, 1;
     bar.sync %r0, {group}; xor.b32 %r0, %mine, 128; ld.shared.b32 %r0, [%r0]; st.global.b32 [%out], %r0;"""
     leads_with("barrier", "barrier 1", body.replace("STEP", "0"), body.replace("STEP", "1"), block=block)
+
+
+def test_a_barrier_that_counts_more_threads_than_there_are():
+    leads_with("deadlock", "barrier 1 counts 96 threads", "bar.sync 1, 96;", "bar.sync 1, 64;", block=64)
+
+
+def test_a_count_that_one_warp_fills_by_itself():
+    body = f"""{LANES} @%first mbarrier.init.shared.b64 [%smem+512], STEP; bar.sync 0; st.shared.b32 [%mine], %t;
+    mbarrier.arrive.shared.b64 _, [%smem+512]; {wait("%smem+512", 0)} xor.b32 %r0, %mine, 128;
+    ld.shared.b32 %r0, [%r0]; st.global.b32 [%out], %r0;"""
+    leads_with("race", "check the count", body.replace("STEP", "32"), body.replace("STEP", "64"), block=64)
+
+
+def test_a_wait_for_the_warps_own_commit_is_not_taken_for_a_producers_first():
+    body = in_the_pipe(f"{mma()} {finished()} st.shared.b32 [%smem], 1;")
+    leads_with("race", "check the parity", body.replace("16384], 0;", "16384], 1;"), body, block=128)
 
 
 def ring(full=2, empty=1, producer="%r3", consumer="%r2", laps=3):

@@ -23,6 +23,24 @@ def test_registers_under_the_directives(threads, counts, right, wrong, kind):
     twins(kind, "registers", TRADE.format(*counts), right, wrong, block=threads, directives="STEP")
 
 
+@pytest.mark.parametrize(
+    ("then", "right", "wrong", "words"),
+    [
+        (
+            "@%p0 setmaxnreg.dec.sync.aligned.u32 40; @!%p0 setmaxnreg.dec.sync.aligned.u32 STEP;",
+            "40",
+            "56",
+            "four",
+        ),
+        ("STEP setmaxnreg.dec.sync.aligned.u32 40;", "", "@%p0", "four"),
+        ("setmaxnreg.inc.sync.aligned.u32 STEP;", "128", "64", "cannot lower"),
+    ],
+)
+def test_a_warpgroup_changes_its_registers_as_one_and_in_the_stated_direction(then, right, wrong, words):
+    body = f"setp.lt.u32 %p0, %t, 64; setmaxnreg.dec.sync.aligned.u32 96; bar.sync 0; {then}"
+    twins("launch", words, body, right, wrong, block=128, directives=".maxnreg 168")
+
+
 def test_an_instruction_must_fit_in_the_registers():
     values = ", ".join(f"%v{n}" for n in range(64))
     body = f"""{allocate(64)} .reg .b32 %v<64>; tcgen05.ld.sync.aligned.32x32b.x64.b32 {{{values}}}, [%r5];

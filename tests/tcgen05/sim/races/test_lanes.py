@@ -133,3 +133,10 @@ def test_but_not_if_they_use_the_value(storing, more):
 def test_nor_if_the_store_goes_elsewhere():
     shifted = IN_PLACE.replace("[%q1]", "[%q1+128]").format(spare=63, storing=64, more="")
     fails("race", "argument 0", shifted, block=128)
+
+
+@pytest.mark.parametrize("mask", ["0xff", "%r2"])
+def test_a_warp_barrier_says_nothing_of_lanes_outside_its_mask_even_once_they_have_ended(mask):
+    body = f"""st.shared.b32 [%mine], %t; setp.ge.u32 %p0, %t, 8; @%p0 exit; mov.u32 %r2, 0xff;
+    bar.warp.sync {mask}; ld.shared.b32 %r1, [%smem+STEP];"""
+    twins("race", "lane 8 of the same warp", body, "28", "32")

@@ -97,6 +97,17 @@ def test_each_cta_acquires_a_map_for_itself(writer, user, right, wrong):
     twins("proxy-fence", "tensor map", body, right, wrong, make_out=with_a_map, grid=2, cluster=2)
 
 
+def test_another_lanes_acquire_counts_after_a_warp_barrier():
+    body = f"{INIT} {MAP} {REWRITE} {RELEASE} {SYNC} @!%first {ACQUIRE} STEP {LOAD} {LANDED}"
+    twins("proxy-fence", "only by other lanes", body, SYNC, make_out=with_a_map)
+
+
+def test_another_warps_acquire_counts_although_it_has_gone_on_to_the_next():
+    acquire = f"setp.ge.u32 %p0, %t, 32; @%p0 {ACQUIRE}"
+    body = f"{INIT} {MAP} {REWRITE} {RELEASE} bar.sync 0; {acquire} bar.sync 0; {acquire} {LOAD} {LANDED}"
+    assert not any(findings(body, with_a_map(), block=64, seed=seed) for seed in range(6))
+
+
 def test_a_stale_map_is_an_error_only_where_the_old_one_was_used():
     assert not isinstance(findings(f"{INIT} {MAP} {REWRITE} {LOAD} {LANDED}", with_a_map())[0], Exception)
     with pytest.raises(sim.SimulationError, match="TMA may see the old one"):
@@ -109,6 +120,8 @@ WIDE_WAIT = wait("%smem+4096", 0, ".acquire.cluster")
 DATA = {
     "pushed": ("st.shared::cluster.b32 [%r9], %t;", "ld.shared.b32 %r1, [%mine];"),
     "pulled": ("st.shared.b32 [%mine], %t;", "ld.shared::cluster.b32 %r1, [%r9];"),
+    "overwritten": ("st.shared::cluster.b32 [%r9], %t;", "st.shared.b32 [%mine], 0;"),
+    "added to": ("st.shared::cluster.b32 [%r9], %t;", "red.shared.add.u32 [%mine], 1;"),
     "global": (
         "mad.wide.u32 %q0, %cta, 128, %out; st.global.b32 [%q0], %t;",
         "mad.wide.u32 %q0, %r0, 128, %out; ld.global.b32 %r1, [%q0];",

@@ -51,6 +51,7 @@ def test_no_register_of_a_wgmma_in_flight_is_touched(first, use, words):
         (wgmma(), wgmma(n=16)),
         ("mov.b32 %r10, 0;", wgmma()),
         ("ld.shared.b32 %r20, [%smem];", wgmma(a=20)),
+        ("mov.b32 %r20, %tid.x;", wgmma(a=20)),
         ("add.u32 %r9, %t, 0; mov.b32 %r20, %r9;", wgmma(a=20)),
     ],
     ids=[
@@ -62,6 +63,7 @@ def test_no_register_of_a_wgmma_in_flight_is_touched(first, use, words):
         "another shape",
         "fenced too early",
         "A loaded",
+        "A special",
         "A moved",
     ],
 )
@@ -131,6 +133,10 @@ def test_the_five_pairs_that_it_does(pair):
     assert findings(in_the_pipe(pair), block=128) == []
 
 
+def test_the_order_passes_through_an_mma():
+    twins("tmem", "does not keep .* in order", in_the_pipe(f"{copy()} STEP {SHIFT}"), FROM_TMEM, block=128)
+
+
 def collect(action, a="%q0"):
     return mma(a=a, how=f".collector::a::{action}")
 
@@ -171,6 +177,7 @@ tcgen05.alloc.cta_group::2.sync.aligned.shared::cta.b32 [%smem], %r1; {{}} ld.sh
     [
         (1, RELINQUISH, f"@%p0 {RELINQUISH}", "tmem", "only one CTA of the pair"),
         (1, "", f"@!%p0 {RELINQUISH}", "tmem", "only one CTA of the pair"),
+        (1, RELINQUISH, f"@%p0 {RELINQUISH} {EVERYONE} @!%p0 {RELINQUISH}", "tmem", "same side of every barrier"),
         (0, "", "@%p0 mov.u32 %r1, 32;", "tmem", "same allocations"),
         (2, "", "@%p0", "tmem", "execute tcgen05.dealloc"),
     ],
