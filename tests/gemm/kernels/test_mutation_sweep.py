@@ -11,12 +11,14 @@ import pytest
 
 from gemm.kernels import configs
 from gemm.kernels.configs import Fusion
+from gemm.kernels.helpers.launches import slice_sum_launch
 from gemm.kernels.helpers.scaled_launches import quantize_fp8_launch
 from gemm.launches import Choice
+from gemm.problem import Problem
 from tcgen05.runtime import Launch, Simulator
 from tests.gemm.kernels.mutation import mutants, verdict
 from tests.gemm.kernels.variants import PAIR, SMALL, SWEEP
-from tests.gemm.operands import check_kernel
+from tests.gemm.operands import check_kernel, small_integers
 from tests.gemm.products import Product
 from tests.gemm.scaled.exact import check_scaled_kernel
 
@@ -73,6 +75,13 @@ def quantise(executor):
     executor.run(Launch(launch.kernel, launch.args, grid=1))
 
 
+def sum_slices(executor):
+    partials = small_integers((5, 8, 16), "f32")
+    a, b, out = np.zeros((8, 64), np.float16), np.zeros((16, 64), np.float16), np.zeros((8, 16), np.float32)
+    executor.run(slice_sum_launch(partials, Problem(a, b, out), executor.arch))
+    np.testing.assert_array_equal(out, partials.sum(0))
+
+
 TWO = {"max_stages": 2}
 FP8 = {"dtype": "fp8_1x128", "b_dtype": "fp8_128x128", "tile_k": 128, "fusion": Fusion(scaled=True)}
 # Each CTA laps every ring that it has.
@@ -95,6 +104,7 @@ KERNELS = {
     ),
     "direct": lambda: plain(configs.DirectConfig(arch="sm_90a", tile_m=2), (2, 16, 2048)),
     "fp8 quantiser": lambda: ("sm_90a", quantise),
+    "sum of slices": lambda: ("sm_90a", sum_slices),
 }
 
 
