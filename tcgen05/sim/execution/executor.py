@@ -53,10 +53,9 @@ def _run(warp: RunningWarp, path: Path, budget: int) -> int:
     if active != ALL_LANES:
         warp.write_temporaries()  # some lanes' runs are shorter, and pass these on in registers
     registers, twins = warp.registers, warp.twins
-    stop = join.pc if join else None
     executed, path.ahead = path.ahead, 0
     while executed < budget:
-        if pc == stop and join:
+        if join and pc == join.pc:
             paths.arrive_at_join(warp, path, join)
             return executed + 1
         if run := runs[pc]:

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tcgen05.sim.lanes import Array, lanes_of
+from tcgen05.sim.lanes import OPAQUE, Array, lanes_of
 
 CELL_BYTES = 16
+CELL = OPAQUE[CELL_BYTES]
 WHOLE_CELL = (1 << CELL_BYTES) - 1
 
 Cells = Sequence[tuple[int, Array]]  # a mask, and the cells that are touched under it

@@ -29,6 +29,9 @@ class Plane:
     COUNT = 11
 
 
+BY_LANE = {Plane.SHARED_PROXY: Plane.LANES_SHARED_PROXY, Plane.GLOBAL_PROXY: Plane.LANES_GLOBAL_PROXY}
+
+
 def _all_but(*planes: int) -> Array:
     return np.array([plane not in planes for plane in range(Plane.COUNT)], np.int32)
 
@@ -36,7 +39,7 @@ def _all_but(*planes: int) -> Array:
 # What `Clock.keeping` can keep.
 RELAXED = _all_but(Plane.MEMORY, Plane.SCOPED)
 OUT_OF_SCOPE = _all_but(Plane.SCOPED)
-WARP_LEVEL = _all_but(Plane.LANES, Plane.LANES_SHARED_PROXY, Plane.LANES_GLOBAL_PROXY)
+WARP_LEVEL = _all_but(Plane.LANES, *BY_LANE.values())
 LANE_LEVEL = 1 - WARP_LEVEL
 
 _NOTHING = np.zeros((0, Plane.COUNT), np.int32)

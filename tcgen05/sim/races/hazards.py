@@ -8,12 +8,11 @@ from typing import NamedTuple
 from tcgen05.sim.findings import Kind, SimulationError, Site
 from tcgen05.sim.lanes import Array
 from tcgen05.sim.races.accesses import ASYNC_PROXY, THREAD, Access, PipeOperation, Unit
-from tcgen05.sim.races.clocks import Plane
+from tcgen05.sim.races.clocks import BY_LANE, Plane
 from tcgen05.sim.races.lane_order import is_each_lanes_own
 from tcgen05.sim.races.observer import Observer
 
 _PROXY_PLANES = {"shared": Plane.SHARED_PROXY, "global": Plane.GLOBAL_PROXY}
-_LANE_PROXY_PLANES = {"shared": Plane.LANES_SHARED_PROXY, "global": Plane.LANES_GLOBAL_PROXY}
 _TMEM_TRANSFERS = (Unit.TMEM_LOAD, Unit.TMEM_STORE)
 # Besides two MMAs of one shape on one accumulator, the ISA keeps only these pairs in order (9.7.16.6.2).
 _PIPELINED = {("cp", "mma"), ("cp.4x256b", "mma"), ("shift", "mma"), ("shift", "cp.4x256b"), ("mma", "shift")}
@@ -73,7 +72,7 @@ def _is_plainly_ordered_in_tensor_memory(earlier: Access, later: Access, warp: O
 
 # Most pairs of accesses pass one of these. `is_ordered` has the rules for the rest.
 QUICK_TESTS = {
-    **{space: _quick_test(plane) for space, plane in _LANE_PROXY_PLANES.items()},
+    **{space: _quick_test(BY_LANE[plane]) for space, plane in _PROXY_PLANES.items()},
     "tensor": _is_plainly_ordered_in_tensor_memory,
 }
 
@@ -220,7 +219,7 @@ def _check_proxy_fence(clash: Clash) -> None:
         else:
             warp.warn("proxy-fence", message, earlier.site())
         return
-    gap = warp.by_lane.gap(earlier, later, clash.cells, _LANE_PROXY_PLANES[space])
+    gap = warp.by_lane.gap(earlier, later, clash.cells, BY_LANE[_PROXY_PLANES[space]])
     if gap and not warp.by_lane.gap(earlier, later, clash.cells, Plane.LANES):
         message = f"{problem} in lane {gap[0]}, and only other lanes' fence.proxy.async lies between them"
         warp.warn("proxy-fence", f"{message}: fence in every lane, before the barrier", earlier.site())

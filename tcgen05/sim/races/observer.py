@@ -8,11 +8,9 @@ from dataclasses import dataclass, field
 from tcgen05.sim.findings import Kind, Postponed, SimulationError, Site
 from tcgen05.sim.ptx.syntax import Instruction
 from tcgen05.sim.races.accesses import THREAD, Access, Actor, Unit
-from tcgen05.sim.races.clocks import LANE_LEVEL, OUT_OF_SCOPE, RELAXED, WARP_LEVEL, Clock, Plane
+from tcgen05.sim.races.clocks import BY_LANE, LANE_LEVEL, OUT_OF_SCOPE, RELAXED, WARP_LEVEL, Clock, Plane
 from tcgen05.sim.races.lane_order import LaneKnowledge
 from tcgen05.sim.races.log import Log
-
-_LANE_PLANES = {Plane.SHARED_PROXY: Plane.LANES_SHARED_PROXY, Plane.GLOBAL_PROXY: Plane.LANES_GLOBAL_PROXY}
 
 
 @dataclass(slots=True)
@@ -101,8 +99,8 @@ class Observer:
     def proxy_fence(self, planes: tuple[int, ...]) -> None:
         for plane in planes:
             self.clock.promote(plane)
-            if plane in _LANE_PLANES:
-                self.by_lane.fence(_LANE_PLANES[plane], self.lanes, not self.alive & ~self.lanes, self.tick)
+            if plane in BY_LANE:
+                self.by_lane.fence(BY_LANE[plane], self.lanes, not self.alive & ~self.lanes, self.tick)
         self.advance()
 
     def is_thrown_away(self, read: Access, write: Access) -> bool:

@@ -11,6 +11,9 @@ from tcgen05.sim.lanes import WARP_SIZE, Dim3
 from tcgen05.sim.ptx.names import Names
 from tcgen05.sim.ptx.target import Target
 
+_RESERVED_SHARED_BYTES = 1024  # by the driver, for each CTA
+_MAX_RESIDENT_CTAS = 32
+
 
 @dataclass(frozen=True)
 class Launch:
@@ -42,10 +45,11 @@ class Launch:
     @cached_property
     def ctas_per_multiprocessor(self) -> int:
         """At the most. Tensor memory has no part in it: a CTA starts, and then waits for its columns."""
-        by_shared = (self.target.architecture.shared_bytes + 1024) // (
-            self.shared_end - self.target.shared_start + 1024
+        each = self.shared_end - self.target.shared_start + _RESERVED_SHARED_BYTES
+        by_shared = (self.target.architecture.shared_bytes + _RESERVED_SHARED_BYTES) // each
+        return max(
+            1, min(_MAX_RESIDENT_CTAS, self.target.resident_warps // self.warps, by_shared, self.ctas_by_registers)
         )
-        return max(1, min(32, self.target.resident_warps // self.warps, by_shared, self.ctas_by_registers))
 
     @cached_property
     def resident_clusters(self) -> int:

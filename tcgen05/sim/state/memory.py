@@ -10,7 +10,7 @@ from descriptors.integers import round_up
 from tcgen05.sim.findings import Site
 from tcgen05.sim.lanes import OPAQUE, Array, differs
 from tcgen05.sim.races.accesses import Access, Actor
-from tcgen05.sim.races.cells import CELL_BYTES, WHOLE_CELL, Cells
+from tcgen05.sim.races.cells import CELL, CELL_BYTES, WHOLE_CELL, Cells
 from tcgen05.sim.races.clocks import Clock
 from tcgen05.sim.races.history import Entries
 from tcgen05.sim.races.observer import Observer
@@ -90,7 +90,7 @@ class SharedMemory(Memory):
             return f"{item and f'{item} in '}shared memory at {offset:#x} of CTA {cta}"
 
         self.shadow = PartitionedShadow("shared", partition, describe)
-        self.cells, self.twin_cells = self.data.view(OPAQUE[CELL_BYTES]), self.twin.view(OPAQUE[CELL_BYTES])
+        self.cells, self.twin_cells = self.data.view(CELL), self.twin.view(CELL)
         self.decoded: dict[object, tuple[object, Fetched]] = {}  # MMA operands, with the writes that they came from
 
     def check_range(self, warp: Observer, start: int, end: int) -> None:

@@ -14,7 +14,7 @@ from tcgen05.sim.instructions.addressing import Pattern, locate_at, store
 from tcgen05.sim.lanes import OPAQUE, WARP_SIZE, Array, distinct, flags_of, joined_bytes
 from tcgen05.sim.ptx.syntax import Instruction
 from tcgen05.sim.races.accesses import Spread
-from tcgen05.sim.races.cells import CELL_BYTES
+from tcgen05.sim.races.cells import CELL, CELL_BYTES
 from tcgen05.sim.state.warp import Warp
 
 _MAX_PLANS = 4096
@@ -50,7 +50,7 @@ class Bursts:
             access, shared = warp.access(True), warp.cta.shared
             access.members, access.defined = members, True
             if shared.shadow.try_write(access, warp, cells):
-                values = np.frombuffer(data, unit).take(sources).view(OPAQUE[CELL_BYTES])
+                values = np.frombuffer(data, unit).take(sources).view(CELL)
                 shared.put_cells(cells, values, values)
                 for each in work:
                     warp.tally[each] += 1

@@ -12,7 +12,7 @@ from tcgen05.sim.decode.op import Execute
 from tcgen05.sim.instructions.addressing import buffer_at, load, locate, store
 from tcgen05.sim.instructions.modifiers import take_hints, take_space
 from tcgen05.sim.instructions.sync.mbarriers import barrier_at
-from tcgen05.sim.lanes import WARP_SIZE, Array, common_value, flags_of, lanes_of, mask_of
+from tcgen05.sim.lanes import OPAQUE, WARP_SIZE, Array, common_value, flags_of, lanes_of, mask_of
 from tcgen05.sim.races.accesses import Access, Unit
 from tcgen05.sim.races.cells import cells_of_bytes
 from tcgen05.sim.races.clocks import Plane
@@ -29,7 +29,7 @@ def _read_part(warp: Warp, read: Access, start: int, length: int, size: int) -> 
     buffer.record_read(read, warp, partial(cells_of_bytes, np.array([start]), length))
     warp.tally[warp.instruction, Work(global_sectors=1)] += 1
     found = buffer.fetch(warp, 1, np.arange(start, start + length))
-    return found.map(lambda data: np.frombuffer(data.tobytes().ljust(size, b"\0"), f"V{size}"))
+    return found.map(lambda data: np.frombuffer(data.tobytes().ljust(size, b"\0"), OPAQUE[size]))
 
 
 @instruction("cp.async.ca", "cp.async.cg")
@@ -60,7 +60,7 @@ def copy(decoder: Decoder) -> Execute:
             parts.append((1 << lane, _read_part(warp, read, origin.at(warp, lane), int(lengths[lane]), size)))
 
         def merged(*pieces: Array) -> Array:
-            values = np.zeros(WARP_SIZE, f"V{size}")
+            values = np.zeros(WARP_SIZE, OPAQUE[size])
             for (lanes, _), piece in zip(parts, pieces, strict=True):
                 np.copyto(values, piece, where=flags_of(lanes))
             return values

@@ -14,10 +14,10 @@ from tcgen05.sim.decode.op import Execute
 from tcgen05.sim.instructions.addressing import buffer_at, own_offset
 from tcgen05.sim.instructions.memory.atomics import REDUCTIONS, reduction
 from tcgen05.sim.instructions.modifiers import MEMORY_TYPES, take_hints
-from tcgen05.sim.lanes import STORAGE, Array, lanes_of
+from tcgen05.sim.lanes import STORAGE, Array, lowest
 from tcgen05.sim.ptx.syntax import TYPE_BITS
 from tcgen05.sim.races.accesses import Access, Unit
-from tcgen05.sim.races.cells import CELL_BYTES, WHOLE_CELL, Cells, cells_of_bytes
+from tcgen05.sim.races.cells import CELL, CELL_BYTES, WHOLE_CELL, Cells, cells_of_bytes
 from tcgen05.sim.races.clocks import Plane
 from tcgen05.sim.state.cta import Cta
 from tcgen05.sim.state.global_memory import Buffer
@@ -26,7 +26,6 @@ from tcgen05.sim.state.memory import RANK_SHIFT
 from tcgen05.sim.state.poison import Fetched
 from tcgen05.sim.state.warp import Warp
 
-CELL = np.dtype(f"V{CELL_BYTES}")
 SHARED_SPACES = ("shared::cta", "shared::cluster", "shared")
 Reduce = Callable[[Array, Array], Array]  # of cells
 Receivers = list[tuple[Cta, Mbarrier]]
@@ -95,7 +94,7 @@ def start_store(warp: Warp, lanes: int, cells: Array, reducing: bool) -> tuple[F
     """Read the source of a copy to global memory. Returns it, and the access with which to write it."""
     if lanes & (lanes - 1):
         _warn_if_repeated(warp, lanes.bit_count())
-    lane = lanes_of(lanes)[0]
+    lane = lowest(lanes)
     read = warp.bulk_queue(lane, "read").issue(warp, False)
     write = warp.bulk_queue(lane, "write").issue(warp, True)
     write.strong = reducing
@@ -163,10 +162,9 @@ def copy_bytes(decoder: Decoder) -> Execute:
             if reduce and (unwritten := buffer.unwritten(warp, _whole(cells))):
                 warp.poison_escapes("a reduction", unwritten)
             buffer.record(write, warp, _whole(cells))
+            memory = buffer.data.view(CELL)
             for _ in range(lanes.bit_count() if reduce else 1):
-                buffer.data.view(CELL)[cells] = (
-                    reduce(buffer.data.view(CELL)[cells], data.value) if reduce else data.value
-                )
+                memory[cells] = reduce(memory[cells], data.value) if reduce else data.value
 
     if to == "global":
         return store

@@ -10,6 +10,7 @@ from tcgen05.sim.instructions.addressing import own_offset, shared_address
 from tcgen05.sim.instructions.modifiers import take_space
 from tcgen05.sim.instructions.tma.bulk_copies import cell_range, deliver
 from tcgen05.sim.lanes import WARP_SIZE
+from tcgen05.sim.races.cells import CELL
 from tcgen05.sim.state.poison import Fetched
 from tcgen05.sim.state.warp import Warp
 
@@ -32,7 +33,7 @@ def try_cancel(decoder: Decoder) -> Execute:
             warp.log.fail(warp.error("cluster", f"{message}: stop at the first failure", failure.site("fails")))
         number = None if failure else warp.machine.cancel_a_cluster()
         x, y, z = (2, 0, 0) if number is None else warp.launch.first_cta(number)
-        data = np.array([x, y | z << 16, number is not None, 0], np.uint32).view("V16")
+        data = np.array([x, y | z << 16, number is not None, 0], np.uint32).view(CELL)
         offset, barrier = (own_offset(warp, shared_address(warp, space, place, lane)) for place in (response, signal))
         warp.cta.shared.check_range(warp, offset, offset + data.nbytes)
         for cta in warp.cluster.ctas if to_all else [warp.cta]:

@@ -14,7 +14,6 @@ from tcgen05.sim.instructions.memory.atomics import REDUCTIONS
 from tcgen05.sim.instructions.modifiers import take_hints
 from tcgen05.sim.instructions.tma.boxes import Box, im2col_box, tiled_box
 from tcgen05.sim.instructions.tma.bulk_copies import (
-    CELL,
     SHARED_SPACES,
     Receivers,
     Reduce,
@@ -30,7 +29,7 @@ from tcgen05.sim.lanes import Array, differs, signed
 from tcgen05.sim.numerics.formats import F32, FORMATS
 from tcgen05.sim.ptx.operands import Group
 from tcgen05.sim.races.accesses import Access, Unit
-from tcgen05.sim.races.cells import CELL_BYTES
+from tcgen05.sim.races.cells import CELL, CELL_BYTES
 from tcgen05.sim.state.poison import Fetched
 from tcgen05.sim.state.warp import Warp
 
@@ -195,7 +194,7 @@ def copy_tile(decoder: Decoder) -> Execute:
             if staged.twin:
                 warp.poison_escapes("the tile stored to global memory", staged.twin.origin)
             buffer.record(write, warp, touched := boxes.touched(first))
-            buffer.units(CELL_BYTES)[0][touched[0][1]] = staged.value
+            buffer.data.view(CELL)[touched[0][1]] = staged.value
         else:
             targets, read = start_load(warp, lane, place, map_read)
             buffer.record_read(read, warp, partial(boxes.touched, first))
