@@ -17,6 +17,7 @@ from gemm.problem.groups import Grouping
 from gemm.problem.views import has_aligned_rows, tma_can_store
 from tcgen05.pipeline import Bytes, CpAsync, Pipeline, Ring, Role, StaticScheduler, TileStore, Tma
 from tcgen05.pipeline.ring import Agents
+from tcgen05.pipeline.tile_store import CHUNK_ROWS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,13 +61,18 @@ class PersistentConfig(TiledConfig):
         return self.fp8 and any(FP8_FORMATS[name].depth for name in self.formats)
 
     @property
+    def factor_rows(self) -> int:
+        """How many rows of a tile are sure to share their scale. A swapped tile slides by one warp's rows."""
+        return math.gcd(CHUNK_ROWS, FP8_FORMATS[self.formats[0]].scale_rows) if self.swapped else 1
+
+    @property
     def factor_columns(self) -> int:
         """How many columns of a tile are sure to share their scale."""
         return math.gcd(self.epilogue_n, FP8_FORMATS[self.formats[1]].scale_rows)
 
     @property
     def factors_in_a_block(self) -> int:
-        """A tile's scales for 128 of K: one for each row, then one for each `factor_columns`, in whole 16 bytes."""
+        """A tile's scales for 128 of K: room for each row's, then one for each `factor_columns`, in whole 16 bytes."""
         return self.tile_m + round_up(self.tile_n // self.factor_columns, 4)
 
     @property

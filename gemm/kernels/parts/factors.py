@@ -45,6 +45,8 @@ class _Copy(NamedTuple):
     stride: Int64
     exists: Any
     nbytes: int = 4
+    valid: Any = None
+    """How many of the bytes lie within the array, if not all."""
 
 
 def load_factors(cfg: PersistentConfig, scales: _Scales, shape: Shape, tile: Tile) -> None:
@@ -56,24 +58,31 @@ def load_factors(cfg: PersistentConfig, scales: _Scales, shape: Shape, tile: Til
     last_block = ceil_div(shape.k, FP8_BLOCK) - 1  # a deep stage may reach past K, where the sums are zero
     for step in loop(tile.first_step, tile.first_step + tile.k_steps) if cfg.scales_each_block else [Uint32(0)]:
         with cfg.factors.produce() as stage:
-            for block, (index, source, stride, exists, nbytes) in itertools.product(range(cfg.factor_blocks), copies):
-                with only_if(exists):
+            for block, copy in itertools.product(range(cfg.factor_blocks), copies):
+                with only_if(copy.exists):
                     along = Int64(cutlass.min(step * cfg.factor_blocks + block, last_block))
-                    cp_async.copy(_place(cfg, stage, block, index), source + Uint64(stride * along), nbytes)
+                    source = copy.source + Uint64(copy.stride * along)
+                    cp_async.copy(_place(cfg, stage, block, copy.index), source, copy.nbytes, valid=copy.valid)
 
 
 def _copies(
     cfg: PersistentConfig, side: str, scales: _Scales, first: Uint32, extent: Uint32, tile: Tile
 ) -> Iterator[_Copy]:
-    """Rows past the operand's edge take the scale of its last one. Their sums are never stored."""
+    """Rows past the operand's edge take zero, or the scale of its last one. Their sums are never stored.
+
+    Each further copy in a step slows the consumers, so a lane takes four scales at once where they lie side by side.
+    """
     form, lane = FP8_FORMATS[cfg.formats[side == "b"]], threads.lane_index()
     arrays = [getattr(scales, side), *([scales.gate] if side == cfg.gated_side else [])]
-    before, run, cover = (0, 1, cfg.cover_m) if side == "a" else (cfg.tile_m, cfg.factor_columns, cfg.cover_n)
+    before, cover = (0, cfg.cover_m) if side == "a" else (cfg.tile_m, cfg.cover_n)
+    run = cfg.factor_rows if side == "a" else cfg.factor_columns
     count, in_fours = cover // run, False
     if side == "a" and form.in_strips and len(arrays) == 1 and count <= 128:
-        source, stride = address(scales.a, tile.batch, first + 4 * lane, 0), scales.a.column_stride
-        in_fours = (scales.a.row_stride == 4) & ((source | Uint64(stride)) % 16 == 0) & (first + count <= extent)
-        yield _Copy(4 * lane, source, stride, in_fours & (4 * lane < count), nbytes=16)
+        row = first + 4 * lane
+        source, stride = address(scales.a, tile.batch, row, 0), scales.a.column_stride
+        in_fours = (scales.a.row_stride == 4) & ((source | Uint64(stride)) % 16 == 0)
+        inside = cutlass.min(extent - cutlass.min(row, extent), 4)
+        yield _Copy(4 * lane, source, stride, in_fours & (4 * lane < count), nbytes=16, valid=4 * inside)
     for (half, array), start in itertools.product(enumerate(arrays), range(0, count, 32)):
         row = cutlass.min(first + (start + lane) * run, extent - 1)
         source = address(array, tile.batch, row // form.scale_rows, 0)
@@ -85,8 +94,8 @@ def _copies(
 
 def row_scales(cfg: PersistentConfig, stage: Stage, row: Any, block: int = 0) -> list[Float32]:
     """Those of a lane's two rows, among the tile's 16 from `row` on."""
-    if cfg.swapped and FP8_FORMATS[cfg.formats[0]].scale_rows > 1:  # 16 rows of the weights lie in one block
-        return memory.load_shared(_place(cfg, stage, block, row), Float32) * 2
+    if cfg.factor_rows > 1:
+        return memory.load_shared(_place(cfg, stage, block, row // cfg.factor_rows), Float32) * 2
     down, _ = fragment_corner()
     return [memory.load_shared(_place(cfg, stage, block, row + down + half), Float32)[0] for half in (0, 8)]
 

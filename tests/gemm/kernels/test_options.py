@@ -1,6 +1,7 @@
 """FP8, groups, a gate and a residual, in each family of kernels. Between them the samples set every option."""
 
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -108,9 +109,16 @@ def test_ampere(ampere, options):
     check(ampere, AmpereConfig(arch=ampere.arch, **options))
 
 
-def test_scales_that_lie_column_by_column_are_copied_in_fours_except_at_the_edge(hopper):
+@pytest.mark.parametrize("m", [132, 5], ids=["whole fours", "a part of one"])
+def test_scales_that_lie_column_by_column_are_copied_in_fours_up_to_their_end(hopper, m):
     cfg = HopperConfig(**HOPPER[0])
-    Product(132, 136, 256, formats=cfg.formats, fusion=cfg.fusion).run_kernel(hopper, Choice(cfg))
+    product = Product(m, 136, 256, formats=cfg.formats, fusion=cfg.fusion)
+    pitch = -(-m // 4) * 4
+    unpadded = np.full(pitch + m, np.nan, np.float32)  # the last column ends with its last scale
+    scales = np.lib.stride_tricks.as_strided(unpadded, (m, 2), (4, 4 * pitch))
+    scales[...] = product.a.scales
+    product.a = replace(product.a, scales=scales)
+    product.run_kernel(hopper, Choice(cfg))
 
 
 def test_hoppers_widest_fp8_tile_does_not_spill():
