@@ -69,10 +69,10 @@ class Costs:
     slice_bytes_per_cycle: float
     part: float
     """For each FP8 MMA that a consumer waits for, beyond the MMA's own time."""
-    promoted_sum: float
-    """For each FP8 sum that a thread adds to its total."""
     scale: float
-    """For each scale that it loads to do so."""
+    """For each scale that one of its threads loads."""
+    promotion_energy: float
+    """As `multiply_energy`, for each cycle that a consumer spends on those two."""
 
 
 def costs_for(arch: str, gpu: str = "") -> Costs:

@@ -56,10 +56,10 @@ class Kernels(NamedTuple):
     """The cycles of a step for which an FP8 consumer waits for its own MMAs, before it can promote their sums."""
     parts: Any
     """How many times it does so in a step. This and the next two are zero for 16-bit operands."""
-    promoted: Any
-    """The sums that one of its threads promotes in a step."""
     scales: Any
-    """The scales that such a thread loads for them."""
+    """The scales that each of its threads loads in a step."""
+    promoters: Any
+    """How many such consumers there are."""
 
     @classmethod
     def of(cls, choices: Sequence[Choice]) -> "Kernels":
@@ -148,10 +148,11 @@ class _Step(NamedTuple):
         b_lines = tile_n / kernels.cluster_m * (1 + costs.straddling * b_straddles)  # a cluster fetches B once
         l2_lines = depth * (a_lines + b_lines)
         read_lines = depth * (tile_m + tile_m / 64 * kernels.b_rows)  # all of B is read for each 64 rows of A
-        promoting = costs.part * kernels.parts + costs.promoted_sum * kernels.promoted + costs.scale * kernels.scales
+        promoting = costs.part * kernels.parts + costs.scale * kernels.scales
         units = kernels.multiplying, depth * filling, costs.operand_line * read_lines, kernels.waiting + promoting
         busy = _slowest(_SHARPNESS, *units)
         energy = costs.multiply_energy * kernels.multiplying + costs.operand_energy * read_lines
+        energy += costs.promotion_energy * kernels.promoters * promoting
         return cls(busy, l2_lines, energy + costs.l2_energy * l2_lines)
 
 
@@ -194,8 +195,8 @@ def _facts(choice: Choice) -> Kernels:
         exposed=_exposed(cfg) if isinstance(cfg, HopperConfig) else 0,
         waiting=multiplying / fp8.consumers / fp8.parts_in_flight if fp8 else 0,
         parts=fp8.parts if fp8 else 0,
-        promoted=fp8.parts * fp8.part_n // 2 if fp8 else 0,
         scales=fp8.scales_in_a_step if fp8 else 0,
+        promoters=fp8.consumers if fp8 else 0,
     )
 
 
