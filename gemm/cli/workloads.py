@@ -9,12 +9,15 @@ import typer
 
 from descriptors import element_type
 from descriptors.smem import Major
+from gemm.bench.cases import Case
+from gemm.bench.expert_suites import ExpertCase
 from gemm.cli.common import ResultType
 from gemm.dispatch.heuristics import Request
 from gemm.kernels.configs import Fusion
 from gemm.problem import Problem
-from gemm.problem.arrays import BIAS, GATE, OUT, RESIDUAL, A, B
+from gemm.problem.arrays import A_SCALES, B_SCALES, BIAS, GATE, OUT, RESIDUAL, A, B
 from gemm.problem.checks import ACTIVATIONS, RESULT_TYPES
+from gemm.problem.formats import FP8_FORMATS
 from gemm.problem.views import placeholder
 from tcgen05.cli.common import UsageError, ptx_type
 from tcgen05.runtime import DeviceArray
@@ -55,6 +58,20 @@ def requests_for(
     return requests
 
 
+def request_of(case: Case) -> Request:
+    """What the benchmark asks of the heuristic for this case, in bf16."""
+    (request,) = requests_for([(case.m, case.n, case.k)], ["bf16"], None, [Layout(case.layout)])
+    if not isinstance(case, ExpertCase):
+        return request
+    changes: dict[str, Any] = {
+        "fp8 blocks": {"dtype": "fp8_1x128", "b_dtype": "fp8_128x128"},
+        "fp8 rows": {"dtype": "fp8_row"},
+        "grouped": {"grouping": "m", "groups": case.groups},
+        "gated": {"fusion": Fusion(activation="silu", gated=True)},
+    }
+    return replace(request, **changes[case.kind])
+
+
 def dense_problem(request: Request, device: int = 0) -> Problem:
     """Such a problem, on dense arrays that have no memory behind them."""
 
@@ -62,7 +79,18 @@ def dense_problem(request: Request, device: int = 0) -> Problem:
         kind = element_type(dtype).numpy
         return replace(placeholder(DeviceArray(0, shape, dense_strides(shape, kind), kind), slot), device=device)
 
+    def scales(slot: int, name: str, rows: int) -> DeviceArray:
+        *_, down, along = FP8_FORMATS[name].blocks((rows, k))
+        return (
+            dense(slot, "f32", 1, along, down).mT if FP8_FORMATS[name].in_strips else dense(slot, "f32", 1, down, along)
+        )
+
     m, n, k, dtype, fusion = request.m, request.n, request.k, request.dtype, request.fusion
+    if request.fp8:  # only `fit` asks for these, and with no epilogue
+        formats = dtype, request.b_dtype or dtype
+        arrays = dense(A, "u8", 1, m, k), dense(B, "u8", 1, n, k), dense(OUT, fusion.dtype, 1, m, n)
+        a_scales, b_scales = scales(A_SCALES, formats[0], m), scales(B_SCALES, formats[1], n)
+        return Problem(*arrays, formats=formats, a_scales=a_scales, b_scales=b_scales)
     a = dense(A, dtype, m, k) if request.a_major == "k" else dense(A, dtype, k, m).mT
     b = dense(B, dtype, n, k) if request.b_major == "k" else dense(B, dtype, k, n).mT
     bias = dense(BIAS, fusion.bias, n) if fusion.bias else None

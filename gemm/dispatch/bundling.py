@@ -17,6 +17,7 @@ from gemm.problem.formats import FORMATS, FP8_FORMATS, SCALED_FORMATS, kernel_fo
 
 _MAJORS: tuple[Major, ...] = ("k", "mn")
 _DECODE_ROWS = (8, 32, 128)
+_ALIGNED_COLUMNS = 8  # other widths of the result take other stores
 
 
 def fallback_configs(arch: str, dtype: str) -> list[Config]:
@@ -32,11 +33,11 @@ def fallback_configs(arch: str, dtype: str) -> list[Config]:
     return list(dict.fromkeys(choice.config for choice in choices))
 
 
-def extended_configs(arch: str, dtype: str, b_dtype: str | None = None) -> list[Config]:
+def extended_configs(arch: str, dtype: str, b_dtype: str | None = None) -> list[Config | SliceSum]:
     """Every tile for groups, for a SiLU gate and for both; with FP8, for a plain product too. Then their fallbacks."""
     is_plain, is_mx = dtype not in SCALED_FORMATS, dtype in FORMATS
     fusion = Fusion(dtype if is_plain else "bf16", scaled=is_mx)
-    dense = Request(1, 1, 1, dtype, fusion=fusion, b_dtype=b_dtype)
+    dense = Request(1, _ALIGNED_COLUMNS, 1, dtype, fusion=fusion, b_dtype=b_dtype)
     grouped, gated = replace(dense, grouping="m", groups=1), replace(fusion, activation="silu", gated=True)
     stock = [dense, grouped, replace(dense, fusion=gated), replace(grouped, fusion=gated)]
     general = [dense, grouped]
@@ -45,12 +46,14 @@ def extended_configs(arch: str, dtype: str, b_dtype: str | None = None) -> list[
         stock += [replace(grouped, grouping="k", a_major="mn", b_major="mn")]
         layouts = itertools.product(("m", "k"), _MAJORS, _MAJORS)
         general = [replace(grouped, grouping=axis, a_major=a, b_major=b) for axis, a, b in layouts]  # type: ignore[arg-type]
-    configs: list[Config] = [cfg for request in stock if request.is_extended for cfg in extended.configs(request, arch)]
+    configs: list[Config | SliceSum] = [cfg for one in stock if one.is_extended for cfg in extended.configs(one, arch)]
+    if dense.fp8 and (family := modelled_family(dense, arch)):
+        configs += [*family.sliced_menu(dense, arch).configs, SliceSum(arch, fusion)]
     sums = Fusion("f32", scaled=is_mx)
     return configs + [general_choices(replace(request, fusion=sums), arch)[0].config for request in general]
 
 
-def scaled_configs(arch: str, name: str) -> list[Config]:
+def scaled_configs(arch: str, name: str) -> list[Config | SliceSum]:
     """For operands of the format `name`. FP8 by blocks is 1x128 by 128x128, and any other mixture gets a fallback."""
     if name in FORMATS:
         return [*stock_configs(arch, name), *extended_configs(arch, name), scaled_fallback_config(arch, name)]
@@ -69,7 +72,7 @@ def scaled_fallback_config(arch: str, format_name: str, b_format: str | None = N
 
 def slicing_kernels(arch: str, dtype: str) -> list[Config | SliceSum]:
     """Those for a small result with a long K: in a linear layer's layout, and in that of its weights' gradient."""
-    kinds = [Request(1, 4, 1, dtype, major, major) for major in _MAJORS]
+    kinds = [Request(1, _ALIGNED_COLUMNS, 1, dtype, major, major) for major in _MAJORS]
     menus = [family.sliced_menu(kind, arch) for kind in kinds if (family := modelled_family(kind, arch))]
     sums = [SliceSum(arch, fusion) for fusion in (*stock_fusions(dtype), Fusion("f32"))]
     return [*(cfg for menu in menus for cfg in menu.configs), *sums] if menus else []

@@ -24,4 +24,5 @@ class Arrays(NamedTuple):
 
 ARRAYS = Arrays._fields
 A, B, BIAS, OUT, GATE, RESIDUAL = map(ARRAYS.index, ("a", "b", "bias", "out", "gate", "residual"))
+A_SCALES, B_SCALES = map(ARRAYS.index, ("a_scales", "b_scales"))
 OPERANDS = ("a", "b", "gate")
