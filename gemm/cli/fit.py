@@ -8,8 +8,8 @@ import typer
 
 from gemm.bench.suites import Case, draw
 from gemm.cli.common import check_outputs, require_package, with_progress
-from gemm.cli.workloads import Layout, dense_problem, requests_for
-from gemm.dispatch.heuristics import costs
+from gemm.cli.workloads import dense_problem, request_of
+from gemm.dispatch.heuristics import costs, modelled_family
 from gemm.dispatch.tuning.fitting import Fit
 from gemm.dispatch.tuning.survey import Timings, survey
 from tcgen05.runtime import Gpu
@@ -17,6 +17,7 @@ from tcgen05.runtime import Gpu
 _SHARES = {"decode": 3, "batch": 10, "prefill": 4, "long-k": 2, "backward": 1}  # a poor choice costs most in a batch
 _MOST_FLOPS = 3e12  # beyond this, all good tiles are alike, and slow to time
 _HELD_OUT = 4  # one shape in this many
+_FP8_SHARE = 4  # one more shape, in FP8, for this many
 
 
 def fit(
@@ -41,8 +42,12 @@ def fit(
             f"On {len(losses)} held-out shapes, the {name} costs choose a kernel that is "
             f"{statistics.geometric_mean(losses) - 1:.1%} slower than the best, and at worst {max(losses) - 1:.0%}"
         )
-    costs.merge_into(out, gpu.name, Fit(surveyed, gpu.sm_count).improved(before))
-    typer.echo(f"{out} holds the costs for {gpu.name}, fitted to all {len(surveyed)} shapes")
+    fitted = Fit(surveyed, gpu.sm_count).improved(before)
+    in_fp8 = [timings_of(case, gpu) for case in with_progress(fp8_cases(seed, count, gpu.arch), "Timing FP8")]
+    if in_fp8:  # apart from the others, so that it cannot pull their costs away
+        fitted = Fit(in_fp8, gpu.sm_count).improved(fitted, only=costs.FP8_COSTS)
+    costs.merge_into(out, gpu.name, fitted)
+    typer.echo(f"{out} holds the costs for {gpu.name}, fitted to all {len(surveyed) + len(in_fp8)} shapes")
 
 
 def cases(seed: int, count: int) -> list[Case]:
@@ -50,6 +55,11 @@ def cases(seed: int, count: int) -> list[Case]:
     return [case for suite in drawn for case in suite if case.flops <= _MOST_FLOPS]
 
 
+def fp8_cases(seed: int, count: int, arch: str) -> list[Case]:
+    """None, where the model does not choose FP8's kernels."""
+    drawn = draw("fp8-blocks", seed, count // _FP8_SHARE)
+    return [case for case in drawn if case.flops <= _MOST_FLOPS and modelled_family(request_of(case), arch)]
+
+
 def timings_of(case: Case, gpu: Gpu) -> Timings:
-    (request,) = requests_for([(case.m, case.n, case.k)], ["bf16"], None, [Layout(case.layout)])
-    return survey(dense_problem(request), gpu)
+    return survey(dense_problem(request_of(case)), gpu)

@@ -11,6 +11,7 @@ from gemm.dispatch.stored import FileFormat
 
 FORMAT_VERSION = 1
 CYCLES_PER_MICROSECOND = 1755
+FP8_COSTS = ("part", "scale", "promotion_energy")
 
 _FORMAT = FileFormat("file of costs", FORMAT_VERSION, "tcgen05-gemm fit")
 _SHIPPED = Path(__file__).with_name("costs.json")

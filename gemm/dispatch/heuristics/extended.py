@@ -1,9 +1,9 @@
-"""Chooses among the persistent kernels for what only they can do: FP8, groups and a gate.
+"""Chooses among the kernels that take FP8, groups or a gate.
 
-Hopper's tiles are ranked by a model of their own. The others' have not been timed on a GPU.
+Hopper has modules of its own. The other architectures' tiles have not been timed on a GPU.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +14,7 @@ from gemm.dispatch.heuristics.request import Request, buildable
 from gemm.dispatch.heuristics.waves import by_cost
 from gemm.kernels.configs import AmpereConfig, Sm100Config, Sm120Config
 from gemm.kernels.configs.persistent import PersistentConfig
+from gemm.kernels.configs.tiled import TiledConfig
 from gemm.launches import Choice
 from gemm.problem.formats import FP8_BLOCK, scaled_kind
 
@@ -32,7 +33,7 @@ def rank(request: Request, arch: str, sm_count: int) -> list[Choice]:
     """Nothing, if no tile can fuse the request's gate."""
     if architecture(arch).has_wgmma and request.grouping != "k":
         return (hopper_groups if request.grouping else hopper_extended).rank(request, arch, sm_count)
-    if not (tiles := configs(request, arch)):
+    if not (tiles := _untimed_configs(request, arch)):
         return []
     rate = _PRODUCTS_PER_CLOCK[type(tiles[0])] * (1 if request.dtype in ("f16", "bf16") else 2)
     if request.grouping == "m":  # as if the groups were equal
@@ -40,16 +41,18 @@ def rank(request: Request, arch: str, sm_count: int) -> list[Choice]:
     return by_cost(tiles, request, sm_count, rate, least_rows=128 if architecture(arch).has_tcgen05 else 1)
 
 
-def configs(request: Request, arch: str) -> list[PersistentConfig]:
+def configs(request: Request, arch: str) -> Sequence[TiledConfig]:
     """Every kernel that `rank` may offer for these types, layouts and epilogue, whatever the shape."""
+    if architecture(arch).has_wgmma and request.grouping != "k":
+        return hopper_groups.configs(request, arch) if request.grouping else hopper_extended.menu(request, arch).configs
+    return _untimed_configs(request, arch)
+
+
+def _untimed_configs(request: Request, arch: str) -> list[PersistentConfig]:
     target = architecture(arch)
     if request.grouping == "k" or not target.has_tma:  # TMA cannot stop at the end of a group along K
         options = request.persistent_options | {"arch": arch, "tma_store": False}
         return buildable(AmpereConfig, (options | tile for tile in _AMPERE_TILES))
-    if target.has_wgmma:
-        return [
-            *(hopper_groups.configs(request, arch) if request.grouping else hopper_extended.menu(request, arch).configs)
-        ]
     if target.has_tcgen05:
         return buildable(Sm100Config, _sm100_options(request, arch))
     options = request.persistent_options | {"arch": arch, "b_dtype": request.b_dtype}

@@ -1,7 +1,7 @@
 """Fits the time model's costs to a survey, by least squares on the logarithms of the times."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import astuple
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, replace
 
 import numpy as np
 
@@ -30,21 +30,26 @@ class Fit:
         self._problems, self._times = np.array([row[0] for row in timed]), np.array([row[-1] for row in timed])
         self._best = np.array([min(times.values()) for _, times in surveyed])
 
-    def improved(self, start: Costs) -> Costs:
+    def improved(self, start: Costs, only: Sequence[str] = ()) -> Costs:
+        """With all of the costs fitted, or `only` those of these names."""
         from scipy.optimize import least_squares
 
-        problems, origin = self._problems, np.log(astuple(start))
+        free = {name: value for name, value in asdict(start).items() if name in only or not only}
+        problems, origin = self._problems, np.log([*free.values()])
         weights = (self._best[problems] / self._times) ** (1 / _INTEREST)
 
+        def costs_with(values: Iterable[float]) -> Costs:
+            return replace(start, **dict(zip(free, values, strict=True)))
+
         def residuals(logarithms: np.ndarray) -> np.ndarray:
-            errors = np.log(self.microseconds(Costs(*np.exp(logarithms))) / self._times)
+            errors = np.log(self.microseconds(costs_with(np.exp(logarithms))) / self._times)
             shared = np.bincount(problems, weights * errors) / np.bincount(problems, weights)
             misses = weights * (errors - _SHARED_ERROR * shared[problems])
             return np.concatenate([misses, _INERTIA * (logarithms - origin)])
 
         bounds = origin - _REACH, origin + _REACH
         found = least_squares(residuals, origin, bounds=bounds, loss="soft_l1", f_scale=_OUTLIER, ftol=1e-4)
-        return Costs(*(float(f"{value:.4g}") for value in np.exp(found.x)))
+        return costs_with(float(f"{value:.4g}") for value in np.exp(found.x))
 
     def losses(self, costs: Costs) -> np.ndarray:
         """For each problem, the time of the kernel that these costs choose, over that of the fastest."""

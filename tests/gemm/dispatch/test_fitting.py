@@ -1,7 +1,9 @@
 """The time model's costs: their files, and fitting them."""
 
+import importlib
 import json
 from dataclasses import asdict, replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ import gemm
 from gemm.bench.suites import draw
 from gemm.cli import app
 from gemm.dispatch.heuristics import Request, costs, rank
+from gemm.dispatch.heuristics.request import request_for
 from gemm.dispatch.tuning.fitting import Fit
 from gemm.dispatch.tuning.survey import Timings, candidates
 
@@ -32,6 +35,26 @@ def test_fitting_finds_the_costs_of_a_gpu_that_obeys_the_model(arch, sm_count):
     fitted = fit.improved(start)
     assert fit.losses(start).max() > 1.03 > fit.losses(fitted).max()
     assert np.median(abs(fit.microseconds(fitted) / fit.microseconds(truth) - 1)) < 0.02
+
+
+@pytest.mark.parametrize(("arch", "fits_fp8"), [("sm_90a", True), ("sm_100a", False)])
+def test_the_command_fits_fp8s_own_costs_where_the_model_chooses_its_kernels(tmp_path, monkeypatch, arch, fits_fp8):
+    pytest.importorskip("scipy")
+    gpu, start = SimpleNamespace(name="Mine", arch=arch, sm_count=132), costs.costs_for(arch)
+
+    def obeying_the_model(problem, gpu):
+        request = request_for(problem)
+        ways = candidates(request, arch, 132)
+        times = Fit([Timings(request, dict.fromkeys(ways, 1.0))], 132).microseconds(replace(start, scale=30))
+        return Timings(request, dict(zip(ways, times, strict=True)))
+
+    command = importlib.import_module("gemm.cli.fit")
+    monkeypatch.setattr(command.Gpu, "get", lambda: gpu)
+    monkeypatch.setattr(command, "survey", obeying_the_model)
+    assert CliRunner().invoke(app, ["fit", "--out", str(tmp_path / "costs.json"), "--count", "40"]).exit_code == 0
+    fitted = costs.read(tmp_path / "costs.json")["Mine"]
+    assert fitted.scale == pytest.approx(30 if fits_fp8 else start.scale, rel=0.1)
+    assert fitted.line == start.line
 
 
 def test_a_file_of_costs_steers_the_choice_for_its_gpu_alone(tmp_path, monkeypatch):
