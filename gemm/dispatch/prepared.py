@@ -27,6 +27,8 @@ class PreparedLaunches:
 
     def __init__(self, problem: Problem, route: Route, executor: Executor, pdl: bool = False) -> None:
         copies, products, partials, finish, scratch = route.passes(problem)
+        if problem.batch_invariant and isinstance(executor, Simulator):
+            executor = replace(executor, numerics="hardware")  # BLAS may sum in an order that depends on a row's place
         self._executor, self._movable = executor, [*arrays_of(problem), scratch]
         self.scratch_bytes = scratch.shape[0]
         self.steps: list[Step] = []

@@ -1,5 +1,6 @@
 """What `tcgen05` and `tcgen05-gemm` share: exit statuses, options, spellings, and how a failure is reported."""
 
+import enum
 import functools
 import os
 from collections.abc import Callable
@@ -15,6 +16,13 @@ FOUND_FAULT, BAD_USAGE, INTERRUPTED = 1, 2, 130
 SWIZZLES = {swizzle.name.lower().removeprefix("b"): swizzle for swizzle in Swizzle}
 _PTX_TYPES = {"fp16": "f16", "float16": "f16", "bfloat16": "bf16", "fp32": "f32", "float32": "f32"}
 
+
+class NumericsName(enum.StrEnum):
+    FAST = "fast"
+    HARDWARE = "hardware"
+
+
+Numerics = Annotated[NumericsName, typer.Option(help="hardware gives the tensor cores' own bits.")]
 Seed = Annotated[int, typer.Option(help="Picks how warps interleave.")]
 Strict = Annotated[bool, typer.Option("--strict", help="Treat warnings as errors.")]
 Profile = Annotated[bool, typer.Option("--profile", help="Count the work of each source line.")]

@@ -8,7 +8,7 @@ import typer
 
 from descriptors import architecture
 from tcgen05.cache_folder import cache_directory
-from tcgen05.cli.common import Profile, Seed, Strict
+from tcgen05.cli.common import Numerics, NumericsName, Profile, Seed, Strict
 from tcgen05.cli.files import check_nothing_is_lost, check_writeable
 
 _MAX_SMS = 1024
@@ -24,6 +24,7 @@ def run(
         int | None, typer.Option(min=1, max=_MAX_SMS, help="Its number of SMs, if not the real GPU's.")
     ] = None,
     seed: Seed = 0,
+    numerics: Numerics = NumericsName.FAST,
     strict: Strict = False,
     keep_going: Annotated[bool, typer.Option("--keep-going", help="Go on after a kernel's error.")] = False,
     profile: Profile = False,
@@ -42,7 +43,7 @@ def run(
     target, cache = architecture(arch).name, cache_directory().absolute() / "virtual"
     check_nothing_is_lost([report], program)
     check_writeable(report)
-    settings = Settings(target, sms, seed, strict, keep_going, profile, cache=str(cache))
+    settings = Settings(target, sms, seed, strict, keep_going, profile, numerics.value, cache=str(cache))
     status = session.run(program, settings, found)
     for line in (*(tables(found.launches) if profile else ()), *found.summary()):
         say(line)

@@ -1,20 +1,14 @@
 """`tcgen05 sim`: run a PTX file on `.npy` arguments."""
 
-import enum
 from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
 import typer
 
-from tcgen05.cli.common import FOUND_FAULT, INTERRUPTED, Profile, Seed, Strict, user_path
+from tcgen05.cli.common import FOUND_FAULT, INTERRUPTED, Numerics, NumericsName, Profile, Seed, Strict, user_path
 from tcgen05.cli.files import check_folder, check_nothing_is_lost, check_writeable, load_bytes
 from tcgen05.cli.kernel_arguments import ARGUMENTS_HELP, parse_argument, parse_sizes
-
-
-class Numerics(enum.StrEnum):
-    FAST = "fast"
-    HARDWARE = "hardware"
 
 
 def sim(
@@ -27,7 +21,7 @@ def sim(
     shared_bytes: Annotated[int, typer.Option(help="Dynamic shared memory.")] = 0,
     entry: Annotated[str | None, typer.Option(help="The kernel's name, if there are several.")] = None,
     seed: Seed = 0,
-    numerics: Annotated[Numerics, typer.Option(help="hardware gives the tensor cores' own bits.")] = Numerics.FAST,
+    numerics: Numerics = NumericsName.FAST,
     out: Annotated[Path | None, typer.Option(help="A folder for the arrays that change.", file_okay=False)] = None,
     timeline: Annotated[Path | None, typer.Option(help="Write a trace for ui.perfetto.dev.", dir_okay=False)] = None,
     max_steps: Annotated[int | None, typer.Option(min=1, help="Instructions before a loop counts as endless.")] = None,

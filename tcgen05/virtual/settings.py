@@ -4,7 +4,7 @@ import dataclasses
 import json
 import os
 from dataclasses import dataclass
-from typing import Self
+from typing import Literal, Self
 
 VARIABLE = "TCGEN05_VIRTUAL_GPU"
 
@@ -23,6 +23,7 @@ class Settings:
     strict: bool = False
     keep_going: bool = False
     profile: bool = False
+    numerics: Literal["fast", "hardware"] = "fast"
     journal: str = ""
     """The file in which every process of the run notes what happens."""
     cache: str = ""

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 import gemm
 from gemm.dispatch.heuristics import Request, rank
+from tcgen05.sim.numerics import tensor_core
 
 
 def random(*shape, seed=0):
@@ -23,7 +24,18 @@ def test_a_row_keeps_its_bits_alone_and_among_others(arch):
     whole = product(a, batch_invariant=True)
     for rows in (slice(37, 38), slice(61, 70)):
         np.testing.assert_array_equal(product(a[rows], batch_invariant=True), whole[rows])
-    assert (product(a[37:38]) != whole[37]).any()  # so the option is what kept them
+    assert not rank(Request(1, 24, 1024, "f16"), arch, 4)[0].sums_in_order  # so the option is what kept them
+
+
+def test_the_simulator_keeps_a_rows_bits_whatever_order_blas_sums_in(monkeypatch):
+    def odd_rows_backwards(a, b):
+        return np.where(np.arange(len(a))[:, None] % 2, a[:, ::-1].copy() @ b[:, ::-1].copy().T, a @ b.T)
+
+    monkeypatch.setattr(tensor_core, "_product", odd_rows_backwards)
+    a, weights = np.tile(random(1, 256), (200, 1)), random(256, 256, seed=1)
+    for batch_invariant in (False, True):
+        y = gemm.matmul(a, weights.T, out_dtype=np.float32, backend="sim", batch_invariant=batch_invariant)
+        assert (y == y[0]).all() == batch_invariant
 
 
 @settings(max_examples=40)

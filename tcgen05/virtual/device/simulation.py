@@ -95,6 +95,7 @@ class Simulation:
             buffers=[sim.Allocation(names.get(block, block.name), block.data, block.written) for block in blocks],
             in_use=[bytes_at(span.start, span.end - span.start) for span in in_use],
             seed=self._settings.seed,
+            numerics=self._settings.numerics,
             strict=self._settings.strict,
             keep_going=self._settings.keep_going,
         )

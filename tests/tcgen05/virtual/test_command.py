@@ -62,6 +62,19 @@ def test_an_error_fails_a_run_whose_program_hides_it(tmp_path, flags, kinds):
     assert "nvcc -lineinfo" in outcome.stderr
 
 
+def test_hardware_numerics_reach_the_programs_kernels(tmp_path):
+    """A tensor core truncates its sum, where float32 would round it up."""
+    text = """
+        import numpy as np
+        import gemm
+        a, b = np.zeros((64, 64), np.float16), np.zeros((64, 64), np.float16)
+        a[0, :2], b[:2, 0] = (1, 3 * 2**-12), (1, 2**-13)
+        print(gemm.matmul(a, b, out_dtype=np.float32, backend="generated")[0, 0] == 1)
+    """
+    program = script(tmp_path, text)
+    assert [run("--numerics", name, program).stdout for name in ("fast", "hardware")] == ["False\n", "True\n"]
+
+
 def test_a_profile_sums_a_kernels_launches_even_those_that_were_not_simulated_again(tmp_path):
     text = """
         kernels, array = Kernels(), allocate()
