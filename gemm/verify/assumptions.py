@@ -61,8 +61,8 @@ def assumption_checks(arch: str) -> Iterator[Check]:
 def _compare(probe: Probe) -> None:
     gpu = Gpu.get()
     launch, expected = probe.launch(gpu.arch)
-    is_virtual = settings.is_active()  # that GPU has the fast numerics, and finds a race in one run
-    Simulator(gpu.arch, numerics="fast" if is_virtual else "hardware").run(launch)
+    is_virtual = settings.is_active()  # that GPU has numerics of its own, and finds a race in one run
+    Simulator(gpu.arch, numerics=settings.Settings.inherited().numerics if is_virtual else "hardware").run(launch)
     for _ in range(1 if is_virtual else _REPEATS):
         launch, result = probe.launch(gpu.arch)
         gpu.run(launch)
