@@ -49,6 +49,8 @@ HARMLESS = {
     r"^sm100 split K: .*(\[\"accumulator\"\]|tmem\.wait_load)": "a CTA has one tile, and its release waits",
     r"^hopper split K: mbarrier\.arrive\S* deleted: .*consumed\(\)": "nothing waits for the last stage",
     r"^hopper, fp8 groups: .*factors\.consume\(\)\.release": "these warps read nothing, and the operands pace them",
+    r"^hopper, fp8 groups: .*orders every lane's loads": "the barrier of the consumers' turns does that too",
+    r"^sm100, fp8: fence\.proxy.*factors\.consume": "cp.async refills the stage, and takes the same path as threads",
     r"^sm120: bar\.warp\.sync deleted: .*consume": "only ldmatrix reads it, with all the lanes together",
     r"^ampere: cp\.async\.wait_group.*beyond K": "those copies read nothing, and fill stages that nothing reads",
 }
@@ -96,6 +98,7 @@ KERNELS = {
     "hopper, fp8 groups": lambda: whole(
         configs.HopperConfig(**FP8, tile_n=128, grouping="m", **TWO), (400, 256, 384), sizes=(130, 270)
     ),
+    "hopper, fp8": lambda: whole(configs.HopperConfig(**FP8, tile_m=64, tile_n=128, **TWO), (128, 256, 384)),
     "hopper split K": lambda: plain(configs.ClusterSplitKConfig(tile_m=64, tile_n=64, **TWO), (64, 64, 768), 2),
     "sm120": lambda: plain(configs.Sm120Config(**SMALL, **TWO), (192, 128, 192)),
     "sm120, mxfp8": lambda: scaled(configs.Sm120Config(dtype="mxfp8", tile_k=128, warp_m=32, **TWO), (128, 384, 384)),
