@@ -1,12 +1,16 @@
 """With `batch_invariant`, a row's bits depend on that row and the weights alone."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gemm
+from gemm.dispatch import executors
 from gemm.dispatch.heuristics import Request, rank
+from tcgen05.runtime import Simulator
 from tcgen05.sim.numerics import tensor_core
 
 
@@ -15,7 +19,7 @@ def random(*shape, seed=0):
 
 
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90a", "sm_100a", "sm_120a"])
-def test_a_row_keeps_its_bits_alone_and_among_others(arch):
+def test_a_row_keeps_its_bits_alone_and_among_others(arch, monkeypatch):
     a, weights = random(70, 1024), random(24, 1024, seed=1)
 
     def product(rows, **options):
@@ -24,7 +28,9 @@ def test_a_row_keeps_its_bits_alone_and_among_others(arch):
     whole = product(a, batch_invariant=True)
     for rows in (slice(37, 38), slice(61, 70)):
         np.testing.assert_array_equal(product(a[rows], batch_invariant=True), whole[rows])
-    assert not rank(Request(1, 24, 1024, "f16"), arch, 4)[0].sums_in_order  # so the option is what kept them
+    assert not rank(Request(1, 24, 1024, "f16"), arch, 4)[0].sums_in_order
+    monkeypatch.setattr(executors, "Simulator", partial(Simulator, numerics="hardware"))  # so only the kernel differs
+    assert (product(a[37:38]) != whole[37]).any()  # so the option is what kept them
 
 
 def test_the_simulator_keeps_a_rows_bits_whatever_order_blas_sums_in(monkeypatch):
